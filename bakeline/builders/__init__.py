@@ -1,0 +1,1 @@
+"""Config messages to plans and datasets. The only layer that reads config messages."""

@@ -1,0 +1,1 @@
+"""The TensorFlow parts: files, record layouts, steps, batching and the DLPack bridge."""

@@ -1,0 +1,1 @@
+"""Readers for the files that `bakeline convert` turns into records."""

@@ -1,0 +1,1 @@
+"""Record layouts: how an example is stored in a TFRecord."""

@@ -1,0 +1,1 @@
+"""Steps: small frozen values that map an example to a new one."""

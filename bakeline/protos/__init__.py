@@ -1,0 +1,1 @@
+"""Config schemas and the modules generated from them by `make protos`."""

@@ -1,0 +1,1 @@
+"""The `bakeline` command, one module for each verb."""
