@@ -1,0 +1,23 @@
+"""Array in, array out: CUDA kernels run by CuPy, each with a Numba twin that gives the same answer.
+
+NumPy arrays run on the CPU. CuPy arrays, and CUDA arrays of any library that speaks DLPack, run on
+the GPU and stay there. Importing this package needs neither a GPU nor TensorFlow.
+"""
+
+from bakeline.kernels.average import average_baked_skeletons
+from bakeline.kernels.bake import Baked, bake_points, bake_skeleton
+from bakeline.kernels.embed import index_skeleton_by_embed
+from bakeline.kernels.mask import points_to_mask, skeleton_to_mask
+from bakeline.kernels.skeletons import PackedSkeletons, pack_skeletons
+
+__all__ = [
+    "Baked",
+    "PackedSkeletons",
+    "average_baked_skeletons",
+    "bake_points",
+    "bake_skeleton",
+    "index_skeleton_by_embed",
+    "pack_skeletons",
+    "points_to_mask",
+    "skeleton_to_mask",
+]

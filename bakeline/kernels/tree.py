@@ -1,0 +1,275 @@
+"""Packs skeleton points into search trees, all in one buffer that either device can read.
+
+Each skeleton gets a hierarchy of bounding boxes with 32 children to a node, one for each lane of
+a warp. A hash table leads from a label to its tree. search.cu declares the same records.
+
+    header | points, as given | points, in tree order | nodes | skeletons | hash slots
+"""
+
+import numpy as np
+
+from bakeline.errors import DataError
+from bakeline.kernels.arrays import Array, read_only
+from bakeline.kernels.checks import MAX_COORDINATE, Spacing, bad_point_error
+from bakeline.kernels.threads import cpu_inline, cpu_kernel
+
+FAN_OUT = 32
+MAX_HEIGHT = 3  # Levels of boxes. A skeleton of over 32**4 points has more than 32 at the top.
+NOTHING = -1  # In place of the index of a skeleton or a point.
+
+# A record's tag, first and count are explained where _build() and _add_tree() set them.
+HEADER = np.dtype(
+    [(name, "f4") for name in ("scale_x", "scale_y", "scale_z")]
+    + [(name, "i4") for name in ("points", "sorted_points", "nodes", "skeletons", "slots")]
+)
+POINT = np.dtype([("x", "f4"), ("y", "f4"), ("z", "f4"), ("tag", "i4")])
+NODE = np.dtype(
+    [(name, "f4") for name in ("low_x", "low_y", "low_z")]
+    + [("first", "i4")]
+    + [(name, "f4") for name in ("high_x", "high_y", "high_z")]
+    + [("count", "i4")]
+)
+SKELETON = np.dtype([("id", "i8")] + [(n, "i4") for n in ("sample", "first", "count", "height")])
+
+_HEADER_BYTES, _POINT_BYTES = HEADER.itemsize, POINT.itemsize
+_NODE_BYTES, _SKELETON_BYTES = NODE.itemsize, SKELETON.itemsize
+_MAX_POINTS = 1 << 29  # The hash slots, up to four to a point, are counted in int32.
+
+
+def pack(points: np.ndarray, ids: np.ndarray, ends: np.ndarray, spacing: Spacing) -> np.ndarray:
+    """Returns the uint8 buffer for float32 points [P, 3] and their integer ids [P] (0: padding).
+
+    Sample b of a batch owns the rows from ends[b - 1] to ends[b], which are int64.
+    """
+    if len(ids) >= _MAX_POINTS:
+        raise DataError(f"{len(ids)} skeleton points are too many for one call; split the volume.")
+    # Ids are compared as 64-bit patterns, so uint64 above 2**63 stays exact.
+    patterns = read_only(np.ascontiguousarray(ids, np.int64))
+    buffer = _build(read_only(points), patterns, ends, spacing)
+    if not buffer.size:
+        raise bad_point_error(points, ids)
+    return buffer
+
+
+def points_of(buffer: Array) -> Array:
+    """Returns the part of a buffer, on either device, that starts with the points as given."""
+    return buffer[_HEADER_BYTES:]
+
+
+@cpu_kernel
+def sections(buffer: np.ndarray) -> tuple:
+    """Returns (scale, points, sorted points, nodes, skeletons, slots), the arrays as views."""
+    header = buffer[:_HEADER_BYTES].view(HEADER)[0]
+    a = _HEADER_BYTES + header.points * _POINT_BYTES
+    b = a + header.sorted_points * _POINT_BYTES
+    c = b + header.nodes * _NODE_BYTES
+    d = c + header.skeletons * _SKELETON_BYTES
+    points, sorted_points = buffer[_HEADER_BYTES:a].view(POINT), buffer[a:b].view(POINT)
+    nodes, skeletons = buffer[b:c].view(NODE), buffer[c:d].view(SKELETON)
+    scale = (header.scale_x, header.scale_y, header.scale_z)
+    return scale, points, sorted_points, nodes, skeletons, buffer[d:].view(np.int32)
+
+
+@cpu_inline
+def find_slot(slots: Array, skeletons: Array, label: int, sample: int) -> int:
+    """Returns the slot that holds this skeleton's index, or the empty one where it would go."""
+    bits = np.uint64(label)
+    mixed = (bits ^ (bits >> np.uint64(32))) + (np.uint64(sample) << np.uint64(20))
+    slot = np.int64((mixed * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(32)) & (len(slots) - 1)
+    while slots[slot] != NOTHING:
+        skeleton = skeletons[slots[slot]]
+        if skeleton.id == label and skeleton.sample == sample:
+            break
+        slot = (slot + 1) & (len(slots) - 1)
+    return int(slot)
+
+
+@cpu_kernel
+def _build(coordinates: Array, ids: Array, ends: Array, spacing: Spacing) -> Array:
+    """Returns the buffer, or an empty array if a point is not usable."""
+    owners, found, found_slots = _group(ids, ends)
+    total = node_count = 0
+    cursors = np.empty(len(found), np.int64)
+    for s in range(len(found)):
+        cursors[s] = found[s].first = total
+        total += found[s].count
+        node_count += _count_nodes(found[s].count)
+
+    size = _HEADER_BYTES + (len(ids) + total) * _POINT_BYTES + node_count * _NODE_BYTES
+    buffer = np.empty(size + found.nbytes + found_slots.nbytes, np.uint8)
+    header = buffer[:_HEADER_BYTES].view(HEADER)[0]
+    header.scale_x, header.scale_y, header.scale_z = spacing
+    header.points, header.sorted_points, header.nodes = len(ids), total, node_count
+    header.skeletons, header.slots = len(found), len(found_slots)
+    _, points, sorted_points, nodes, skeletons, slots = sections(buffer)
+    for slot in range(len(slots)):
+        slots[slot] = found_slots[slot]
+
+    # A point as given is tagged with its skeleton; a sorted point, with its place as given.
+    limit = np.float32(MAX_COORDINATE)
+    for i in range(len(ids)):
+        x, y, z = coordinates[i, 0], coordinates[i, 1], coordinates[i, 2]
+        owner = owners[i]
+        points[i].x, points[i].y, points[i].z, points[i].tag = x, y, z, owner
+        if owner != NOTHING:
+            if not (abs(x) <= limit and abs(y) <= limit and abs(z) <= limit):
+                return buffer[:0]
+            copy = sorted_points[cursors[owner]]
+            copy.x, copy.y, copy.z, copy.tag = x, y, z, i
+            cursors[owner] += 1
+
+    used = 0
+    for s in range(len(found)):
+        skeletons[s] = found[s]
+        own = sorted_points[found[s].first : cursors[s]]
+        if len(own) > FAN_OUT and not _is_short_path(own):
+            _sort_spatially(own, spacing)
+        used = _add_tree(skeletons[s], sorted_points, nodes, used)
+    return buffer
+
+
+@cpu_kernel
+def _group(ids: Array, ends: Array) -> tuple:
+    """Returns each point's skeleton, the skeletons with their point counts, and the hash slots."""
+    most = len(ends)  # A skeleton can start only where the sample or the id changes.
+    for i in range(1, len(ids)):
+        most += ids[i] != ids[i - 1]
+    capacity = 2
+    while capacity < 2 * most:
+        capacity *= 2
+    slots = np.full(capacity, NOTHING, np.int32)
+    skeletons = np.empty(most, SKELETON)
+    owners = np.empty(len(ids), np.int32)
+
+    count = stop = 0
+    for sample in range(len(ends)):
+        while stop < ends[sample]:
+            start, label, owner = stop, ids[stop], NOTHING
+            while stop < ends[sample] and ids[stop] == label:
+                stop += 1
+            if label != 0:
+                slot = find_slot(slots, skeletons, label, sample)
+                if slots[slot] == NOTHING:
+                    slots[slot] = count
+                    new = skeletons[count]
+                    new.id, new.sample, new.count = label, sample, 0
+                    count += 1
+                owner = slots[slot]
+                skeletons[owner].count += stop - start
+            owners[start:stop] = owner
+    return owners, skeletons[:count], slots
+
+
+@cpu_kernel
+def _is_short_path(points: Array) -> bool:
+    """Whether points follow a traced line, whose pieces already make tight leaves."""
+    if len(points) > FAN_OUT * FAN_OUT:
+        return False
+    length = np.float32(0)
+    for i in range(1, len(points)):
+        a, b = points[i - 1], points[i]
+        length += abs(a.x - b.x) + abs(a.y - b.y) + abs(a.z - b.z)
+    return bool(length <= 2 * len(points))
+
+
+@cpu_kernel
+def _sort_spatially(points: Array, spacing: Spacing) -> None:
+    """Orders points as a k-d tree whose cuts fall between the nodes of every level.
+
+    Each cut follows a counting sort along the longest side. It is approximate, which can loosen
+    a box but cannot change an answer.
+    """
+    spare = np.empty(len(points), POINT)
+    buckets = np.empty(len(points), np.int32)
+    offsets = np.empty(len(points) + 1, np.int32)
+    boxes = np.empty(1, NODE)  # Numba frees an array that only a record of it refers to.
+    pending = [(0, len(points))]
+    while pending:
+        start, stop = pending.pop()
+        count = stop - start
+        if count <= FAN_OUT:
+            continue
+        box = boxes[0]
+        _bound_points(box, points, start, count)
+        axis, low, side = 0, box.low_x, box.high_x - box.low_x
+        if (box.high_y - box.low_y) * spacing[1] > side * spacing[axis]:
+            axis, low, side = 1, box.low_y, box.high_y - box.low_y
+        if (box.high_z - box.low_z) * spacing[2] > side * spacing[axis]:
+            axis, low, side = 2, box.low_z, box.high_z - box.low_z
+        if side == 0:
+            continue
+
+        density = (count - 1) / np.float64(side)
+        offsets[: count + 1] = 0
+        for i in range(count):
+            point = spare[i] = points[start + i]
+            along = point.x if axis == 0 else point.y if axis == 1 else point.z
+            buckets[i] = (along - low) * density
+            offsets[buckets[i] + 1] += 1
+        for i in range(count):
+            offsets[i + 1] += offsets[i]
+        for i in range(count):
+            points[start + offsets[buckets[i]]] = spare[i]
+            offsets[buckets[i]] += 1
+
+        child = FAN_OUT
+        while child * FAN_OUT < count:
+            child *= FAN_OUT
+        middle = start + (count + child - 1) // child // 2 * child
+        pending.append((start, middle))
+        pending.append((middle, stop))
+
+
+@cpu_inline
+def _count_nodes(count: int) -> int:
+    total = height = 0
+    while count > FAN_OUT and height < MAX_HEIGHT:
+        count = (count + FAN_OUT - 1) // FAN_OUT
+        total += count
+        height += 1
+    return total
+
+
+@cpu_kernel
+def _add_tree(skeleton: Array, points: Array, nodes: Array, used: int) -> int:
+    """Writes a skeleton's boxes from nodes[used], bottom up, and returns the new used.
+
+    first and count give the children of a node or skeleton: sorted points at height 0, else nodes.
+    """
+    skeleton.height = 0
+    while skeleton.count > FAN_OUT and skeleton.height < MAX_HEIGHT:
+        level, stop = used, skeleton.first + skeleton.count
+        for first in range(skeleton.first, stop, FAN_OUT):
+            node = nodes[used]
+            node.first, node.count = first, min(FAN_OUT, stop - first)
+            if skeleton.height == 0:
+                _bound_points(node, points, first, node.count)
+            else:
+                _bound_nodes(node, nodes, first, node.count)
+            used += 1
+        skeleton.first, skeleton.count = level, used - level
+        skeleton.height += 1
+    return used
+
+
+@cpu_inline
+def _bound_points(box: Array, points: Array, first: int, count: int) -> None:
+    low_x = low_y = low_z = np.float32(np.inf)
+    high_x = high_y = high_z = np.float32(-np.inf)
+    for i in range(first, first + count):
+        p = points[i]
+        low_x, low_y, low_z = min(low_x, p.x), min(low_y, p.y), min(low_z, p.z)
+        high_x, high_y, high_z = max(high_x, p.x), max(high_y, p.y), max(high_z, p.z)
+    box.low_x, box.low_y, box.low_z = low_x, low_y, low_z
+    box.high_x, box.high_y, box.high_z = high_x, high_y, high_z
+
+
+@cpu_inline
+def _bound_nodes(box: Array, nodes: Array, first: int, count: int) -> None:
+    box.low_x = box.low_y = box.low_z = np.inf
+    box.high_x = box.high_y = box.high_z = -np.inf
+    for i in range(first, first + count):
+        child = nodes[i]
+        box.low_x, box.high_x = min(box.low_x, child.low_x), max(box.high_x, child.high_x)
+        box.low_y, box.high_y = min(box.low_y, child.low_y), max(box.high_y, child.high_y)
+        box.low_z, box.high_z = min(box.low_z, child.low_z), max(box.high_z, child.high_z)
