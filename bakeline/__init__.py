@@ -1,3 +1,19 @@
 """Protobuf InputReader configs to fast tf.data pipelines, with CuPy kernel steps."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from bakeline.data.bridge.user_step import kernel_step
+
+__all__ = ["kernel_step"]
 __version__ = "0.1.0"
+
+# Imported on first use, so that bakeline.kernels and `bakeline --help` need no TensorFlow.
+_HOMES = {"kernel_step": "bakeline.data.bridge.user_step"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'bakeline' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)

@@ -41,8 +41,14 @@ def import_extra(module: str, *, extra: str) -> ModuleType:
         ) from error
 
 
+def nearest_name(word: str, choices: Iterable[str], *, cutoff: float = 0.6) -> str | None:
+    """Returns the choice that word is most likely a misspelling of, if any."""
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    nearest = difflib.get_close_matches(word.lower(), by_lower_case, n=1, cutoff=cutoff)
+    return by_lower_case[nearest[0]] if nearest else None
+
+
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """Returns ' Did you mean "x"?' for the nearest of choices, or '' if none is near."""
-    by_lower_case = {choice.lower(): choice for choice in choices}
-    nearest = difflib.get_close_matches(word.lower(), by_lower_case, n=1)
-    return f' Did you mean "{by_lower_case[nearest[0]]}"?' if nearest else ""
+    nearest = nearest_name(word, choices)
+    return f' Did you mean "{nearest}"?' if nearest else ""

@@ -1,0 +1,46 @@
+# Every target makes the environment that it needs. PYTHON picks the interpreter.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PROTOC_VENV := .venv-protoc
+PROTOS := $(wildcard bakeline/protos/*.proto)
+
+# CuPy's wheel must match the driver's CUDA version. Without a GPU there is none to install.
+CUDA_MAJOR := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: \(1[23]\).*/\1/p')
+EXTRAS := convert,test,lint$(if $(CUDA_MAJOR),$(shell echo ,)cuda$(CUDA_MAJOR))
+
+.PHONY: demo test lint protos check-protos
+
+demo: $(VENV)/ready
+	$(BIN)/bakeline demo --output_dir=demo_output
+
+test: $(VENV)/ready
+	$(BIN)/pytest
+
+lint: $(VENV)/ready
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+protoc = $(PROTOC_VENV)/bin/python -m grpc_tools.protoc -I. --python_out=$(1) --pyi_out=$(1) $(PROTOS)
+
+protos: $(PROTOC_VENV)/ready
+	$(call protoc,.)
+
+check-protos: $(PROTOC_VENV)/ready
+	rm -rf build/protos && mkdir -p build/protos
+	$(call protoc,build/protos)
+	diff -r -x '*.proto' -x '__*' build/protos/bakeline/protos bakeline/protos \
+	  || { echo 'The generated modules are stale: run "make protos".'; exit 1; }
+
+$(VENV)/ready: setup.cfg
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable ".[$(EXTRAS)]"
+	touch $@
+
+# What this old protoc generates loads on every protobuf from 4.21 on. Its wheels end at Python 3.11.
+$(PROTOC_VENV)/ready:
+	$(PYTHON) -m venv $(PROTOC_VENV)
+	$(PROTOC_VENV)/bin/pip install --quiet grpcio-tools==1.51.3 "setuptools<80"
+	touch $@

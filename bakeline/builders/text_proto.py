@@ -1,0 +1,247 @@
+"""Reads text protos as people and editors save them, with errors that say how to mend them.
+
+Protobuf's own parser fills the message. A first pass over the text finds what that parser would
+explain badly or drop in silence, and blanks out the fields that are to be skipped.
+"""
+
+import codecs
+import contextlib
+import logging
+import os
+import re
+import warnings
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import tensorflow as tf
+from google.protobuf import text_encoding, text_format
+from google.protobuf.message import Message
+
+from bakeline.data import files
+from bakeline.errors import ConfigError, did_you_mean, nearest_name
+
+M = TypeVar("M", bound=Message)
+
+MAX_BYTES = 64 << 20
+_MAX_DEPTH = 64
+
+_LOG = logging.getLogger("bakeline")
+
+_TOKEN = re.compile(
+    r"""(?P<skip>\s+|\#[^\n]*)
+      | (?P<string>"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*')
+      | (?P<word>[\w.+/-]+)
+      | (?P<mark>.)""",
+    re.VERBOSE,
+)
+_CLOSERS = {"{": "}", "<": ">"}
+_STRAIGHT_QUOTES = str.maketrans("\u201c\u201d\u201e\u2018\u2019", '"""\'\'')
+
+
+@dataclass
+class Field:
+    """One `name: value` or `name { ... }` of the text."""
+
+    name: str
+    start: int
+    end: int = 0
+    blocks: list[list["Field"]] = field(default_factory=list)
+
+
+def read_text(path: str | os.PathLike[str]) -> str:
+    """A file's text, whether it was saved as UTF-8, as UTF-16 or in the Windows code page."""
+    path = files.existing_file(os.fspath(path))
+    with tf.io.gfile.GFile(path, "rb") as file:
+        data = file.read(MAX_BYTES + 1)
+    if len(data) > MAX_BYTES:
+        raise ConfigError(f"{path} is over {MAX_BYTES >> 20} MiB, too large for a text config.")
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encodings = ["utf-16"]
+    elif data[:2].count(0) == 1:  # UTF-16 without a mark
+        encodings = ["utf-16-le" if data[0] else "utf-16-be"]
+    else:
+        encodings = ["utf-8-sig", "cp1252"]
+    for encoding in encodings:
+        try:
+            text = data.decode(encoding)
+        except UnicodeDecodeError:
+            continue
+        if "\0" not in text:
+            return re.sub(r"\r\n?", "\n", text)
+    raise ConfigError(f"{path} is not a text file. Save it as UTF-8, or check the path.")
+
+
+@contextlib.contextmanager
+def _quiet_escapes() -> Iterator[None]:
+    """Protobuf warns of each backslash in a Windows path."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        yield
+
+
+class TextProto:
+    """A text proto's fields, before any schema is applied."""
+
+    def __init__(self, text: str, source: str) -> None:
+        self._text = text
+        self._source = source
+        self._edits: list[tuple[int, int, str]] = []
+        self._tokens = (m for m in _TOKEN.finditer(text) if m.lastgroup != "skip")
+        self._token: re.Match[str] | None = next(self._tokens, None)
+        self.fields = self._block(None, depth=0)
+
+    @classmethod
+    def from_file(cls, path: str | os.PathLike[str]) -> "TextProto":
+        return cls(read_text(path), os.fspath(path))
+
+    def merge_into(self, message: M, *, partial: Collection[str] = ()) -> M:
+        """Merges the text into message, where a repeated scalar keeps its last value.
+
+        Args:
+            message: the message to fill.
+            partial: the names of message types of which we declare only some fields. Their other
+                fields are skipped; an unknown field anywhere else is an error.
+        """
+        skipped = list(self._unknown_fields(self.fields, message.DESCRIPTOR, partial))
+        blanks = [(f.start, f.end, re.sub(r".", " ", self._text[f.start : f.end])) for f in skipped]
+        parts, done = [], 0
+        for start, end, replacement in sorted(self._edits + blanks):
+            if start >= done:
+                parts += [self._text[done:start], replacement]
+                done = end
+        try:
+            with _quiet_escapes():
+                return text_format.Merge("".join(parts) + self._text[done:], message)
+        except text_format.ParseError as error:
+            cause = re.sub(r"^\d+:\d+ : ('.*': )?", "", str(error))
+            raise self._error_at_line(error.GetLine() or 1, cause) from None
+
+    def error(self, offset: int, cause: str) -> ConfigError:
+        return self._error_at_line(self._line_number(offset), cause)
+
+    def _line_number(self, offset: int) -> int:
+        return self._text.count("\n", 0, offset) + 1
+
+    def _error_at_line(self, number: int, cause: str) -> ConfigError:
+        line = self._text.split("\n")[number - 1].strip()[:200]
+        mended = line.translate(_STRAIGHT_QUOTES)
+        if mended != line:
+            cause, line = "Curly quotes do not delimit a string. Write the line as:", mended
+        return ConfigError(f"{self._source}, line {number}: {cause}\n    {line}")
+
+    def _warn(self, field: Field, text: str) -> None:
+        _LOG.warning("%s, line %d: %s", self._source, self._line_number(field.start), text)
+
+    def _unknown_fields(
+        self, fields: list[Field], schema: Any, partial: Collection[str]
+    ) -> Iterator[Field]:
+        chosen: dict[str, str] = {}
+        for item in fields:
+            known = schema.fields_by_name.get(item.name)
+            if known is None and schema.name not in partial:
+                hint = did_you_mean(item.name, schema.fields_by_name)
+                raise self.error(item.start, f'{schema.name} has no field "{item.name}".{hint}')
+            if known is None:
+                if near := nearest_name(item.name, schema.fields_by_name, cutoff=0.88):
+                    self._warn(item, f'"{item.name}" is skipped. Did you mean "{near}"?')
+                yield item
+                continue
+            if oneof := known.containing_oneof:
+                if chosen.get(oneof.name, item.name) != item.name:
+                    self._warn(
+                        item,
+                        f'"{item.name}" replaces "{chosen[oneof.name]}", because a {schema.name} '
+                        "holds only one. To keep both, give each a block of its own.",
+                    )
+                chosen[oneof.name] = item.name
+            for block in item.blocks if known.message_type else ():
+                yield from self._unknown_fields(block, known.message_type, partial)
+
+    # What follows is a recursive descent over the tokens.
+
+    def _peek(self) -> str:
+        return self._token[0] if self._token else ""
+
+    def _take(self) -> re.Match[str]:
+        assert self._token is not None
+        self._taken, self._token = self._token, next(self._tokens, None)
+        return self._taken
+
+    def _accept(self, *marks: str) -> bool:
+        return self._peek() in marks and bool(self._take())
+
+    def _is(self, kind: str) -> bool:
+        return self._token is not None and self._token.lastgroup == kind
+
+    def _unexpected(self, wanted: str) -> ConfigError:
+        if self._token is None:
+            return self.error(self._taken.start(), f"The text ends where {wanted} should be.")
+        if self._peek() in "\"'":
+            return self.error(self._token.start(), "This string is not closed on its line.")
+        return self.error(self._token.start(), f"Expected {wanted}, not {self._peek()[:40]!r}.")
+
+    def _block(self, opener: re.Match[str] | None, depth: int) -> list[Field]:
+        if opener and depth > _MAX_DEPTH:
+            raise self.error(opener.start(), f"Blocks nest more than {_MAX_DEPTH} deep.")
+        fields = []
+        while not (self._accept(_CLOSERS[opener[0]]) if opener else self._token is None):
+            if opener and self._token is None:
+                raise self.error(opener.start(), f'This "{opener[0]}" is never closed.')
+            if self._accept(",", ";"):
+                self._blank_last_token()
+            else:
+                fields.append(self._field(depth))
+        return fields
+
+    def _field(self, depth: int) -> Field:
+        if self._accept("["):  # an extension
+            start = self._taken.start()
+            name = self._take()[0] if self._is("word") else ""
+            if not (name and self._accept("]")):
+                raise self._unexpected("an extension's name in brackets")
+            item = Field(f"[{name}]", start)
+        elif self._is("word"):
+            item = Field(self._take()[0], self._taken.start())
+        else:
+            raise self._unexpected("a field name")
+        if not self._accept(":") and self._peek() not in ("{", "<", "["):
+            raise self._unexpected(f'":" or "{{" after "{item.name[:40]}"')
+        if self._accept("["):
+            self._list(item, depth)
+        else:
+            self._value(item, depth)
+        item.end = self._taken.end()
+        return item
+
+    def _list(self, item: Field, depth: int) -> None:
+        while not self._accept("]"):
+            self._value(item, depth)
+            if self._accept(","):
+                if self._peek() == "]":
+                    self._blank_last_token()
+            elif self._peek() != "]":
+                raise self._unexpected('"," or "]"')
+
+    def _value(self, item: Field, depth: int) -> None:
+        if self._accept(*_CLOSERS):
+            item.blocks.append(self._block(self._taken, depth + 1))
+        elif self._is("word"):
+            self._take()
+        elif not self._is("string"):
+            raise self._unexpected(f'a value for "{item.name[:40]}"')
+        else:
+            while self._is("string"):
+                self._keep_bad_escapes(self._take())
+
+    def _blank_last_token(self) -> None:
+        self._edits.append((*self._taken.span(), " "))
+
+    def _keep_bad_escapes(self, string: re.Match[str]) -> None:
+        r"""Lets "C:\Users\..." load: a bad path is for `build` to report, as users replace it."""
+        if "\\" in string[0]:
+            try:
+                with _quiet_escapes():
+                    text_encoding.CUnescape(string[0][1:-1]).decode()
+            except ValueError:
+                self._edits.append((*string.span(), string[0].replace("\\", "\\\\")))

@@ -1,0 +1,57 @@
+"""Host tensors to NumPy arrays and back through DLPack, without a copy where TensorFlow allows."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+# TensorFlow's ops abort the process on a tensor that is aligned to less.
+_ALIGNMENT = 64
+_HOST = (1, 0)  # DLPack's kDLCPU
+
+
+class _HostCapsule:
+    """The exporter that NumPy wants. Tensors of older TensorFlow releases are not one."""
+
+    def __init__(self, tensor: tf.Tensor) -> None:
+        self._tensor = tensor
+
+    def __dlpack__(self, **_: Any) -> Any:
+        return tf.experimental.dlpack.to_dlpack(self._tensor)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _HOST
+
+
+def to_numpy(tensor: tf.Tensor) -> np.ndarray:
+    """A read-only view of a host tensor."""
+    if tensor.dtype in (tf.string, tf.bool, tf.bfloat16):  # not every release shares these
+        return np.asarray(tensor)
+    array = np.from_dlpack(_HostCapsule(tensor))
+    array.flags.writeable = False
+    return array
+
+
+def to_tensor(array: np.ndarray) -> tf.Tensor:
+    """A host tensor that takes over the array's memory, which nothing may write to afterwards."""
+    if array.dtype.kind not in "iufc" or array.size == 0:
+        with tf.device("CPU:0"):
+            return tf.constant(array)
+    if not (
+        array.flags.c_contiguous and array.flags.writeable and _address(array) % _ALIGNMENT == 0
+    ):
+        copy = aligned_empty(array.nbytes).view(array.dtype).reshape(array.shape)
+        np.copyto(copy, array)
+        array = copy
+    return tf.experimental.dlpack.from_dlpack(array.__dlpack__())
+
+
+def aligned_empty(size: int) -> np.ndarray:
+    """size bytes that a tensor can take over."""
+    block = np.empty(size + _ALIGNMENT, np.uint8)
+    start = -_address(block) % _ALIGNMENT
+    return block[start : start + size]
+
+
+def _address(array: np.ndarray) -> int:
+    return array.__array_interface__["data"][0]

@@ -1,0 +1,144 @@
+"""Where a trip runs: on the CPU, or on one of a GPU's few pooled streams."""
+
+import functools
+import os
+import queue
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from bakeline.data.bridge.pinned import PinnedPool
+from bakeline.data.bridge.step import Array, Lane
+from bakeline.errors import DeviceError
+
+Job = Callable[[Lane], list[np.ndarray]]
+
+_PINNED_BYTES = 2 << 30
+_IDLE_GPU_BYTES = 1 << 30  # per lane; above this, a call's memory goes back to the driver
+
+
+class Cpu:
+    """Its own lane, since nothing moves."""
+
+    device = "cpu"
+    parallelism = min(os.cpu_count() or 1, 4)  # each kernel spreads over threads too
+
+    def run(self, job: Job) -> list[np.ndarray]:
+        return job(self)
+
+    def upload(self, array: Array) -> Array:
+        return array
+
+    def download(self, arrays: Sequence[Array]) -> list[np.ndarray]:
+        return [np.asarray(array) for array in arrays]
+
+
+class _GpuLane:
+    """A stream with its own device memory, so that one call's copies overlap another's kernels."""
+
+    device = "cuda"
+
+    def __init__(self, cupy: Any, pinned: PinnedPool) -> None:
+        self._cupy = cupy
+        self._pinned = pinned
+        self._stream = cupy.cuda.Stream(non_blocking=True)
+        self._in_flight: list[Array] = []  # buffers that the stream may still be using
+        self.memory = cupy.cuda.MemoryPool()
+
+    def run(self, job: Job) -> list[np.ndarray]:
+        try:
+            with self._stream, self._cupy.cuda.using_allocator(self.memory.malloc):
+                return job(self)
+        finally:
+            if self._in_flight:
+                self._wait()
+            if self.memory.total_bytes() > _IDLE_GPU_BYTES:
+                self.memory.free_all_blocks()
+
+    def upload(self, array: Array) -> Array:
+        staged = self._pinned.empty(array.shape, array.dtype)
+        np.copyto(staged, array)
+        self._in_flight.append(staged)
+        result = self._cupy.empty(array.shape, array.dtype)
+        result.data.copy_from_host_async(staged.ctypes.data, staged.nbytes, self._stream)
+        return result
+
+    def download(self, arrays: Sequence[Array]) -> list[np.ndarray]:
+        results = [self._start_download(array) for array in arrays]
+        self._wait()  # TensorFlow cannot wait on our stream
+        return results
+
+    def _start_download(self, array: Array) -> np.ndarray:
+        if isinstance(array, np.ndarray | np.generic):
+            return np.asarray(array)
+        array = self._cupy.asarray(array, order="C")
+        result = self._pinned.empty(array.shape, array.dtype)
+        self._in_flight += [array, result]
+        array.data.copy_to_host_async(result.ctypes.data, result.nbytes, self._stream)
+        return result
+
+    def _wait(self) -> None:
+        self._stream.synchronize()
+        self._in_flight.clear()
+
+
+class Gpu:
+    """The lanes of one GPU, shared by every pipeline in the process."""
+
+    parallelism = 4
+
+    def __init__(self, index: int) -> None:
+        import cupy
+
+        self._cupy = cupy
+        self._index = index
+        self._idle: queue.LifoQueue[_GpuLane] = queue.LifoQueue()
+        self._alone = threading.Lock()
+        self.pinned = PinnedPool(self._pin, _PINNED_BYTES)
+        with cupy.cuda.Device(index):
+            self.lanes = [_GpuLane(cupy, self.pinned) for _ in range(self.parallelism)]
+        for lane in self.lanes:
+            self._idle.put(lane)
+
+    def run(self, job: Job) -> list[np.ndarray]:
+        with self._cupy.cuda.Device(self._index):
+            with self._alone:
+                lane = self._idle.get()
+            try:
+                return lane.run(job)
+            except self._cupy.cuda.memory.OutOfMemoryError:
+                pass  # retried below, once the traceback has let go of the failed call's arrays
+            finally:
+                self._idle.put(lane)
+            return self._run_alone(job)
+
+    def _run_alone(self, job: Job) -> list[np.ndarray]:
+        """Runs with all the memory that the other lanes were holding."""
+        with self._alone:
+            for _ in self.lanes:
+                self._idle.get().memory.free_all_blocks()
+            try:
+                return self.lanes[0].run(job)
+            except self._cupy.cuda.memory.OutOfMemoryError as error:
+                raise DeviceError(
+                    f"GPU {self._index} is out of memory. {error} TensorFlow takes nearly all of "
+                    "it unless you call tf.config.experimental.set_memory_growth(gpu, True) "
+                    "first. Or choose another kernel_gpu_index, or kernel_device: CPU."
+                ) from None
+            finally:
+                for lane in self.lanes:
+                    self._idle.put(lane)
+
+    def _pin(self, size: int) -> Any:
+        cuda = self._cupy.cuda
+        try:
+            return cuda.PinnedMemoryPointer(cuda.PinnedMemory(size), 0)
+        except cuda.runtime.CUDARuntimeError:
+            return None
+
+
+@functools.cache
+def gpu(index: int) -> Gpu:
+    return Gpu(index)

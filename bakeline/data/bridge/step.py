@@ -1,0 +1,80 @@
+"""What a kernel step is, and what it works on."""
+
+import abc
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+import tensorflow as tf
+
+Array = Any  # a NumPy or CuPy array
+Specs = Mapping[str, tf.TensorSpec]
+
+
+class Lane(Protocol):
+    """One call's private route to a device and back."""
+
+    device: str  # as the kernels name it: "cpu" or "cuda"
+
+    def upload(self, array: Array) -> Array:
+        """Returns the array on this lane's device."""
+
+    def download(self, arrays: Sequence[Array]) -> list[np.ndarray]:
+        """Returns the arrays on the host, complete."""
+
+
+class Workspace:
+    """One example's arrays during a trip. Each moves only when a step asks for it elsewhere.
+
+    Arrays may share memory with the pipeline's tensors, so a step must not write to them.
+    """
+
+    def __init__(self, arrays: Mapping[str, Array], lane: Lane) -> None:
+        self.device = lane.device
+        self._lane = lane
+        self._arrays = dict(arrays)
+        self._moved: dict[str, Array] = {}
+
+    def on_device(self, key: str) -> Array:
+        """CuPy on the GPU, NumPy on the CPU."""
+        if not isinstance(self._arrays[key], np.ndarray):
+            return self._arrays[key]
+        if key not in self._moved:
+            self._moved[key] = self._lane.upload(self._arrays[key])
+        return self._moved[key]
+
+    def on_host(self, key: str) -> np.ndarray:
+        array = self._arrays[key]
+        return array if isinstance(array, np.ndarray) else self._lane.download([array])[0]
+
+    def __getitem__(self, key: str) -> Array:
+        """The array where it lies, for its shape or dtype."""
+        return self._arrays[key]
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._arrays
+
+    def update(self, arrays: Mapping[str, Array]) -> None:
+        self._arrays.update(arrays)
+        for key in arrays:
+            self._moved.pop(key, None)
+
+
+class KernelStep(abc.ABC):
+    """A step that runs on arrays, outside TensorFlow. It must be pure and thread-safe."""
+
+    @abc.abstractmethod
+    def reads(self, specs: Specs) -> Sequence[str]:
+        """The keys that run needs, of an example with these specs."""
+
+    @abc.abstractmethod
+    def writes(self, specs: Specs) -> Specs:
+        """The keys that run returns, with their dtypes and static shapes."""
+
+    @abc.abstractmethod
+    def run(self, work: Workspace) -> Mapping[str, Array]:
+        """Computes the new arrays. They may lie on either side of the bridge."""
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__

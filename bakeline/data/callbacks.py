@@ -1,0 +1,73 @@
+"""Calls from a running pipeline back into Python, and a clean exit in spite of them.
+
+A prefetching iterator runs on TensorFlow's threads. If one of them asks for the GIL while the
+interpreter shuts down, it never returns, and the iterator's destructor waits for it forever. So
+once a callback has been traced, live iterators are stopped before shutdown begins.
+"""
+
+import atexit
+import gc
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+_in_use = threading.Event()
+
+
+def eager_call(
+    function: Callable[..., Any], inputs: Sequence[tf.Tensor], dtypes: Sequence[tf.DType]
+) -> list[tf.Tensor]:
+    """Calls function on host tensors, which it can share through DLPack."""
+    _in_use.set()
+    with tf.device("CPU:0"):
+        return tf.py_function(function, list(inputs), list(dtypes))
+
+
+def numpy_call(
+    function: Callable[..., Any], inputs: Sequence[tf.Tensor], dtype: tf.DType
+) -> tf.Tensor:
+    """Calls function on NumPy values, for a scalar. The call is pruned unless that is used."""
+    _in_use.set()
+    with tf.device("CPU:0"):
+        result = tf.numpy_function(function, list(inputs), dtype, stateful=False)
+    result.set_shape([])
+    return result
+
+
+def fail(explain: Callable[..., str], inputs: Sequence[tf.Tensor]) -> tf.Tensor:
+    """Raises InvalidArgumentError when run, with the message that explain makes from inputs.
+
+    Returns a bool that the caller must use, or the failure is pruned from the graph.
+    """
+    message = numpy_call(
+        lambda *values: explain(*values).encode(errors="replace"), inputs, tf.string
+    )
+    with tf.control_dependencies([tf.debugging.Assert(tf.equal(message, ""), [message])]):
+        return tf.identity(False)
+
+
+@atexit.register
+def _stop_iterators() -> None:
+    if not _in_use.is_set():
+        return
+    for item in gc.get_objects():
+        kind = type(item)  # isinstance would wake lazy modules and proxies
+        if tf.compat.v1.Session in kind.__mro__:
+            item.__del__()  # close() alone leaves the session's iterators running
+        elif tf.data.Iterator in kind.__mro__:
+            _stop(item)
+
+
+def _stop(iterator: tf.data.Iterator) -> None:
+    """Points the iterator at an empty dataset, which joins its threads with the GIL released.
+
+    Dropping references would not do: a tf.function may have captured the iterator's handle.
+    """
+    handle = getattr(iterator, "_iterator_resource", None)
+    if handle is None or tf.is_symbolic_tensor(handle):
+        return
+    with tf.device(handle.device):
+        empty = tf.data.Dataset.from_generator(tuple, output_signature=iterator.element_spec)
+        tf.raw_ops.MakeIterator(dataset=tf.data.experimental.to_variant(empty), iterator=handle)

@@ -1,0 +1,170 @@
+"""TFRecord framing, read in Python: to detect compression, to sample, and to locate damage.
+
+A record is an 8-byte length, that length's masked CRC-32C, the payload, and the payload's.
+"""
+
+import contextlib
+import struct
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+import tensorflow as tf
+
+from bakeline.errors import DataError
+
+HEADER_BYTES = 12
+FOOTER_BYTES = 4
+MAX_RECORD_BYTES = 2**31  # protobuf parses nothing larger
+
+_WINDOW_BITS = {"GZIP": 16 + zlib.MAX_WBITS, "ZLIB": zlib.MAX_WBITS}
+_CHUNK_BYTES = 1 << 16
+_CURE = "Copy the file again in binary mode, or write it anew."
+
+
+@dataclass(frozen=True)
+class RecordFile:
+    path: str
+    compression: str = ""  # as TFRecordDataset names it: "", "GZIP" or "ZLIB"
+
+
+class _Stream(Protocol):
+    def read(self, size: int, /) -> bytes: ...
+
+
+def _crc_table() -> list[int]:
+    table = []
+    for value in range(256):
+        for _ in range(8):
+            value = (value >> 1) ^ (0x82F63B78 if value & 1 else 0)
+        table.append(value)
+    return table
+
+
+_CRC_TABLE = _crc_table()
+
+
+def masked_crc(data: bytes) -> int:
+    """TFRecord's checksum. Byte by byte, so meant for headers only."""
+    crc = 0xFFFFFFFF
+    for byte in data:
+        crc = _CRC_TABLE[(crc ^ byte) & 0xFF] ^ (crc >> 8)
+    crc ^= 0xFFFFFFFF
+    return (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+def _is_header(header: bytes) -> bool:
+    return len(header) == HEADER_BYTES and struct.pack("<I", masked_crc(header[:8])) == header[8:]
+
+
+class _Inflated:
+    """The decompressed bytes of a file, which may be several GZIP members end to end."""
+
+    def __init__(self, file: _Stream, compression: str) -> None:
+        self._file = file
+        self._window_bits = _WINDOW_BITS[compression]
+        self._inflater = zlib.decompressobj(self._window_bits)
+        self._pending = b""
+
+    def read(self, size: int, /) -> bytes:
+        parts = []
+        while size > 0:
+            self._pending = self._pending or self._file.read(_CHUNK_BYTES)
+            if self._inflater.eof:
+                if not self._pending:
+                    break
+                self._inflater = zlib.decompressobj(self._window_bits)
+            part = self._inflater.decompress(self._pending, size)
+            if not part and not self._pending:
+                if not self._inflater.eof:
+                    raise zlib.error("the compressed stream ends early")
+                break
+            self._pending = self._inflater.unconsumed_tail or self._inflater.unused_data
+            parts.append(part)
+            size -= len(part)
+        return b"".join(parts)
+
+
+@contextlib.contextmanager
+def _opened(file: RecordFile) -> Iterator[_Stream]:
+    try:
+        with tf.io.gfile.GFile(file.path, "rb") as stream:
+            yield _Inflated(stream, file.compression) if file.compression else stream
+    except tf.errors.OpError as error:
+        raise DataError(f"{file.path} cannot be read: {error.message}") from error
+
+
+def identify(path: str) -> RecordFile | None:
+    """Detects a file's compression from its bytes. Returns None if it holds no record."""
+    # Plain comes first, because a record's length can begin with GZIP's magic number.
+    for compression in ("", *_WINDOW_BITS):
+        file = RecordFile(path, compression)
+        with contextlib.suppress(zlib.error), _opened(file) as stream:
+            header = stream.read(HEADER_BYTES)
+            if not header:
+                return None
+            if _is_header(header):
+                return file
+    raise DataError(
+        f"{path}, record 0 at byte 0: this is not the start of a TFRecord file, whether plain, "
+        "GZIP or ZLIB. If it is some other file, narrow input_path; else write it anew."
+    )
+
+
+def payloads(file: RecordFile) -> Iterator[bytes]:
+    """Yields each record's bytes, checking the framing but not the payloads' checksums."""
+    number = offset = 0
+    with _opened(file) as stream:
+        while True:
+            try:
+                payload = _next_payload(stream)
+            except (_FramingError, zlib.error) as error:
+                raise DataError(f"{_place(file, number, offset)}: {error}. {_CURE}") from None
+            if payload is None:
+                return
+            yield payload
+            number += 1
+            offset += HEADER_BYTES + len(payload) + FOOTER_BYTES
+
+
+class _FramingError(Exception):
+    pass
+
+
+def _next_payload(stream: _Stream) -> bytes | None:
+    header = stream.read(HEADER_BYTES)
+    if not header:
+        return None
+    if len(header) < HEADER_BYTES:
+        raise _FramingError("the file is cut off")
+    if not _is_header(header):
+        raise _FramingError("the record's length is corrupt")
+    (length,) = struct.unpack("<Q", header[:8])
+    if length > MAX_RECORD_BYTES:
+        raise _FramingError(f"the record claims {length:,} bytes, above the limit of 2 GiB")
+    payload = stream.read(length)
+    if len(payload) + len(stream.read(FOOTER_BYTES)) < length + FOOTER_BYTES:
+        raise _FramingError("the file is cut off")
+    return payload
+
+
+def _place(file: RecordFile, number: int, offset: int) -> str:
+    after = " of the decompressed data" if file.compression else ""
+    return f"{file.path}, record {number} at byte {offset}{after}"
+
+
+def explain_damage(file: RecordFile, number: int) -> str:
+    """Says where and why TensorFlow's reader stopped, after `number` good records."""
+    offset = 0
+    try:
+        for index, payload in enumerate(payloads(file)):
+            if index == number:
+                return (
+                    f"{_place(file, number, offset)}: the record is corrupt (its checksum "
+                    f"differs), or reading it failed. {_CURE}"
+                )
+            offset += HEADER_BYTES + len(payload) + FOOTER_BYTES
+    except DataError as error:
+        return str(error)
+    return f"{_place(file, number, offset)}: reading failed. Was the file changed while in use?"

@@ -1,0 +1,38 @@
+"""Looks at the first records of a dataset, to learn their layout and size."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import tensorflow as tf
+from google.protobuf.message import DecodeError
+
+from bakeline.data import framing
+from bakeline.data.framing import RecordFile
+
+_MAX_FILES = 32
+_MAX_BYTES = 256 << 20
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The first record of each of a few files, spread over the dataset."""
+
+    features: tuple[tf.train.Features, ...]  # empty for a record that is no tf.train.Example
+    record_bytes: int
+
+    def has(self, key: str) -> bool:
+        return key in self.features[0].feature
+
+
+def sample(files: Sequence[RecordFile]) -> Sample:
+    features, sizes = [], []
+    for file in files[:: -(-len(files) // _MAX_FILES)]:
+        record = next(framing.payloads(file))
+        sizes.append(len(record))
+        try:
+            features.append(tf.train.Example.FromString(record).features)
+        except DecodeError:
+            features.append(tf.train.Features())
+        if sum(sizes) > _MAX_BYTES:
+            break
+    return Sample(tuple(features), record_bytes=sum(sizes) // len(sizes))

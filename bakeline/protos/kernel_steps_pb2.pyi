@@ -1,0 +1,36 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class BakeSkeleton(_message.Message):
+    __slots__ = ["anisotropy", "channels_first", "missing_as_background", "return_distance", "smoothing"]
+    class Smoothing(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = []
+    ANISOTROPY_FIELD_NUMBER: _ClassVar[int]
+    CHANNELS_FIRST_FIELD_NUMBER: _ClassVar[int]
+    INSTANCE: BakeSkeleton.Smoothing
+    MISSING_AS_BACKGROUND_FIELD_NUMBER: _ClassVar[int]
+    NONE: BakeSkeleton.Smoothing
+    RETURN_DISTANCE_FIELD_NUMBER: _ClassVar[int]
+    SMOOTHING_FIELD_NUMBER: _ClassVar[int]
+    WINDOW: BakeSkeleton.Smoothing
+    anisotropy: _containers.RepeatedScalarFieldContainer[float]
+    channels_first: bool
+    missing_as_background: bool
+    return_distance: bool
+    smoothing: BakeSkeleton.Smoothing
+    def __init__(self, anisotropy: _Optional[_Iterable[float]] = ..., smoothing: _Optional[_Union[BakeSkeleton.Smoothing, str]] = ..., channels_first: bool = ..., return_distance: bool = ..., missing_as_background: bool = ...) -> None: ...
+
+class SkeletonToMask(_message.Message):
+    __slots__ = ["channels_first", "flank_radius", "radius"]
+    CHANNELS_FIRST_FIELD_NUMBER: _ClassVar[int]
+    FLANK_RADIUS_FIELD_NUMBER: _ClassVar[int]
+    RADIUS_FIELD_NUMBER: _ClassVar[int]
+    channels_first: bool
+    flank_radius: int
+    radius: int
+    def __init__(self, radius: _Optional[int] = ..., flank_radius: _Optional[int] = ..., channels_first: bool = ...) -> None: ...

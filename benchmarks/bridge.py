@@ -1,0 +1,126 @@
+"""Kernel steps in tf.data: examples a second, and memory over a long run.
+
+python -m benchmarks.bridge [--examples=20000]
+"""
+
+import resource
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+from absl import app, flags
+
+from bakeline import kernels
+from bakeline.builders import dataset_builder
+from bakeline.data import bridge
+from bakeline.data.steps.skeleton import BakeSkeleton
+from bakeline.kernels import devices
+from benchmarks import peers, workloads
+from tests import oracle, support
+
+EXAMPLES = flags.DEFINE_integer("examples", 20_000, "Length of the memory run.")
+
+
+def rate(dataset: tf.data.Dataset, check, seconds: float = 2.0) -> float:
+    """Elements a second after a warm-up. The last one is checked."""
+    iterator = iter(dataset)
+    for _ in range(30):
+        next(iterator)
+    count, start = 0, time.perf_counter()
+    while (elapsed := time.perf_counter() - start) < seconds:
+        last = next(iterator)
+        count += 1
+    check(last)
+    return count / elapsed
+
+
+def plain(dataset: tf.data.Dataset, bake) -> tf.data.Dataset:
+    """What one would write without the bridge."""
+
+    def step(example):
+        return {"baked_skeleton": tf.numpy_function(bake, [example["instance_labels"]], tf.float32)}
+
+    return dataset.map(step, num_parallel_calls=4).prefetch(2)
+
+
+def peer_rates(examples, skeletons, check) -> dict[str, float]:
+    import cupy
+
+    def ours(labels):
+        baked = kernels.bake_skeleton(cupy.asarray(labels), skeletons, workloads.ANISOTROPY, False)
+        return baked.get()
+
+    rates = {"our kernel in a plain numpy_function": rate(plain(examples, ours), check)}
+    if skoots := peers.load_skoots():
+        import torch
+
+        points = {label: torch.from_numpy(p).cuda() for label, p in skeletons.items()}
+
+        def theirs(labels):
+            masks = torch.tensor(labels, device="cuda")
+            baked = skoots.bake_skeleton(masks, points, workloads.ANISOTROPY, False, "cuda")
+            return baked.float().cpu().numpy()
+
+        theirs(next(iter(examples))["instance_labels"].numpy())  # compile on one thread
+        rates["SKOOTS in a plain numpy_function"] = rate(plain(examples, theirs), lambda _: None)
+    return rates
+
+
+def memory_mib() -> tuple[int, int]:
+    """Resident host memory, and the GPU's memory in use."""
+    resident = int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
+    free = total = 0
+    if devices.gpu_count():
+        import cupy
+
+        free, total = cupy.cuda.runtime.memGetInfo()
+    return resident >> 20, (total - free) >> 20
+
+
+def main(_) -> None:
+    labels, skeletons = workloads.volume("crop")
+
+    def check(example) -> None:
+        baked = example["baked_skeleton"].numpy()
+        assert oracle.count_wrong_voxels(baked, labels, skeletons, workloads.ANISOTROPY) == 0
+
+    with tempfile.TemporaryDirectory() as folder:
+        for shard in range(8):
+            support.write_records(
+                f"{folder}/{shard}", [support.volume_record(labels, skeletons)] * 4
+            )
+
+        def from_records(steps: str) -> tf.data.Dataset:
+            return dataset_builder.build(support.reader(f"{folder}/*", text=steps))
+
+        bake = (
+            "step { bake_skeleton { anisotropy: [1, 1, 3] smoothing: NONE channels_first: true } }"
+        )
+        examples = tf.data.Dataset.from_tensors(next(iter(from_records("shuffle: false")))).repeat()
+        step = BakeSkeleton(workloads.ANISOTROPY, "NONE", channels_first=True)
+        trip = bridge.Trip([(0, step)], bridge.KernelDevice())
+        mapped = examples.map(trip, num_parallel_calls=trip.parallelism).prefetch(2)
+
+        rates = {
+            "Dataset.map through the bridge": np.median([rate(mapped, check) for _ in range(3)]),
+            "the same from TFRecords": rate(from_records(bake), check),
+        }
+        if devices.gpu_count():
+            rates |= peer_rates(examples, skeletons, check)
+        print(f"Baking `crop`, delivered to the host (TensorFlow {tf.__version__}):")
+        for name, value in rates.items():
+            print(f"  {name:40}{value:8.0f} a second")
+
+        print("examples  host MiB  GPU MiB")
+        steps = bake + "step { skeleton_to_mask {} }"
+        for count, example in enumerate(from_records(steps).take(EXAMPLES.value), 1):
+            if count % max(EXAMPLES.value // 10, 1) == 0:
+                print("{:8} {:9} {:8}".format(count, *memory_mib()))
+            if count == EXAMPLES.value:
+                check(example)
+
+
+if __name__ == "__main__":
+    app.run(main)
