@@ -1,0 +1,102 @@
+"""Finds input files, and pairs those of one list with those of another."""
+
+import glob
+import os
+import re
+from collections.abc import Sequence
+
+from bakeline.errors import ConfigError, NoFilesError, did_you_mean
+
+_HDF5_DATASET = re.compile(r"(.*?\.(?:h5|hdf5|hdf|he5)):(.*)", re.IGNORECASE)
+
+
+def split_dataset(location: str) -> tuple[str, str]:
+    """Splits "a.h5:raw" into ("a.h5", "raw"). Any other location has the dataset ""."""
+    match = _HDF5_DATASET.fullmatch(location)
+    return (match[1], match[2]) if match else (location, "")
+
+
+def find(values: Sequence[str], *, flag: str) -> list[str]:
+    """Expands a flag's values: paths or globs, split at commas, with an optional `:dataset`."""
+    found = [location for pattern in _patterns(values) for location in _matches(pattern, flag)]
+    if not found:
+        raise ConfigError(f"{flag} is empty. Give a path or a glob.")
+    return found
+
+
+def is_listed(values: Sequence[str]) -> bool:
+    """Whether values name every file outright, so that their order is the user's own."""
+    return all(os.path.exists(split_dataset(pattern)[0]) for pattern in _patterns(values))
+
+
+def pair(
+    leaders: Sequence[str], followers: Sequence[str], *, listed: bool, flags: tuple[str, str]
+) -> list[str]:
+    """Returns followers, reordered so that each belongs to the leader at its position.
+
+    Files belong together when their paths vary alike within their lists: img_2.tif and
+    masks/02.npy both vary by "2". Position decides only if both lists were spelled out (listed)
+    and the names do not contradict it. Sorting two globs would shift every pair after a gap.
+    """
+    if len(leaders) == len(followers) == 1:
+        return list(followers)
+    wanted, offered = _varying_parts(leaders), _varying_parts(followers)
+    by_part = dict(zip(offered, followers, strict=True))
+    if len(by_part) == len(followers) and sorted(wanted) == sorted(offered):
+        by_name = [by_part[part] for part in wanted]
+        for leader, named, given in zip(leaders, by_name, followers, strict=True):
+            if listed and named != given:
+                raise ConfigError(
+                    f"By position {leader} goes with {given}, but by name with {named}. "
+                    f"List {flags[0]} and {flags[1]} in the same order."
+                )
+        return by_name
+    if listed and len(leaders) == len(followers):
+        return list(followers)
+    alone = [path for path, part in zip(leaders, wanted, strict=True) if part not in by_part]
+    alone += [by_part[part] for part in sorted(set(offered) - set(wanted))]
+    raise ConfigError(
+        f"The {len(leaders)} of {flags[0]} and the {len(followers)} of {flags[1]} do not pair up"
+        + (f": nothing goes with {', '.join(alone[:3])}. " if alone else ". ")
+        + "Name partners alike, or list both in the same order, with commas and without globs."
+    )
+
+
+def _patterns(values: Sequence[str]) -> list[str]:
+    patterns = []
+    for value in values:
+        is_one_path = os.path.exists(os.path.expanduser(split_dataset(value)[0]))
+        has_more_files = "," in split_dataset(value)[1]
+        patterns += [value] if is_one_path and not has_more_files else value.split(",")
+    return [os.path.expanduser(pattern.strip()) for pattern in patterns if pattern.strip()]
+
+
+def _matches(pattern: str, flag: str) -> list[str]:
+    path, dataset = split_dataset(pattern)
+    paths = [path] if os.path.exists(path) else sorted(glob.glob(path, recursive=True), key=_words)
+    if not paths:
+        folder = os.path.dirname(path)
+        siblings = glob.glob(os.path.join(glob.escape(folder), "*"))
+        raise NoFilesError(
+            f"{flag}: nothing matches {path} (the working directory is {os.getcwd()})."
+            + did_you_mean(path, siblings)
+        )
+    return [f"{path}:{dataset}" if dataset else path for path in paths]
+
+
+def _words(location: str) -> tuple[str, ...]:
+    """Runs of letters and of digits. Numbers are padded, so that 2 equals 02 and precedes 10."""
+    path, dataset = split_dataset(location)
+    text = f"{os.path.splitext(os.path.normpath(path))[0]} {dataset}"
+    words = re.findall(r"\d+|[^\W\d_]+", text.casefold())
+    return tuple(word.zfill(32) if word.isdigit() else word for word in words)
+
+
+def _varying_parts(locations: Sequence[str]) -> list[tuple[str, ...]]:
+    """Each location's words, less those that all of them start or end with."""
+    parts = [_words(location) for location in locations]
+    while all(parts) and len({part[0] for part in parts}) == 1:
+        parts = [part[1:] for part in parts]
+    while all(parts) and len({part[-1] for part in parts}) == 1:
+        parts = [part[:-1] for part in parts]
+    return parts
