@@ -1,0 +1,3 @@
+from bakeline.scripts.main import run
+
+run()

@@ -1,0 +1,115 @@
+"""What every verb needs from the terminal: flags, log lines and a quiet TensorFlow."""
+
+import contextlib
+import importlib
+import logging
+import os
+import sys
+import tempfile
+import textwrap
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+from absl import flags
+from tqdm import tqdm
+
+from bakeline.errors import did_you_mean
+
+HELP_FLAGS = ("--help", "-h", "-help", "--helpfull")
+
+_Number = TypeVar("_Number", int, float)
+
+
+class UsageError(Exception):
+    """The command line itself is wrong."""
+
+
+def wants_help(argv: Sequence[str]) -> bool:
+    return any(argument in HELP_FLAGS for argument in argv)
+
+
+def describe_flags(values: flags.FlagValues) -> str:
+    """Lists flags in the order of their definition, which absl's own help does not keep."""
+    lines = []
+    for name in values:
+        flag = values[name]
+        default = f" Default: {flag.default}." if flag.default else ""
+        text = flag.help.partition(";\n    repeat this option")[0] + default
+        lines += [f"  --{name}", textwrap.indent(textwrap.fill(text, 84), " " * 6)]
+    return "\n".join(lines)
+
+
+def parse_flags(values: flags.FlagValues, argv: Sequence[str], *, known_only: bool = False) -> None:
+    """Fills values from argv, and from any --flagfile in it."""
+    try:
+        _, *left_over = values(["bakeline", *argv], known_only=known_only)
+    except flags.UnrecognizedFlagError as error:
+        hint = did_you_mean(f"--{error.flagname}", [f"--{name}" for name in values])
+        raise UsageError(f"There is no flag --{error.flagname}.{hint}") from error
+    except (flags.Error, UnicodeDecodeError) as error:
+        raise UsageError(str(error)) from error
+    if left_over and not known_only:
+        raise UsageError(
+            f'"{left_over[0]}" belongs to no flag. Write --flag=value, and put globs in quotes.'
+        )
+
+
+def require(values: flags.FlagValues, *names: str) -> None:
+    if missing := [f"--{name}" for name in names if not values[name].value]:
+        raise UsageError(f"{' and '.join(missing)} must be given.")
+
+
+def xyz_flag(
+    values: flags.FlagValues, name: str, kind: Callable[[str], _Number]
+) -> list[_Number] | None:
+    """Returns a list flag as three positive numbers, or None if it was not given."""
+    if (texts := values[name].value) is None:
+        return None
+    with contextlib.suppress(ValueError):
+        numbers = [kind(text) for text in texts]
+        if len(numbers) == 3 and all(0 < number < float("inf") for number in numbers):
+            return numbers
+    raise UsageError(f"--{name}={','.join(texts)} must be three positive numbers: X,Y,Z.")
+
+
+class _AboveProgressBars(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        tqdm.write(prefix + record.getMessage(), file=sys.stderr)
+
+
+@contextlib.contextmanager
+def showing_logs() -> Iterator[None]:
+    """Prints the library's log as plain lines on standard error."""
+    logger, handler = logging.getLogger("bakeline"), _AboveProgressBars()
+    level, propagate = logger.level, logger.propagate
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+        logger.propagate = propagate
+
+
+def start_tensorflow() -> None:
+    """Imports TensorFlow without its start-up notices, unless TF_CPP_MIN_LOG_LEVEL is set.
+
+    Some are written before TensorFlow reads that variable, so standard error itself is diverted.
+    """
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # Leave GPU memory for CuPy.
+    if "TF_CPP_MIN_LOG_LEVEL" in os.environ:
+        return
+    os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+    with tempfile.TemporaryFile() as notices, open(os.dup(2), "wb") as terminal:
+        os.dup2(notices.fileno(), 2)
+        try:
+            importlib.import_module("tensorflow").config.list_physical_devices()
+        except BaseException:
+            notices.seek(0)
+            terminal.write(notices.read())
+            raise
+        finally:
+            os.dup2(terminal.fileno(), 2)

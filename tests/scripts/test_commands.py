@@ -1,0 +1,137 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from bakeline.builders import config_util, dataset_builder
+from bakeline.scripts.main import VERBS, main
+from tests import oracle
+
+CONVERT = ["convert", "--format=volume", "--images=image.npy", "--labels=labels.npy"]
+REPOSITORY = Path(__file__).parents[2]
+
+
+@pytest.fixture(autouse=True)
+def labels(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    labels = np.zeros((5, 12, 20), np.uint16)  # Z, Y, X
+    labels[1:4, 1:6, 1:19], labels[:, 7:11, 4:9] = 3, 500
+    np.save("labels.npy", labels)
+    np.save("image.npy", labels.astype(np.float32) / 2)
+    return labels
+
+
+def examples(config, *, unsmoothed=False):
+    if unsmoothed:
+        Path(config).write_bytes(Path(config).read_bytes().replace(b"INSTANCE", b"NONE"))
+    reader = config_util.read_input_reader(str(config))
+    return list(dataset_builder.build(reader).as_numpy_iterator())
+
+
+def test_tiles_of_the_starter_config_stitch_into_the_oracles_answer(labels):
+    flags = [*CONVERT, "--voxel_size=0.5,0.5,1.5"]
+    assert main([*flags, "--output=whole.tfrecord"]) == 0
+    tiled = ["--tile_shape=8,8,3", "--num_shards=5", "--compression=gzip"]
+    assert main([*flags, *tiled, "--output=tiles.tfrecord"]) == 0
+
+    (whole,) = examples("whole.config", unsmoothed=True)
+    np.testing.assert_array_equal(whole["image"][..., 0], labels.T / 2)
+    skeletons = {n: whole["skeleton_points"][whole["skeleton_ids"] == n] for n in (3, 500)}
+    baked = np.moveaxis(whole["baked_skeleton"], -1, 0)
+    assert oracle.count_wrong_voxels(baked, labels.T, skeletons, (1, 1, 3)) == 0
+
+    stitched = np.full_like(whole["baked_skeleton"], np.nan)
+    for tile in examples("tiles.config", unsmoothed=True):
+        inside = tile["instance_labels"] != 0
+        box = tuple(map(slice, tile["origin"], tile["origin"] + inside.shape))
+        stitched[box] = tile["baked_skeleton"] + tile["origin"] * inside[..., None]
+    np.testing.assert_array_equal(stitched, whole["baked_skeleton"])
+
+
+@pytest.mark.parametrize("folder", ['é "a" b', "x[1]*", "c\\t", "a@2"])
+@pytest.mark.parametrize("shards", [[], ["--num_shards=1"]])
+def test_the_starter_config_works_from_anywhere_whatever_the_path(tmp_path, folder, shards):
+    assert main([*CONVERT, f"--output={folder}/{folder}", *shards]) == 0
+    os.chdir(folder)
+    assert len(examples(tmp_path / folder / f"{folder}.config")) == 1
+
+
+def test_several_volumes_with_swc_folders_from_a_flagfile(labels, capsys):
+    for n in (1, 2):
+        np.save(f"raw{n}.npy", labels + n)
+        np.save(f"mask{n}.npy", (labels == 3) * n)
+        os.mkdir(f"swc{n}")
+        Path(f"swc{n}/{n}.swc").write_text(f"1 0 {10 + n} 6 4 1 -1")
+    Path("flags").write_text(
+        "--format=volume\n--images=raw*.npy\n--labels=mask*.npy\n--skeletons=swc*\n"
+        "--skeleton_units=physical\n--voxel_size=2,2,2\n--output=a.tfrecord\n"
+    )
+    assert main(["convert", "--flagfile=flags"]) == 0
+    assert "raw1.npy and 1 more: axes ZYX (assumed" in capsys.readouterr().err
+    points = [example["skeleton_points"].tolist() for example in examples("a.config")]
+    assert points == [[[5.5, 3, 2]], [[6, 3, 2]]]
+
+
+def test_an_edited_config_is_kept(capsys):
+    Path("a.config").write_text("mine")
+    assert main([*CONVERT, "--output=a.tfrecord"]) == 1
+    assert "--overwrite" in capsys.readouterr().err
+    assert Path("a.config").read_text() == "mine" and not Path("a.tfrecord").exists()
+
+
+def test_bad_data_found_midway_leaves_no_file(labels):
+    np.save("bad.npy", -labels.astype(int))
+    assert main([*CONVERT, "--images=image.npy", "--labels=bad.npy", "--output=out/a"]) == 1
+    assert os.listdir("out") == []
+
+
+@pytest.mark.parametrize(
+    ("argv", "status", "message"),
+    [
+        ([], 2, "Usage"),
+        (["covert"], 2, 'Did you mean "convert"'),
+        (["convert"], 2, "--format must"),
+        (["convert", "--format=cube"], 2, "volume"),
+        (["convert", "--flagfile=absent"], 2, "absent"),
+        (CONVERT, 2, "--output must"),
+        ([*CONVERT, "--ouput=a"], 2, 'Did you mean "--output"'),
+        ([*CONVERT, "--output=a", "b.npy"], 2, "globs in quotes"),
+        ([*CONVERT, "--output=a", "--voxel_size=1,nan,1"], 2, "three positive"),
+        ([*CONVERT, "--output=a", "--num_shards=0"], 2, "num_shards"),
+        ([*CONVERT, "--output=a", "--axes=ZY"], 1, "do not fit"),
+        ([*CONVERT, "--output=a", "--skeletons=*.swc"], 1, "nothing matches"),
+        ([*CONVERT, "--output=image.npy/a"], 1, "image.npy"),
+    ],
+)
+def test_mistakes_get_a_message_and_a_status(argv, status, message, capsys):
+    assert main(argv) == status
+    assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("verb", [[], *([verb] for verb in VERBS)])
+def test_help_imports_no_heavy_library(verb):
+    command = [sys.executable, "-X", "importtime", "-m", "bakeline", *verb, "--help"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True, cwd=REPOSITORY)
+    assert "--" in result.stdout
+    assert "tensorflow" not in result.stderr and "scipy" not in result.stderr
+
+
+def test_the_demo_runs_twice_without_the_extras(capsys, monkeypatch):
+    for module in ("h5py", "tifffile", "imagecodecs"):
+        monkeypatch.setitem(sys.modules, module, None)
+    for _ in range(2):
+        assert main(["demo", "--output_dir=my demo, [1]"]) == 0
+        assert "a second on the" in capsys.readouterr().out
+    with Image.open("my demo, [1]/demo.png") as picture:
+        assert len(picture.getcolors(10**6)) > 1000
+
+
+def test_shards_left_by_an_earlier_run_are_pointed_out(capsys):
+    for count in (2, 1):
+        flags = ["--output=a", "--tile_shape=10,12,5", f"--num_shards={count}", "--overwrite"]
+        assert main([*CONVERT, *flags]) == 0
+    assert "a-00000-of-00002" in capsys.readouterr().err
