@@ -60,7 +60,7 @@ def peer_rates(examples, skeletons, check) -> dict[str, float]:
 
         def theirs(labels):
             masks = torch.tensor(labels, device="cuda")
-            baked = skoots.bake_skeleton(masks, points, workloads.ANISOTROPY, False, "cuda")
+            baked = skoots.bake_skeleton(masks, points, workloads.ANISOTROPY, average=False)
             return baked.float().cpu().numpy()
 
         theirs(next(iter(examples))["instance_labels"].numpy())  # compile on one thread

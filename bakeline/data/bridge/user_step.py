@@ -4,7 +4,7 @@ import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import tensorflow as tf
 
@@ -13,7 +13,7 @@ from bakeline.data.bridge.trip import KernelDevice, Trip
 from bakeline.data.example import Example
 from bakeline.errors import ConfigError, DataError, did_you_mean
 
-Output = str | tf.TensorSpec | tf.DType
+Output: TypeAlias = str | tf.TensorSpec | tf.DType
 
 
 @dataclass(frozen=True)
