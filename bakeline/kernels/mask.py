@@ -113,8 +113,8 @@ def _draw(
     words = batch * nx * cuda.ceil_div(ny, 32) * nz
     bits = cupy.zeros(words + 1, np.uint32)
     bad_point = bits[words:]
-    arguments = (points, real, *points.shape, *shape, *radii, bits, bad_point)
-    cuda.launch(cuda.kernel("mask.cu", "stamp_disks"), 32 * batch * count, *arguments)
+    stamp, sizes = cuda.kernel("mask.cu", "stamp_disks"), (*points.shape, *shape, *radii)
+    cuda.launch(stamp, 32 * batch * count, points, real, *sizes, bits, bad_point)
     mask = cupy.empty((batch, *shape), np.float32)
     cuda.launch(cuda.kernel("mask.cu", "expand_bits"), words, bits, batch, *shape, mask)
     return mask, bad_point

@@ -1,5 +1,6 @@
 // Finds, for each voxel, the nearest point of its own skeleton. search.py explains the method, and
-// tree.py the records. The launcher defines LABEL, the labels' type, and WARP_DEPTH.
+// tree.py the records. The launcher defines LABEL (the labels' type), WARP_DEPTH, BLOCK and
+// MIN_BLOCKS.
 //
 // A warp takes a tile of 4 x 4 x 2 voxels, one label at a time. Its lanes play two parts in turn:
 // each tests one child of a node against the whole tile, then each measures the few surviving
@@ -184,7 +185,7 @@ struct Search {
   }
 };
 
-extern "C" __global__ void find_nearest(
+extern "C" __global__ void __launch_bounds__(BLOCK, MIN_BLOCKS) find_nearest(
     const LABEL* __restrict__ labels, const Header* __restrict__ buffer, long long batch,
     long long nx, long long ny, long long nz, int* __restrict__ nearest,
     float* __restrict__ distance, int* unmatched) {

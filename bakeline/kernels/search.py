@@ -25,8 +25,10 @@ from bakeline.kernels.tree import FAN_OUT, MAX_HEIGHT, NOTHING, find_slot, secti
 Vector = tuple[np.float32, np.float32, np.float32]
 
 _TILE = 4  # Voxels along each side of a tile on the CPU.
-_WARP_SIDE, _WARP_DEPTH = 4, 8  # A warp covers SIDE x SIDE x DEPTH voxels, a tile at a time.
+_WARP_SIDE = 4  # A warp covers SIDE x SIDE x DEPTH voxels, a tile at a time.
+_WARP_DEPTH = 8
 _BLOCK = 64
+_MIN_BLOCKS = 16  # Blocks to fit on a multiprocessor. This caps the registers of a thread.
 _SLACK = np.float32(1e-5)  # Several times the rounding error of the filter's float32 distances.
 
 
@@ -51,7 +53,12 @@ def _search_on_gpu(labels: Array, trees: Array, with_distance: bool) -> Matches:
         cupy.zeros(batch, np.int32),
     )
     kernel = cuda.kernel(
-        "search.cu", "find_nearest", LABEL=cuda.C_TYPES[labels.dtype], WARP_DEPTH=_WARP_DEPTH
+        "search.cu",
+        "find_nearest",
+        LABEL=cuda.C_TYPES[labels.dtype],
+        WARP_DEPTH=_WARP_DEPTH,
+        BLOCK=_BLOCK,
+        MIN_BLOCKS=_MIN_BLOCKS,
     )
     columns = batch * cuda.ceil_div(nx, _WARP_SIDE) * cuda.ceil_div(ny, _WARP_SIDE)
     warps = columns * cuda.ceil_div(nz, _WARP_DEPTH)
