@@ -1,5 +1,8 @@
 """Skeletonises instances by thinning (Lee, Kashyap and Chu, 1994), through scikit-image."""
 
+import os
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 from scipy import ndimage
 from skimage.morphology import skeletonize
@@ -8,6 +11,7 @@ from tqdm import tqdm
 from bakeline.data.importers.instances import bounding_boxes
 
 _TOUCHING = np.ones((3, 3, 3), bool)
+_MAX_THREADS = 8  # Thinning releases the GIL, but each thread holds copies of its instance's box.
 
 
 def skeletonise(labels: np.ndarray) -> dict[int, np.ndarray]:
@@ -16,12 +20,19 @@ def skeletonise(labels: np.ndarray) -> dict[int, np.ndarray]:
     Every connected piece of every instance gets at least one point. Instances are thinned one
     by one, since those that touch would otherwise share a skeleton.
     """
-    skeletons = {}
-    boxes = bounding_boxes(labels).items()
-    for label, box in tqdm(boxes, "Skeletonising", unit=" instances", leave=False, disable=None):
-        points = _skeleton_of_pieces(labels[box] == labels.dtype.type(label))
-        skeletons[label] = (points + [side.start for side in box]).astype(np.float32)
-    return skeletons
+    boxes = bounding_boxes(labels)
+
+    def skeleton_of(label: int) -> np.ndarray:
+        points = _skeleton_of_pieces(labels[boxes[label]] == labels.dtype.type(label))
+        return (points + [side.start for side in boxes[label]]).astype(np.float32)
+
+    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS))
+    try:
+        done = pool.map(skeleton_of, boxes)
+        shown = tqdm(done, "Skeletonising", len(boxes), leave=False, disable=None)
+        return dict(zip(boxes, shown, strict=True))
+    finally:
+        pool.shutdown(cancel_futures=True)  # Or Ctrl-C would wait for every instance.
 
 
 def _skeleton_of_pieces(mask: np.ndarray) -> np.ndarray:
