@@ -27,7 +27,7 @@ def adopt(array: Any) -> Array:
         device_type, gpu = array.__dlpack_device__()
         if device_type in _DLPACK_GPU_TYPES:
             with use_gpu(gpu):
-                return import_cupy().from_dlpack(array)
+                return _from_dlpack(array)
     return np.asarray(array)
 
 
@@ -86,6 +86,13 @@ def read_only(array: np.ndarray) -> np.ndarray:
     view = array.view()
     view.setflags(write=False)
     return view
+
+
+def _from_dlpack(array: Any) -> Array:
+    try:
+        return import_cupy().from_dlpack(array)
+    except RuntimeError:  # TensorFlow refuses to be told a stream, but exports without one.
+        return import_cupy().from_dlpack(array.__dlpack__())
 
 
 def _is_cupy(array: Any) -> bool:

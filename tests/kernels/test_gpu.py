@@ -63,6 +63,23 @@ def test_torch_tensors_come_back_as_torch_tensors(place):
     assert_array_equal(mask.cpu(), kernels.skeleton_to_mask(skeletons, labels.shape))
 
 
+def test_a_library_that_refuses_streams_gets_cupy_arrays(cupy):
+    labels, skeletons = blocks()
+    on_gpu = cupy.asarray(labels)
+
+    class Tensor:
+        def __dlpack_device__(self):
+            return on_gpu.__dlpack_device__()
+
+        def __dlpack__(self, *, stream=None, **_):
+            if stream is not None:
+                raise RuntimeError("streams are not supported")
+            return on_gpu.__dlpack__()
+
+    baked = kernels.bake_skeleton(Tensor(), skeletons)
+    assert_array_equal(baked.get(), kernels.bake_skeleton(labels, skeletons))
+
+
 def test_a_gpu_that_is_not_there():
     with pytest.raises(DeviceError, match="cuda:99"):
         kernels.skeleton_to_mask({}, (1, 1, 1), "cuda:99")
