@@ -1,30 +1,117 @@
 """From a config to a tf.data.Dataset."""
 
-import numbers
-from collections.abc import Callable
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
 
 from bakeline.builders import reader_plan
 from bakeline.data import pipeline
-from bakeline.errors import ConfigError
+from bakeline.data.bridge.user_step import UserStep
+from bakeline.data.dataset_util import make_initializable_iterator
+from bakeline.data.example import Example
+from bakeline.data.padding import PadToSizes, spatial_sizes
+from bakeline.data.plan import Plan
 from bakeline.protos.input_reader_pb2 import InputReader
 
+__all__ = ["build", "make_initializable_iterator"]
 
-def build(
-    input_reader_config: InputReader,
-    batch_size: Any = None,
-    transform_input_data_fn: Callable[..., Any] | None = None,
-) -> tf.data.Dataset:
-    """Builds the dataset that a reader describes."""
-    if not isinstance(input_reader_config, InputReader):
-        raise ConfigError(f"Expected an InputReader, not {type(input_reader_config).__name__}.")
-    if callable(batch_size):
-        batch_size, transform_input_data_fn = transform_input_data_fn, batch_size
-    if batch_size is not None and (not isinstance(batch_size, numbers.Integral) or batch_size < 0):
-        raise ConfigError(f"batch_size is {batch_size!r}; give a positive integer, or None.")
-    plan = reader_plan.lower(
-        input_reader_config, batch_size=int(batch_size or 0), transform=transform_input_data_fn
-    )
-    return pipeline.run(plan)
+Transform = Callable[[Example], Any]
+
+_ORDER_OF_2018 = (
+    "transform_input_data_fn",
+    "batch_size",
+    "max_num_boxes",
+    "num_classes",
+    "spatial_image_shape",
+    "num_additional_channels",
+)
+
+
+def build(input_reader_config: Any, *arguments: Any, **options: Any) -> tf.data.Dataset:
+    """Builds the dataset that a config describes.
+
+    Both of the Object Detection API's argument orders work:
+
+        build(reader, batch_size, transform_input_data_fn, input_context, reduce_to_frame_fn)
+        build(reader, transform_input_data_fn, batch_size, max_num_boxes, num_classes,
+              spatial_image_shape, num_additional_channels)
+
+    Args:
+        input_reader_config: an InputReader.
+        batch_size: None gives single examples. With input_context, the size over all replicas.
+        transform_input_data_fn: maps an example's dict to any structure, after the reader's steps.
+        input_context: a tf.distribute.InputContext. Each pipeline gets its own part of each epoch.
+        reduce_to_frame_fn: (dataset, map_fn, batch_size, reader) -> dataset, before the transform.
+        max_num_boxes: in a batch, per-box keys are padded to this length, or cut with a warning.
+        num_classes: likewise, the columns of one-hot classes.
+        spatial_image_shape: likewise, the [height, width] of images and masks.
+        num_additional_channels: overrides the reader's field.
+
+    Raises:
+        ValueError: the config is wrong, or a path matches no file.
+    """
+    reader = reader_plan.as_reader(input_reader_config)
+    if _is_order_of_2018(arguments):
+        if len(arguments) > len(_ORDER_OF_2018):
+            raise TypeError(f"build() takes at most {len(_ORDER_OF_2018) + 1} positional arguments")
+        named = dict(zip(_ORDER_OF_2018, arguments, strict=False))
+        return pipeline.run(_plan(reader, **named, **options))
+    return pipeline.run(_plan(reader, *arguments, **options))
+
+
+def _is_order_of_2018(arguments: Sequence[Any]) -> bool:
+    first, second, third = [*arguments, None, None, None][:3]
+    later_is_a_size = any(isinstance(value, int) for value in (second, third))
+    return callable(first) or (first is None and (later_is_a_size or len(arguments) > 4))
+
+
+def _plan(
+    reader: InputReader,
+    batch_size: int | None = None,
+    transform_input_data_fn: Transform | None = None,
+    input_context: tf.distribute.InputContext | None = None,
+    reduce_to_frame_fn: Callable[..., tf.data.Dataset] | None = None,
+    *,
+    max_num_boxes: int | None = None,
+    num_classes: int | None = None,
+    spatial_image_shape: Sequence[int] | None = None,
+    num_additional_channels: int = 0,
+) -> Plan:
+    if num_additional_channels:
+        reader = InputReader.FromString(reader.SerializeToString())
+        reader.num_additional_channels = num_additional_channels
+    plan = reader_plan.lower(reader, batch_size=batch_size, input_context=input_context)
+
+    transform = transform_input_data_fn
+    if isinstance(transform, UserStep) and transform.device is None and not reduce_to_frame_fn:
+        plan, transform = dataclasses.replace(plan, steps=(*plan.steps, transform)), None
+    if reduce_to_frame_fn:
+        size = plan.batching and plan.batching.size
+        plan = dataclasses.replace(
+            plan, regroup=lambda dataset: reduce_to_frame_fn(dataset, _map_fn, size, reader)
+        )
+    height, width = spatial_sizes(spatial_image_shape)
+    padding = PadToSizes(boxes=max_num_boxes, classes=num_classes, height=height, width=width)
+    if plan.batching and padding != PadToSizes():
+        transform = _then_pad(transform, padding)
+    return dataclasses.replace(plan, transform=transform)
+
+
+def _map_fn(dataset: tf.data.Dataset, function: Callable[..., Any], *_: Any, **__: Any) -> Any:
+    """The helper that a reduce_to_frame_fn is given: (dataset, function, batch_size, reader)."""
+    return dataset.map(function, num_parallel_calls=tf.data.AUTOTUNE)
+
+
+def _then_pad(transform: Transform | None, padding: PadToSizes) -> Transform:
+    @tf.autograph.experimental.do_not_convert
+    def pad(element: Any) -> Any:
+        if isinstance(element, Mapping):
+            return padding(dict(element))
+        return tuple(map(pad, element)) if type(element) is tuple else element
+
+    def transform_and_pad(example: Example) -> Any:
+        return pad(transform(example) if transform else example)
+
+    return transform_and_pad

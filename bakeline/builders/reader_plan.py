@@ -1,17 +1,24 @@
 """Lowers an InputReader to a Plan."""
 
-from collections.abc import Callable
+import logging
+import math
+import numbers
+from collections.abc import Sequence
 from typing import Any
 
-from bakeline.builders import step_builder
+import tensorflow as tf
+
+from bakeline.builders import decoder_builder, step_builder
 from bakeline.data import files, sampling
 from bakeline.data.bridge import KernelDevice
-from bakeline.data.bridge.user_step import UserStep
+from bakeline.data.framing import RecordFile
 from bakeline.data.layouts import volume
-from bakeline.data.plan import Batching, Layout, Order, Plan, Source
-from bakeline.errors import ConfigError, DataError
+from bakeline.data.plan import Batching, Layout, Order, Plan, Shard, Source
+from bakeline.errors import ConfigError
 from bakeline.protos import input_reader_pb2
 from bakeline.protos.input_reader_pb2 import InputReader
+
+_LOG = logging.getLogger("bakeline")
 
 _VOLUME_BUFFER_BYTES = 512 << 20
 
@@ -26,61 +33,111 @@ _POSITIVE_FIELDS = (
 )
 
 
+_IGNORED_FIELDS = {
+    "prefetch_size": "num_prefetch_batches",
+    "queue_capacity": "shuffle_buffer_size",
+    "min_after_dequeue": "shuffle_buffer_size",
+}
+
+
 def lower(
     reader: InputReader,
     *,
     batch_size: int | None = None,
-    transform: Callable[..., Any] | None = None,
+    input_context: tf.distribute.InputContext | None = None,
 ) -> Plan:
+    """Returns the plan of a reader alone. Callers add their own steps and transform to it."""
     _check(reader)
+    batch_size = _replica_batch_size(batch_size, input_context)
     steps = tuple(step_builder.build(step) for step in reader.step)
-    if isinstance(transform, UserStep) and transform.device is None:
-        steps, transform = (*steps, transform), None
-    found = files.find_record_files(reader.tf_record_input_reader.input_path)
-    sample = sampling.sample(found)
-    layout = _layout(sample, found[0].path)
+    found = _find_sources(reader)
+    samples = [sampling.sample(source_files) for source_files, _ in found]
+    sources = tuple(
+        Source(source_files, sample.record_bytes, weight)
+        for (source_files, weight), sample in zip(found, samples, strict=True)
+    )
+    layout = _layout(reader, samples)
+    in_flight = reader.num_parallel_batches * (batch_size or 0) or reader.num_parallel_map_calls
     return Plan(
-        sources=(Source(found, sample.record_bytes),),
+        sources=sources,
         layout=layout,
-        order=_order(reader, layout, sample.record_bytes),
+        order=_order(reader, layout, sum(source.record_bytes for source in sources)),
+        shard=input_context
+        and Shard(input_context.input_pipeline_id, input_context.num_input_pipelines),
         steps=steps,
-        transform=transform,
         batching=Batching(batch_size, reader.drop_remainder) if batch_size else None,
         seed=reader.seed if reader.HasField("seed") else None,
+        strict=reader.strict,
         kernel_device=KernelDevice(
             input_reader_pb2.KernelDevice.Name(reader.kernel_device), reader.kernel_gpu_index
         ),
-        parallelism=(
-            reader.num_parallel_batches * batch_size
-            if batch_size
-            else reader.num_parallel_map_calls
-        ),
+        parallelism=in_flight,
         prefetch=reader.num_prefetch_batches,
     )
 
 
 def _check(reader: InputReader) -> None:
+    if reader.HasField("external_input_reader"):
+        raise ConfigError("external_input_reader is not supported; use tf_record_input_reader.")
     if not reader.tf_record_input_reader.input_path:
         raise ConfigError(
             "The reader has no input path. Add one, as in "
             'tf_record_input_reader { input_path: "train-*.tfrecord" }.'
         )
     for name in _POSITIVE_FIELDS:
-        if getattr(reader, name) == 0:
+        unused = not reader.shuffle and "shuffle" in name
+        if getattr(reader, name) == 0 and not unused:
             raise ConfigError(f"{name} is 0; give 1 or more, or leave it unset.")
     if reader.num_prefetch_batches < -1:
         raise ConfigError(
             f"num_prefetch_batches is {reader.num_prefetch_batches}; give 0 or more, or -1 to "
             "let tf.data choose."
         )
+    for field, _ in reader.ListFields():
+        if successor := _IGNORED_FIELDS.get(field.name):
+            _LOG.warning("%s has no effect. %s replaces it.", field.name, successor)
 
 
-def _layout(sample: sampling.Sample, path: str) -> Layout:
-    if sample.has(volume.VERSION_KEY):
-        return volume.VolumeLayout.from_samples(sample.features)
-    raise DataError(
-        f"{path}, record 0: this is no volume record. Write one with `bakeline convert`."
-    )
+def _replica_batch_size(size: Any, context: tf.distribute.InputContext | None) -> int | None:
+    if size is not None and (not isinstance(size, numbers.Integral) or int(size) < 0):
+        raise ConfigError(f"batch_size is {size!r}; give a positive integer, or None.")
+    if context and not size:
+        raise ConfigError(
+            "input_context needs batch_size, the size of all replicas' batches together."
+        )
+    if not size:
+        return None
+    return context.get_per_replica_batch_size(int(size)) if context else int(size)
+
+
+def _find_sources(reader: InputReader) -> list[tuple[tuple[RecordFile, ...], float]]:
+    """Each source's files and weight."""
+    paths = reader.tf_record_input_reader.input_path
+    weights = reader.sample_from_datasets_weights
+    if not weights:
+        return [(files.find_record_files(paths), 1.0)]
+    if (
+        len(weights) != len(paths)
+        or not all(0 <= w < math.inf for w in weights)
+        or not any(weights)
+    ):
+        raise ConfigError(
+            f"sample_from_datasets_weights is {list(weights)}. Give one weight for each of the "
+            f"{len(paths)} input paths, none negative and not all 0."
+        )
+    return [(files.find_record_files([p]), w) for p, w in zip(paths, weights, strict=True) if w]
+
+
+def _layout(reader: InputReader, samples: Sequence[sampling.Sample]) -> Layout:
+    layout = reader.layout
+    if layout == input_reader_pb2.DETECT:
+        if samples[0].has(volume.VERSION_KEY):
+            layout = input_reader_pb2.VOLUME
+        elif reader.input_type == input_reader_pb2.TF_SEQUENCE_EXAMPLE or samples[0].is_sequence:
+            layout = input_reader_pb2.SEQUENCE
+    if layout == input_reader_pb2.VOLUME:
+        return volume.VolumeLayout.from_samples([f for sample in samples for f in sample.features])
+    return decoder_builder.build(reader, sequence=layout == input_reader_pb2.SEQUENCE)
 
 
 def _order(reader: InputReader, layout: Layout, record_bytes: int) -> Order:
@@ -98,4 +155,19 @@ def _order(reader: InputReader, layout: Layout, record_bytes: int) -> Order:
         readers=reader.num_readers,
         block_length=block_length,
         keep_one_in=reader.sample_1_of_n_examples,
+    )
+
+
+def as_reader(config: Any) -> InputReader:
+    """Accepts our InputReader, and the Object Detection API's, whose fields have our numbers."""
+    if isinstance(config, InputReader):
+        return config
+    if (
+        getattr(getattr(config, "DESCRIPTOR", None), "full_name", "")
+        == "object_detection.protos.InputReader"
+    ):
+        return InputReader.FromString(config.SerializeToString())
+    raise ConfigError(
+        f"Expected an InputReader, not a {type(config).__name__}. Load one with "
+        "config_util.read_input_reader(path)."
     )

@@ -1,14 +1,43 @@
 """Stacks examples into batches, padding those whose shapes differ."""
 
+from typing import Any
+
 import tensorflow as tf
 
+from bakeline.data import losses
 from bakeline.data.plan import Batching
 
+_REMAINDER = losses.Loss(
+    "example(s) dropped with the last, short batch", "Set drop_remainder: false to keep them."
+)
 
-def batch(dataset: tf.data.Dataset, batching: Batching) -> tf.data.Dataset:
+
+def batch(
+    dataset: tf.data.Dataset, batching: Batching, ledger: losses.Ledger, *, endless: bool
+) -> tf.data.Dataset:
     """Pads each axis of unknown size, at its end, to the batch's largest: with 0, False or ""."""
     specs = tf.nest.flatten(dataset.element_spec)
-    paddable = all(isinstance(s, tf.TensorSpec) and s.shape.rank is not None for s in specs)
-    if paddable and not all(spec.shape.is_fully_defined() for spec in specs):
-        return dataset.padded_batch(batching.size, drop_remainder=batching.drop_remainder)
-    return dataset.batch(batching.size, drop_remainder=batching.drop_remainder)
+    dense = all(isinstance(spec, tf.TensorSpec) for spec in specs)
+    ranked = dense and all(spec.shape.rank is not None for spec in specs)
+    padded = ranked and not all(spec.shape.is_fully_defined() for spec in specs)
+    stack = dataset.padded_batch if padded else dataset.batch
+    if endless or not batching.drop_remainder or batching.size == 1:
+        return stack(batching.size, drop_remainder=batching.drop_remainder)
+
+    @tf.autograph.experimental.do_not_convert
+    def is_full(*batch: Any) -> tf.Tensor:
+        first = tf.nest.flatten(batch)[0]
+        size = first.nrows(tf.int32) if isinstance(first, tf.RaggedTensor) else tf.shape(first)[0]
+        with losses.scope(ledger):
+            return losses.report(_REMAINDER, size % batching.size, tf.equal(size, batching.size))
+
+    full = stack(batching.size).filter(is_full)
+    static = stack(batching.size, drop_remainder=True).element_spec
+
+    @tf.autograph.experimental.do_not_convert
+    def with_static_size(*batch: Any) -> Any:
+        parts = zip(tf.nest.flatten(batch), tf.nest.flatten(static), strict=True)
+        shaped = [tf.ensure_shape(t, s.shape) if isinstance(t, tf.Tensor) else t for t, s in parts]
+        return tf.nest.pack_sequence_as(static, shaped)
+
+    return full.map(with_static_size)

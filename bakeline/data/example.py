@@ -1,7 +1,8 @@
 """What flows through a pipeline: an example, its origin, and the context that a step runs in."""
 
+import abc
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -44,5 +45,25 @@ class Context:
         self._draws += 1
         return tf.stack([mix(self._origin), (self._step_index << 32) + self._draws])
 
+    def uniform(
+        self, low: Any = 0, high: Any = 1, shape: Any = (), dtype: tf.DType = tf.float32
+    ) -> tf.Tensor:
+        """Draws from [low, high). For integers too, low == high gives low."""
+        if dtype.is_integer:
+            low = tf.cast(low, dtype)
+            high = tf.maximum(tf.cast(high, dtype), low + 1)
+        return tf.random.stateless_uniform(shape, self.seed(), low, high, dtype)
+
+    def chance(self, probability: float) -> tf.Tensor:
+        """Draws a bool that is true with this probability."""
+        return self.uniform() < probability
+
 
 Step = Callable[[Example, Context], Example]
+
+
+class SplitStep(abc.ABC):
+    """A step that makes any number of examples of one."""
+
+    @abc.abstractmethod
+    def split(self, example: Example) -> tf.data.Dataset: ...

@@ -1,4 +1,4 @@
-"""Maps a function over records so that an error names the record that caused it."""
+"""Maps a function over a pipeline's elements so that an error names the record that caused it."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -12,32 +12,35 @@ from bakeline.data.example import Origin
 from bakeline.data.framing import RecordFile
 
 Dataset: TypeAlias = tf.data.Dataset
-RecordFunction = Callable[[tf.Tensor, tf.Tensor], Any]
+Function: TypeAlias = Callable[[Any, tf.Tensor], Any]  # of a record or an example, and its origin
 
 
 def map_records(
-    records: Dataset, function: RecordFunction, files: Sequence[RecordFile], parallelism: int
+    dataset: Dataset, function: Function, files: Sequence[RecordFile], parallelism: int
 ) -> Dataset:
-    """Like records.map(function), in order, for (record, origin) pairs.
+    """Like dataset.map(function), in order, for (value, origin) pairs.
 
-    A graph cannot catch an error. So each record becomes a dataset of its own, in which a failed
+    A graph cannot catch an error. So each element becomes a dataset of its own, in which a failed
     attempt is dropped and lets a second element through. That one fails in turn, with our message.
     """
+    value_spec = dataset.element_spec[0]
 
-    def explain(record: bytes, origin: np.ndarray) -> str:
-        return f"{Origin(*origin).name(files)}: {_cause(function, record, origin)}"
+    def explain(origin: np.ndarray, *arrays: Any) -> str:
+        name = Origin(*origin).name(files)
+        cause = _cause(function, value_spec, arrays, origin)
+        return f"{name}: {cause.removeprefix(f'{name}: ')}"
 
     @tf.autograph.experimental.do_not_convert
-    def failure(record: tf.Tensor, origin: tf.Tensor) -> tf.Tensor:
-        return callbacks.fail(explain, [record, origin])
+    def failure(value: Any, origin: tf.Tensor) -> tf.Tensor:
+        return callbacks.fail(explain, [origin, *tf.nest.flatten(value)])
 
     @tf.autograph.experimental.do_not_convert
-    def guarded(record: tf.Tensor, origin: tf.Tensor) -> Dataset:
-        one = Dataset.from_tensors((record, origin))
+    def guarded(value: Any, origin: tf.Tensor) -> Dataset:
+        one = Dataset.from_tensors((value, origin))
         attempt = one.map(tf.autograph.experimental.do_not_convert(function))
         return attempt.ignore_errors().concatenate(_typed(one.filter(failure), attempt)).take(1)
 
-    return records.interleave(guarded, cycle_length=parallelism, num_parallel_calls=parallelism)
+    return dataset.interleave(guarded, cycle_length=parallelism, num_parallel_calls=parallelism)
 
 
 def _typed(empty: Dataset, like: Dataset) -> Dataset:
@@ -54,20 +57,21 @@ def _typed(empty: Dataset, like: Dataset) -> Dataset:
     )
 
 
-def _cause(function: RecordFunction, record: bytes, origin: np.ndarray) -> str:
-    """Runs function on the record again, this time where its error can be caught."""
+def _cause(function: Function, spec: Any, arrays: Sequence[Any], origin: np.ndarray) -> str:
+    """Runs function on the element again, this time where its error can be caught."""
     # The pipeline's own threads may all be waiting on calls like this one.
     config = tf.compat.v1.ConfigProto(device_count={"GPU": 0}, use_per_session_threads=True)
     with tf.Graph().as_default(), tf.compat.v1.Session(config=config) as session:
-        fed = tf.compat.v1.placeholder(tf.string, [])
-        run = tf.function(lambda record: function(record, tf.constant(origin)), autograph=False)
+        fed = [tf.compat.v1.placeholder(s.dtype, s.shape) for s in tf.nest.flatten(spec)]
+        run = tf.function(lambda value: function(value, tf.constant(origin)), autograph=False)
+        result = run(tf.nest.pack_sequence_as(spec, fed))
         try:
-            session.run(run(fed), {fed: record})
+            session.run(result, dict(zip(fed, arrays, strict=True)))
         except tf.errors.OpError as error:
             return plain_message(error.message)
         except UnicodeDecodeError as error:  # TensorFlow quoted the record's bytes
             return plain_message(error.object.decode("ascii", "backslashreplace"))
-    return "decoding failed once and then worked. The machine may be short of memory."
+    return "it failed once and then worked. The machine may be short of memory."
 
 
 def plain_message(text: str) -> str:

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import tensorflow as tf
 
 from bakeline.data.bridge import KernelDevice, KernelStep
-from bakeline.data.example import Example, Step
+from bakeline.data.example import Example, SplitStep, Step
 from bakeline.data.framing import RecordFile
 
 
@@ -21,6 +21,15 @@ class Layout(Protocol):
 class Source:
     files: tuple[RecordFile, ...]
     record_bytes: int  # the size of a typical record, which bounds buffers and read-ahead
+    weight: float = 1.0  # its share in a mix of sources
+
+
+@dataclass(frozen=True)
+class Shard:
+    """This worker's part of each epoch."""
+
+    index: int = 0
+    count: int = 1
 
 
 @dataclass(frozen=True)
@@ -47,10 +56,13 @@ class Plan:
     sources: tuple[Source, ...]
     layout: Layout
     order: Order = Order()
-    steps: tuple[Step | KernelStep, ...] = ()
-    transform: Callable[[Example], Any] | None = None  # the user's own; it runs after the steps
+    shard: Shard | None = None
+    steps: tuple[Step | SplitStep | KernelStep, ...] = ()
+    regroup: Callable[[tf.data.Dataset], tf.data.Dataset] | None = None  # after the steps
+    transform: Callable[[Example], Any] | None = None  # the last change to an example
     batching: Batching | None = None
     seed: int | None = None
+    strict: bool = False  # whether a loss of data is an error
     kernel_device: KernelDevice = field(default_factory=KernelDevice)
     parallelism: int = 64  # the most records decoded at once
     prefetch: int = 2

@@ -1,6 +1,8 @@
 """The stream of undecoded records, each with its origin, in the order that a plan asks for."""
 
+import itertools
 import logging
+import math
 import os
 import secrets
 from typing import TypeAlias
@@ -9,7 +11,8 @@ import tensorflow as tf
 
 from bakeline.data import callbacks, framing
 from bakeline.data.example import mix
-from bakeline.data.plan import Order, Plan, Source
+from bakeline.data.plan import Order, Plan, Shard, Source
+from bakeline.errors import DataError
 
 Dataset: TypeAlias = tf.data.Dataset
 
@@ -28,8 +31,7 @@ def read_records(plan: Plan) -> Dataset:
     def records(seed: tf.Tensor) -> Dataset:
         # shuffle() would mix TensorFlow's global seed into ours. This graph is our own.
         tf.compat.v1.get_default_graph().seed = None
-        (source,) = plan.sources
-        stream = _read_source(plan, source, seed)
+        stream = _mix(plan, seed)
         keep_one_in = plan.order.keep_one_in
         return stream.shard(keep_one_in, 0) if keep_one_in > 1 else stream
 
@@ -72,20 +74,46 @@ def _successive_seeds(seed: int | tf.Tensor) -> Dataset:
     return tf.data.experimental.from_variant(variant, tf.TensorSpec([], tf.int64)).take(1)
 
 
-def _read_source(plan: Plan, source: Source, seed: tf.Tensor) -> Dataset:
-    order = plan.order
-    readers = min(order.readers, len(source.files))
+def _mix(plan: Plan, seed: tf.Tensor) -> Dataset:
+    streams = [_read_source(plan, index, seed) for index in range(len(plan.sources))]
+    if len(streams) == 1:
+        return streams[0]
+    total = sum(source.weight for source in plan.sources)
+    weights = [source.weight / total for source in plan.sources]
+    return Dataset.sample_from_datasets(streams, weights, seed=mix(seed, _worker(plan)))
+
+
+def _worker(plan: Plan) -> int:
+    return plan.shard.index if plan.shard else 0
+
+
+def _read_source(plan: Plan, index: int, seed: tf.Tensor) -> Dataset:
+    order, source, shard = plan.order, plan.sources[index], plan.shard or Shard()
+    share = source.weight / sum(source.weight for source in plan.sources)
+    readers = min(math.ceil(order.readers * share), len(source.files))
+    first = sum(len(earlier.files) for earlier in plan.sources[:index])
+    # Workers divide the files before any shuffle; where those are too few, each file's records.
+    by_file = len(source.files) >= shard.count
+    mine = range(first, first + len(source.files))
+    mine = mine[shard.index :: shard.count] if by_file else mine
+    if not by_file and order.epochs is None:
+        _require_records(source, shard)
+    shuffle_seed = mix(seed, index, shard.index)
 
     @tf.autograph.experimental.do_not_convert
     def files_of_epoch(epoch: tf.Tensor) -> Dataset:
-        files = Dataset.range(len(source.files))
+        files = Dataset.range(mine.start, mine.stop, mine.step)
         if order.shuffle:
-            files = files.shuffle(order.file_buffer, seed=mix(seed, epoch))
+            files = files.shuffle(order.file_buffer, seed=mix(shuffle_seed, epoch))
         return Dataset.zip(Dataset.from_tensors(tf.stack([seed, epoch])).repeat(), files)
 
     @tf.autograph.experimental.do_not_convert
     def records_of_file(seed_and_epoch: tf.Tensor, file: tf.Tensor) -> Dataset:
-        return _read_file(plan, file, tf.concat([seed_and_epoch, [file]], axis=0))
+        records = _read_file(plan, file, tf.concat([seed_and_epoch, [file]], axis=0))
+        if by_file:
+            return records
+        # Each file starts with the next worker, so that short files leave none without records.
+        return records.shard(shard.count, (shard.index + first - file) % shard.count)
 
     records = (
         Dataset.range(order.epochs or 2**62)
@@ -97,7 +125,19 @@ def _read_source(plan: Plan, source: Source, seed: tf.Tensor) -> Dataset:
             num_parallel_calls=_reading_threads(order, source, readers),
         )
     )
-    return records.shuffle(order.record_buffer, seed=mix(seed)) if order.shuffle else records
+    return records.shuffle(order.record_buffer, seed=shuffle_seed) if order.shuffle else records
+
+
+def _require_records(source: Source, shard: Shard) -> None:
+    """A worker with no record of its own would search endless epochs for one."""
+    for position, file in enumerate(source.files):
+        skipped = (shard.index - position) % shard.count
+        if next(itertools.islice(framing.payloads(file), skipped, None), None) is not None:
+            return
+    raise DataError(
+        f"{source.files[0].path} and its like have too few records for {shard.count} workers: "
+        f"none is left for worker {shard.index}."
+    )
 
 
 def _reading_threads(order: Order, source: Source, readers: int) -> int | None:

@@ -19,20 +19,26 @@ class Sample:
 
     features: tuple[tf.train.Features, ...]  # empty for a record that is no tf.train.Example
     record_bytes: int
+    is_sequence: bool  # whether the first is a tf.train.SequenceExample
 
     def has(self, key: str) -> bool:
         return key in self.features[0].feature
 
 
 def sample(files: Sequence[RecordFile]) -> Sample:
-    features, sizes = [], []
+    examples, sizes = [], []
     for file in files[:: -(-len(files) // _MAX_FILES)]:
         record = next(framing.payloads(file))
         sizes.append(len(record))
         try:
-            features.append(tf.train.Example.FromString(record).features)
+            # An Example's features have the field number of a SequenceExample's context.
+            examples.append(tf.train.SequenceExample.FromString(record))
         except DecodeError:
-            features.append(tf.train.Features())
+            examples.append(tf.train.SequenceExample())
         if sum(sizes) > _MAX_BYTES:
             break
-    return Sample(tuple(features), record_bytes=sum(sizes) // len(sizes))
+    return Sample(
+        features=tuple(example.context for example in examples),
+        record_bytes=sum(sizes) // len(sizes),
+        is_sequence=bool(examples[0].feature_lists.feature_list),
+    )

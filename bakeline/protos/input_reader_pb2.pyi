@@ -1,52 +1,124 @@
 from bakeline.protos import preprocessor_pb2 as _preprocessor_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf.internal import python_message as _python_message
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
 
 AUTO: KernelDevice
 CPU: KernelDevice
+DEFAULT: InstanceMaskType
 DESCRIPTOR: _descriptor.FileDescriptor
+DETECT: RecordLayout
+DETECTION: RecordLayout
 GPU: KernelDevice
+INPUT_DEFAULT: InputType
+NUMERICAL_MASKS: InstanceMaskType
+PNG_MASKS: InstanceMaskType
+SEQUENCE: RecordLayout
+TF_EXAMPLE: InputType
+TF_SEQUENCE_EXAMPLE: InputType
+VOLUME: RecordLayout
+
+class ExternalInputReader(_message.Message):
+    __slots__ = []
+    Extensions: _python_message._ExtensionDict
+    def __init__(self) -> None: ...
 
 class InputReader(_message.Message):
-    __slots__ = ["drop_remainder", "filenames_shuffle_buffer_size", "kernel_device", "kernel_gpu_index", "name", "num_epochs", "num_parallel_batches", "num_parallel_map_calls", "num_prefetch_batches", "num_readers", "read_block_length", "sample_1_of_n_examples", "seed", "shuffle", "shuffle_buffer_size", "step", "tf_record_input_reader"]
+    __slots__ = ["approximate_pixels", "compact_masks", "drop_remainder", "expand_labels_hierarchy", "external_input_reader", "filenames_shuffle_buffer_size", "frame_index", "include_source_id", "input_type", "kernel_device", "kernel_gpu_index", "keypoint_type_weight", "label_map_path", "layout", "load_context_features", "load_context_image_ids", "load_dense_pose", "load_instance_masks", "load_keypoint_depth_features", "load_multiclass_scores", "load_track_id", "mask_type", "max_number_of_boxes", "min_after_dequeue", "name", "num_additional_channels", "num_epochs", "num_keypoints", "num_parallel_batches", "num_parallel_map_calls", "num_prefetch_batches", "num_readers", "prefetch_size", "queue_capacity", "read_block_length", "sample_1_of_n_examples", "sample_from_datasets_weights", "seed", "shuffle", "shuffle_buffer_size", "step", "strict", "tf_record_input_reader", "use_display_name", "use_keypoint_label_map"]
+    APPROXIMATE_PIXELS_FIELD_NUMBER: _ClassVar[int]
+    COMPACT_MASKS_FIELD_NUMBER: _ClassVar[int]
     DROP_REMAINDER_FIELD_NUMBER: _ClassVar[int]
+    EXPAND_LABELS_HIERARCHY_FIELD_NUMBER: _ClassVar[int]
+    EXTERNAL_INPUT_READER_FIELD_NUMBER: _ClassVar[int]
     FILENAMES_SHUFFLE_BUFFER_SIZE_FIELD_NUMBER: _ClassVar[int]
+    FRAME_INDEX_FIELD_NUMBER: _ClassVar[int]
+    INCLUDE_SOURCE_ID_FIELD_NUMBER: _ClassVar[int]
+    INPUT_TYPE_FIELD_NUMBER: _ClassVar[int]
     KERNEL_DEVICE_FIELD_NUMBER: _ClassVar[int]
     KERNEL_GPU_INDEX_FIELD_NUMBER: _ClassVar[int]
+    KEYPOINT_TYPE_WEIGHT_FIELD_NUMBER: _ClassVar[int]
+    LABEL_MAP_PATH_FIELD_NUMBER: _ClassVar[int]
+    LAYOUT_FIELD_NUMBER: _ClassVar[int]
+    LOAD_CONTEXT_FEATURES_FIELD_NUMBER: _ClassVar[int]
+    LOAD_CONTEXT_IMAGE_IDS_FIELD_NUMBER: _ClassVar[int]
+    LOAD_DENSE_POSE_FIELD_NUMBER: _ClassVar[int]
+    LOAD_INSTANCE_MASKS_FIELD_NUMBER: _ClassVar[int]
+    LOAD_KEYPOINT_DEPTH_FEATURES_FIELD_NUMBER: _ClassVar[int]
+    LOAD_MULTICLASS_SCORES_FIELD_NUMBER: _ClassVar[int]
+    LOAD_TRACK_ID_FIELD_NUMBER: _ClassVar[int]
+    MASK_TYPE_FIELD_NUMBER: _ClassVar[int]
+    MAX_NUMBER_OF_BOXES_FIELD_NUMBER: _ClassVar[int]
+    MIN_AFTER_DEQUEUE_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
+    NUM_ADDITIONAL_CHANNELS_FIELD_NUMBER: _ClassVar[int]
     NUM_EPOCHS_FIELD_NUMBER: _ClassVar[int]
+    NUM_KEYPOINTS_FIELD_NUMBER: _ClassVar[int]
     NUM_PARALLEL_BATCHES_FIELD_NUMBER: _ClassVar[int]
     NUM_PARALLEL_MAP_CALLS_FIELD_NUMBER: _ClassVar[int]
     NUM_PREFETCH_BATCHES_FIELD_NUMBER: _ClassVar[int]
     NUM_READERS_FIELD_NUMBER: _ClassVar[int]
+    PREFETCH_SIZE_FIELD_NUMBER: _ClassVar[int]
+    QUEUE_CAPACITY_FIELD_NUMBER: _ClassVar[int]
     READ_BLOCK_LENGTH_FIELD_NUMBER: _ClassVar[int]
     SAMPLE_1_OF_N_EXAMPLES_FIELD_NUMBER: _ClassVar[int]
+    SAMPLE_FROM_DATASETS_WEIGHTS_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
     SHUFFLE_BUFFER_SIZE_FIELD_NUMBER: _ClassVar[int]
     SHUFFLE_FIELD_NUMBER: _ClassVar[int]
     STEP_FIELD_NUMBER: _ClassVar[int]
+    STRICT_FIELD_NUMBER: _ClassVar[int]
     TF_RECORD_INPUT_READER_FIELD_NUMBER: _ClassVar[int]
+    USE_DISPLAY_NAME_FIELD_NUMBER: _ClassVar[int]
+    USE_KEYPOINT_LABEL_MAP_FIELD_NUMBER: _ClassVar[int]
+    approximate_pixels: bool
+    compact_masks: bool
     drop_remainder: bool
+    expand_labels_hierarchy: bool
+    external_input_reader: ExternalInputReader
     filenames_shuffle_buffer_size: int
+    frame_index: int
+    include_source_id: bool
+    input_type: InputType
     kernel_device: KernelDevice
     kernel_gpu_index: int
+    keypoint_type_weight: _containers.RepeatedScalarFieldContainer[float]
+    label_map_path: str
+    layout: RecordLayout
+    load_context_features: bool
+    load_context_image_ids: bool
+    load_dense_pose: bool
+    load_instance_masks: bool
+    load_keypoint_depth_features: bool
+    load_multiclass_scores: bool
+    load_track_id: bool
+    mask_type: InstanceMaskType
+    max_number_of_boxes: int
+    min_after_dequeue: int
     name: str
+    num_additional_channels: int
     num_epochs: int
+    num_keypoints: int
     num_parallel_batches: int
     num_parallel_map_calls: int
     num_prefetch_batches: int
     num_readers: int
+    prefetch_size: int
+    queue_capacity: int
     read_block_length: int
     sample_1_of_n_examples: int
+    sample_from_datasets_weights: _containers.RepeatedScalarFieldContainer[float]
     seed: int
     shuffle: bool
     shuffle_buffer_size: int
     step: _containers.RepeatedCompositeFieldContainer[_preprocessor_pb2.PreprocessingStep]
+    strict: bool
     tf_record_input_reader: TFRecordInputReader
-    def __init__(self, name: _Optional[str] = ..., tf_record_input_reader: _Optional[_Union[TFRecordInputReader, _Mapping]] = ..., shuffle: bool = ..., shuffle_buffer_size: _Optional[int] = ..., filenames_shuffle_buffer_size: _Optional[int] = ..., num_epochs: _Optional[int] = ..., sample_1_of_n_examples: _Optional[int] = ..., num_readers: _Optional[int] = ..., read_block_length: _Optional[int] = ..., drop_remainder: bool = ..., num_parallel_batches: _Optional[int] = ..., num_parallel_map_calls: _Optional[int] = ..., num_prefetch_batches: _Optional[int] = ..., seed: _Optional[int] = ..., step: _Optional[_Iterable[_Union[_preprocessor_pb2.PreprocessingStep, _Mapping]]] = ..., kernel_device: _Optional[_Union[KernelDevice, str]] = ..., kernel_gpu_index: _Optional[int] = ...) -> None: ...
+    use_display_name: bool
+    use_keypoint_label_map: bool
+    def __init__(self, name: _Optional[str] = ..., tf_record_input_reader: _Optional[_Union[TFRecordInputReader, _Mapping]] = ..., external_input_reader: _Optional[_Union[ExternalInputReader, _Mapping]] = ..., shuffle: bool = ..., shuffle_buffer_size: _Optional[int] = ..., filenames_shuffle_buffer_size: _Optional[int] = ..., num_epochs: _Optional[int] = ..., sample_1_of_n_examples: _Optional[int] = ..., num_readers: _Optional[int] = ..., read_block_length: _Optional[int] = ..., sample_from_datasets_weights: _Optional[_Iterable[float]] = ..., drop_remainder: bool = ..., num_parallel_batches: _Optional[int] = ..., num_parallel_map_calls: _Optional[int] = ..., num_prefetch_batches: _Optional[int] = ..., prefetch_size: _Optional[int] = ..., queue_capacity: _Optional[int] = ..., min_after_dequeue: _Optional[int] = ..., input_type: _Optional[_Union[InputType, str]] = ..., label_map_path: _Optional[str] = ..., use_display_name: bool = ..., expand_labels_hierarchy: bool = ..., load_instance_masks: bool = ..., mask_type: _Optional[_Union[InstanceMaskType, str]] = ..., num_keypoints: _Optional[int] = ..., load_keypoint_depth_features: bool = ..., use_keypoint_label_map: bool = ..., num_additional_channels: _Optional[int] = ..., load_multiclass_scores: bool = ..., load_context_features: bool = ..., load_context_image_ids: bool = ..., load_dense_pose: bool = ..., load_track_id: bool = ..., max_number_of_boxes: _Optional[int] = ..., keypoint_type_weight: _Optional[_Iterable[float]] = ..., include_source_id: bool = ..., frame_index: _Optional[int] = ..., seed: _Optional[int] = ..., step: _Optional[_Iterable[_Union[_preprocessor_pb2.PreprocessingStep, _Mapping]]] = ..., kernel_device: _Optional[_Union[KernelDevice, str]] = ..., kernel_gpu_index: _Optional[int] = ..., layout: _Optional[_Union[RecordLayout, str]] = ..., strict: bool = ..., approximate_pixels: bool = ..., compact_masks: bool = ...) -> None: ...
 
 class TFRecordInputReader(_message.Message):
     __slots__ = ["input_path"]
@@ -55,4 +127,13 @@ class TFRecordInputReader(_message.Message):
     def __init__(self, input_path: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class KernelDevice(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = []
+
+class InstanceMaskType(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = []
+
+class InputType(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = []
+
+class RecordLayout(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = []

@@ -78,7 +78,9 @@ def write(conversion: Conversion, values: flags.FlagValues) -> tuple[str, Path]:
             companions={config: text},
         )
     if stale := set(output.parent.glob(f"{glob.escape(output.name)}-?????-of-?????")) - set(paths):
-        _log.warning(f"Shards of an earlier run remain, such as {min(stale)}. Globs will mix them in.")
+        _log.warning(
+            f"Shards of an earlier run remain, such as {min(stale)}. Globs will mix them in."
+        )
     return f"{output}{shards}", config
 
 

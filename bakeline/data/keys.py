@@ -1,0 +1,80 @@
+"""The kind of each key of an example, which says how it is selected, moved and padded.
+
+Shapes use N for boxes, K for keypoints, P for DensePose points and C for classes. Keys that are not
+listed pass through every step unchanged.
+"""
+
+import enum
+from collections.abc import Iterable
+
+from bakeline.data.standard_fields import InputDataFields as F
+
+
+class Kind(enum.Enum):
+    IMAGE = enum.auto()  # [H, W, channels]; follows every geometric step
+    DETACHED_IMAGE = enum.auto()  # [H, W, channels]; a copy that steps leave alone
+    BOXES = enum.auto()  # [N, 4]: ymin, xmin, ymax, xmax, as fractions of the image
+    MASKS = enum.auto()  # [N, H, W]
+    KEYPOINTS = enum.auto()  # [N, K, 2]: y, x, as fractions; NaN where not visible
+    PER_KEYPOINT = enum.auto()  # [N, K]
+    SURFACE_POINTS = enum.auto()  # [N, P, 4]: y, x, v, u
+    PER_SURFACE_POINT = enum.auto()  # [N, P]
+    BOX_CLASSES = enum.auto()  # [N] ids or scores, or [N, C]
+    PER_BOX = enum.auto()  # [N, ...]; length 0 if the record lacks the list
+    IMAGE_CLASSES = enum.auto()  # a list of ids, or k-hot [C]
+
+
+KINDS: dict[str, Kind] = {
+    F.image: Kind.IMAGE,
+    F.image_additional_channels: Kind.IMAGE,
+    F.original_image: Kind.DETACHED_IMAGE,
+    F.groundtruth_boxes: Kind.BOXES,
+    F.groundtruth_instance_masks: Kind.MASKS,
+    F.groundtruth_instance_boundaries: Kind.MASKS,
+    F.groundtruth_keypoints: Kind.KEYPOINTS,
+    F.groundtruth_keypoint_visibilities: Kind.PER_KEYPOINT,
+    F.groundtruth_keypoint_weights: Kind.PER_KEYPOINT,
+    F.groundtruth_keypoint_depths: Kind.PER_KEYPOINT,
+    F.groundtruth_keypoint_depth_weights: Kind.PER_KEYPOINT,
+    F.groundtruth_dp_surface_coords: Kind.SURFACE_POINTS,
+    F.groundtruth_dp_part_ids: Kind.PER_SURFACE_POINT,
+    F.groundtruth_classes: Kind.BOX_CLASSES,
+    F.groundtruth_confidences: Kind.BOX_CLASSES,
+    F.multiclass_scores: Kind.PER_BOX,  # flat [N * C] as decoded; [N, C] in the input functions
+    F.groundtruth_weights: Kind.PER_BOX,
+    F.groundtruth_area: Kind.PER_BOX,
+    F.groundtruth_is_crowd: Kind.PER_BOX,
+    F.groundtruth_difficult: Kind.PER_BOX,
+    F.groundtruth_group_of: Kind.PER_BOX,
+    F.groundtruth_label_types: Kind.PER_BOX,
+    F.groundtruth_label_weights: Kind.PER_BOX,
+    F.groundtruth_label_scores: Kind.PER_BOX,
+    F.groundtruth_instance_classes: Kind.PER_BOX,
+    F.groundtruth_instance_mask_weights: Kind.PER_BOX,
+    F.groundtruth_dp_num_points: Kind.PER_BOX,
+    F.groundtruth_track_ids: Kind.PER_BOX,
+    F.groundtruth_track_match_flags: Kind.PER_BOX,
+    F.groundtruth_temporal_offset: Kind.PER_BOX,
+    F.groundtruth_image_classes: Kind.IMAGE_CLASSES,
+    F.groundtruth_image_confidences: Kind.IMAGE_CLASSES,
+    F.groundtruth_labeled_classes: Kind.IMAGE_CLASSES,
+    F.groundtruth_verified_neg_classes: Kind.IMAGE_CLASSES,
+    F.groundtruth_not_exhaustive_classes: Kind.IMAGE_CLASSES,
+}
+
+# The kinds whose first axis has one row for each box.
+PER_BOX_KINDS = (
+    Kind.BOXES,
+    Kind.MASKS,
+    Kind.KEYPOINTS,
+    Kind.PER_KEYPOINT,
+    Kind.SURFACE_POINTS,
+    Kind.PER_SURFACE_POINT,
+    Kind.BOX_CLASSES,
+    Kind.PER_BOX,
+)
+
+
+def of_kind(example: Iterable[str], *kinds: Kind) -> list[str]:
+    """The example's keys that are of one of these kinds."""
+    return [key for key in example if KINDS.get(key) in kinds]

@@ -1,0 +1,151 @@
+"""Counts what a pipeline drops or finds suspect, so that nothing goes in silence."""
+
+import contextlib
+import contextvars
+import logging
+import threading
+import weakref
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import tensorflow as tf
+
+from bakeline.data import callbacks
+from bakeline.data.example import Context, Origin
+from bakeline.data.framing import RecordFile
+
+_LOG = logging.getLogger("bakeline")
+
+
+@dataclass(frozen=True)
+class Loss:
+    what: str  # follows a count: "box(es) cut at the limit of 100"
+    cure: str  # a sentence
+
+
+@dataclass
+class _Tally:
+    count: int = 0
+    reports: int = 0
+    next_warning: int = 1
+
+
+class Ledger:
+    """One dataset's losses. Warns at the 1st, 10th, 100th... report of each, and with the total."""
+
+    def __init__(self, files: Sequence[RecordFile] = (), *, strict: bool = False) -> None:
+        self.files = files
+        self.strict = strict
+        self._tallies: dict[Loss, _Tally] = {}
+        self._lock = threading.Lock()
+        weakref.finalize(self, _log_totals, self._tallies)
+
+    def add(self, loss: Loss, count: int, finding: str) -> None:
+        with self._lock:
+            tally = self._tallies.setdefault(loss, _Tally())
+            tally.count += count
+            tally.reports += 1
+            if tally.reports == tally.next_warning:
+                tally.next_warning *= 10
+                so_far = f" That makes {tally.count} so far." if tally.reports > 1 else ""
+                _LOG.warning("%s%s", finding, so_far)
+
+
+def _log_totals(tallies: dict[Loss, _Tally]) -> None:
+    for loss, tally in tallies.items():
+        if tally.reports * 10 != tally.next_warning:  # else the last warning gave the total
+            _LOG.warning("In all: %d %s.", tally.count, loss.what)
+
+
+@dataclass
+class Scope:
+    """The pipeline stage that is being traced."""
+
+    ledger: Ledger
+    origin: tf.Tensor | None = None
+    contexts: int = 0
+
+
+_SCOPE: contextvars.ContextVar[Scope | None] = contextvars.ContextVar("scope", default=None)
+_OUTSIDE_PIPELINES = Ledger()
+
+
+@contextlib.contextmanager
+def scope(ledger: Ledger, origin: tf.Tensor | None = None) -> Iterator[None]:
+    """Sends the reports traced inside it to ledger, under the name of origin's record.
+
+    It is ambient so that public functions, whose signatures have no room for it, report well when
+    a user's transform calls them.
+    """
+    token = _SCOPE.set(Scope(ledger, origin))
+    try:
+        yield
+    finally:
+        _SCOPE.reset(token)
+
+
+def current_origin() -> tf.Tensor | None:
+    """The origin of the example being traced, if there is one and this graph may capture it."""
+    current = _SCOPE.get()
+    if current is None or current.origin is None:
+        return None
+    graph = tf.compat.v1.get_default_graph()
+    while graph is not current.origin.graph and getattr(graph, "is_control_flow_graph", False):
+        graph = graph.outer_graph
+    return current.origin if graph is current.origin.graph else None
+
+
+def ambient_context() -> Context:
+    """Randomness for a step that a user's own code calls.
+
+    In a pipeline's transform it follows the reader's seed. Elsewhere it follows TensorFlow's.
+    """
+    current, origin = _SCOPE.get(), current_origin()
+    if current is None or origin is None:
+        return Context(tf.random.uniform([4], maxval=2**62, dtype=tf.int64), 0)
+    current.contexts += 1
+    return Context(origin, -current.contexts)  # a plan's own steps count up from 0
+
+
+def report(
+    loss: Loss, count: tf.Tensor, through: tf.Tensor, *, examples: tf.Tensor | None = None
+) -> tf.Tensor:
+    """Warns of count items if it is positive, or fails if the reader is strict.
+
+    Args:
+        loss: what was lost, and the cure.
+        count: an integer scalar.
+        through: any small tensor of the example. Use the result in its place: the report is
+            stateless, so that iterators checkpoint, and is pruned unless something depends on it.
+        examples: offending values, such as class names. The message quotes the first few.
+    """
+    current = _SCOPE.get()
+    ledger = current.ledger if current else _OUTSIDE_PIPELINES
+    origin = current_origin()
+    through = tf.convert_to_tensor(through)
+
+    def describe(count: int, origin: np.ndarray, examples: np.ndarray) -> str:
+        record = f"{Origin(*origin).name(ledger.files)}: " if origin.size else ""
+        return f"{record}{count} {loss.what}{_quoted(examples)}. {loss.cure}"
+
+    def warn(count: int, origin: np.ndarray, examples: np.ndarray) -> bool:
+        ledger.add(loss, int(count), describe(count, origin, examples))
+        return False
+
+    def reported() -> tf.Tensor:
+        nothing = tf.zeros([0], tf.int64)
+        inputs = [count, *(nothing if value is None else value for value in (origin, examples))]
+        if ledger.strict:
+            never = callbacks.fail(lambda *a: f"{describe(*a)} (The reader is strict.)", inputs)
+        else:
+            never = callbacks.numpy_call(warn, inputs, tf.bool)
+        return tf.gather(tf.stack([through, through]), tf.cast(never, tf.int32))
+
+    return tf.cond(count > 0, reported, lambda: through)
+
+
+def _quoted(examples: np.ndarray) -> str:
+    values = [v.decode(errors="replace") if isinstance(v, bytes) else v for v in examples.tolist()]
+    distinct = list(dict.fromkeys(map(repr, values)))
+    return f" ({', '.join(distinct[:3])}{', ...' if distinct[3:] else ''})" if distinct else ""
