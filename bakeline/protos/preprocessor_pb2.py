@@ -14,7 +14,7 @@ _sym_db = _symbol_database.Default()
 from bakeline.protos import kernel_steps_pb2 as bakeline_dot_protos_dot_kernel__steps__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"bakeline/protos/preprocessor.proto\x12\x0f\x62\x61keline.protos\x1a\"bakeline/protos/kernel_steps.proto\"\x9e\x01\n\x11PreprocessingStep\x12\x36\n\rbake_skeleton\x18\x64 \x01(\x0b\x32\x1d.bakeline.protos.BakeSkeletonH\x00\x12;\n\x10skeleton_to_mask\x18\x65 \x01(\x0b\x32\x1f.bakeline.protos.SkeletonToMaskH\x00\x42\x14\n\x12preprocessing_step')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"bakeline/protos/preprocessor.proto\x12\x0f\x62\x61keline.protos\x1a\"bakeline/protos/kernel_steps.proto\"\x92\x17\n\x11PreprocessingStep\x12:\n\x0fnormalize_image\x18\x01 \x01(\x0b\x32\x1f.bakeline.protos.NormalizeImageH\x00\x12G\n\x16random_horizontal_flip\x18\x02 \x01(\x0b\x32%.bakeline.protos.RandomHorizontalFlipH\x00\x12J\n\x18random_pixel_value_scale\x18\x03 \x01(\x0b\x32&.bakeline.protos.RandomPixelValueScaleH\x00\x12?\n\x12random_image_scale\x18\x04 \x01(\x0b\x32!.bakeline.protos.RandomImageScaleH\x00\x12>\n\x12random_rgb_to_gray\x18\x05 \x01(\x0b\x32 .bakeline.protos.RandomRGBtoGrayH\x00\x12K\n\x18random_adjust_brightness\x18\x06 \x01(\x0b\x32\'.bakeline.protos.RandomAdjustBrightnessH\x00\x12G\n\x16random_adjust_contrast\x18\x07 \x01(\x0b\x32%.bakeline.protos.RandomAdjustContrastH\x00\x12=\n\x11random_adjust_hue\x18\x08 \x01(\x0b\x32 .bakeline.protos.RandomAdjustHueH\x00\x12K\n\x18random_adjust_saturation\x18\t \x01(\x0b\x32\'.bakeline.protos.RandomAdjustSaturationH\x00\x12\x43\n\x14random_distort_color\x18\n \x01(\x0b\x32#.bakeline.protos.RandomDistortColorH\x00\x12\x41\n\x13random_jitter_boxes\x18\x0b \x01(\x0b\x32\".bakeline.protos.RandomJitterBoxesH\x00\x12=\n\x11random_crop_image\x18\x0c \x01(\x0b\x32 .bakeline.protos.RandomCropImageH\x00\x12;\n\x10random_pad_image\x18\r \x01(\x0b\x32\x1f.bakeline.protos.RandomPadImageH\x00\x12\x44\n\x15random_crop_pad_image\x18\x0e \x01(\x0b\x32#.bakeline.protos.RandomCropPadImageH\x00\x12O\n\x1brandom_crop_to_aspect_ratio\x18\x0f \x01(\x0b\x32(.bakeline.protos.RandomCropToAspectRatioH\x00\x12\x43\n\x14random_black_patches\x18\x10 \x01(\x0b\x32#.bakeline.protos.RandomBlackPatchesH\x00\x12\x43\n\x14random_resize_method\x18\x11 \x01(\x0b\x32#.bakeline.protos.RandomResizeMethodH\x00\x12Y\n scale_boxes_to_pixel_coordinates\x18\x12 \x01(\x0b\x32-.bakeline.protos.ScaleBoxesToPixelCoordinatesH\x00\x12\x34\n\x0cresize_image\x18\x13 \x01(\x0b\x32\x1c.bakeline.protos.ResizeImageH\x00\x12\x45\n\x15subtract_channel_mean\x18\x14 \x01(\x0b\x32$.bakeline.protos.SubtractChannelMeanH\x00\x12\x39\n\x0fssd_random_crop\x18\x15 \x01(\x0b\x32\x1e.bakeline.protos.SSDRandomCropH\x00\x12@\n\x13ssd_random_crop_pad\x18\x16 \x01(\x0b\x32!.bakeline.protos.SSDRandomCropPadH\x00\x12\\\n\"ssd_random_crop_fixed_aspect_ratio\x18\x17 \x01(\x0b\x32..bakeline.protos.SSDRandomCropFixedAspectRatioH\x00\x12\x63\n&ssd_random_crop_pad_fixed_aspect_ratio\x18\x18 \x01(\x0b\x32\x31.bakeline.protos.SSDRandomCropPadFixedAspectRatioH\x00\x12\x43\n\x14random_vertical_flip\x18\x19 \x01(\x0b\x32#.bakeline.protos.RandomVerticalFlipH\x00\x12>\n\x11random_rotation90\x18\x1a \x01(\x0b\x32!.bakeline.protos.RandomRotation90H\x00\x12\x31\n\x0brgb_to_gray\x18\x1b \x01(\x0b\x32\x1a.bakeline.protos.RGBtoGrayH\x00\x12W\n\x1f\x63onvert_class_logits_to_softmax\x18\x1c \x01(\x0b\x32,.bakeline.protos.ConvertClassLogitsToSoftmaxH\x00\x12L\n\x19random_absolute_pad_image\x18\x1d \x01(\x0b\x32\'.bakeline.protos.RandomAbsolutePadImageH\x00\x12J\n\x18random_self_concat_image\x18\x1e \x01(\x0b\x32&.bakeline.protos.RandomSelfConcatImageH\x00\x12>\n\x11\x61utoaugment_image\x18\x1f \x01(\x0b\x32!.bakeline.protos.AutoAugmentImageH\x00\x12S\n\x1c\x64rop_label_probabilistically\x18  \x01(\x0b\x32+.bakeline.protos.DropLabelProbabilisticallyH\x00\x12\x34\n\x0cremap_labels\x18! \x01(\x0b\x32\x1c.bakeline.protos.RemapLabelsH\x00\x12\x41\n\x13random_jpeg_quality\x18\" \x01(\x0b\x32\".bakeline.protos.RandomJpegQualityH\x00\x12[\n!random_downscale_to_target_pixels\x18# \x01(\x0b\x32..bakeline.protos.RandomDownscaleToTargetPixelsH\x00\x12\x45\n\x15random_patch_gaussian\x18$ \x01(\x0b\x32$.bakeline.protos.RandomPatchGaussianH\x00\x12O\n\x1brandom_square_crop_by_scale\x18% \x01(\x0b\x32(.bakeline.protos.RandomSquareCropByScaleH\x00\x12]\n#random_scale_crop_and_pad_to_square\x18& \x01(\x0b\x32..bakeline.protos.RandomScaleCropAndPadToSquareH\x00\x12\x34\n\x0c\x61\x64just_gamma\x18\' \x01(\x0b\x32\x1c.bakeline.protos.AdjustGammaH\x00\x12\x36\n\rbake_skeleton\x18\x64 \x01(\x0b\x32\x1d.bakeline.protos.BakeSkeletonH\x00\x12;\n\x10skeleton_to_mask\x18\x65 \x01(\x0b\x32\x1f.bakeline.protos.SkeletonToMaskH\x00\x42\x14\n\x12preprocessing_step\"v\n\x0eNormalizeImage\x12\x17\n\x0foriginal_minval\x18\x01 \x01(\x02\x12\x17\n\x0foriginal_maxval\x18\x02 \x01(\x02\x12\x18\n\rtarget_minval\x18\x03 \x01(\x02:\x01\x30\x12\x18\n\rtarget_maxval\x18\x04 \x01(\x02:\x01\x31\"S\n\x14RandomHorizontalFlip\x12!\n\x19keypoint_flip_permutation\x18\x01 \x03(\x05\x12\x18\n\x0bprobability\x18\x02 \x01(\x02:\x03\x30.5\"A\n\x15RandomPixelValueScale\x12\x13\n\x06minval\x18\x01 \x01(\x02:\x03\x30.9\x12\x13\n\x06maxval\x18\x02 \x01(\x02:\x03\x31.1\"L\n\x10RandomImageScale\x12\x1c\n\x0fmin_scale_ratio\x18\x01 \x01(\x02:\x03\x30.5\x12\x1a\n\x0fmax_scale_ratio\x18\x02 \x01(\x02:\x01\x32\"+\n\x0fRandomRGBtoGray\x12\x18\n\x0bprobability\x18\x01 \x01(\x02:\x03\x30.1\"0\n\x16RandomAdjustBrightness\x12\x16\n\tmax_delta\x18\x01 \x01(\x02:\x03\x30.2\"G\n\x14RandomAdjustContrast\x12\x16\n\tmin_delta\x18\x01 \x01(\x02:\x03\x30.8\x12\x17\n\tmax_delta\x18\x02 \x01(\x02:\x04\x31.25\"*\n\x0fRandomAdjustHue\x12\x17\n\tmax_delta\x18\x01 \x01(\x02:\x04\x30.02\"I\n\x16RandomAdjustSaturation\x12\x16\n\tmin_delta\x18\x01 \x01(\x02:\x03\x30.8\x12\x17\n\tmax_delta\x18\x02 \x01(\x02:\x04\x31.25\"/\n\x12RandomDistortColor\x12\x19\n\x0e\x63olor_ordering\x18\x01 \x01(\x05:\x01\x30\"\x87\x02\n\x11RandomJitterBoxes\x12\x13\n\x05ratio\x18\x01 \x01(\x02:\x04\x30.05\x12K\n\x0bjitter_mode\x18\x02 \x01(\x0e\x32-.bakeline.protos.RandomJitterBoxes.JitterMode:\x07\x44\x45\x46\x41ULT\"\x8f\x01\n\nJitterMode\x12\x0b\n\x07\x44\x45\x46\x41ULT\x10\x00\x12\n\n\x06\x45XPAND\x10\x01\x12\n\n\x06SHRINK\x10\x02\x12\x14\n\x10\x45XPAND_SYMMETRIC\x10\x04\x12\x14\n\x10SHRINK_SYMMETRIC\x10\x05\x12\x17\n\x13\x45XPAND_SYMMETRIC_XY\x10\x06\x12\x17\n\x13SHRINK_SYMMETRIC_XY\x10\x07\"\xeb\x01\n\x0fRandomCropImage\x12\x1d\n\x12min_object_covered\x18\x01 \x01(\x02:\x01\x31\x12\x1e\n\x10min_aspect_ratio\x18\x02 \x01(\x02:\x04\x30.75\x12\x1e\n\x10max_aspect_ratio\x18\x03 \x01(\x02:\x04\x31.33\x12\x15\n\x08min_area\x18\x04 \x01(\x02:\x03\x30.1\x12\x13\n\x08max_area\x18\x05 \x01(\x02:\x01\x31\x12\x1b\n\x0eoverlap_thresh\x18\x06 \x01(\x02:\x03\x30.3\x12\x16\n\x0brandom_coef\x18\x07 \x01(\x02:\x01\x30\x12\x18\n\nclip_boxes\x18\x08 \x01(\x08:\x04true\"\x89\x01\n\x0eRandomPadImage\x12\x18\n\x10min_image_height\x18\x01 \x01(\x05\x12\x17\n\x0fmin_image_width\x18\x02 \x01(\x05\x12\x18\n\x10max_image_height\x18\x03 \x01(\x05\x12\x17\n\x0fmax_image_width\x18\x04 \x01(\x05\x12\x11\n\tpad_color\x18\x05 \x03(\x02\"\xbf\x02\n\x12RandomCropPadImage\x12\x1d\n\x12min_object_covered\x18\x01 \x01(\x02:\x01\x31\x12\x1e\n\x10min_aspect_ratio\x18\x02 \x01(\x02:\x04\x30.75\x12\x1e\n\x10max_aspect_ratio\x18\x03 \x01(\x02:\x04\x31.33\x12\x15\n\x08min_area\x18\x04 \x01(\x02:\x03\x30.1\x12\x13\n\x08max_area\x18\x05 \x01(\x02:\x01\x31\x12\x1b\n\x0eoverlap_thresh\x18\x06 \x01(\x02:\x03\x30.3\x12\x16\n\x0brandom_coef\x18\x07 \x01(\x02:\x01\x30\x12\x1d\n\x15min_padded_size_ratio\x18\x08 \x03(\x02\x12\x1d\n\x15max_padded_size_ratio\x18\t \x03(\x02\x12\x11\n\tpad_color\x18\n \x03(\x02\x12\x18\n\nclip_boxes\x18\x0b \x01(\x08:\x04true\"i\n\x17RandomCropToAspectRatio\x12\x17\n\x0c\x61spect_ratio\x18\x01 \x01(\x02:\x01\x31\x12\x1b\n\x0eoverlap_thresh\x18\x02 \x01(\x02:\x03\x30.3\x12\x18\n\nclip_boxes\x18\x03 \x01(\x08:\x04true\"o\n\x12RandomBlackPatches\x12\x1d\n\x11max_black_patches\x18\x01 \x01(\x05:\x02\x31\x30\x12\x18\n\x0bprobability\x18\x02 \x01(\x02:\x03\x30.5\x12 \n\x13size_to_image_ratio\x18\x03 \x01(\x02:\x03\x30.1\"A\n\x12RandomResizeMethod\x12\x15\n\rtarget_height\x18\x01 \x01(\x05\x12\x14\n\x0ctarget_width\x18\x02 \x01(\x05\"\x1e\n\x1cScaleBoxesToPixelCoordinates\"\xb8\x01\n\x0bResizeImage\x12\x12\n\nnew_height\x18\x01 \x01(\x05\x12\x11\n\tnew_width\x18\x02 \x01(\x05\x12=\n\x06method\x18\x03 \x01(\x0e\x32#.bakeline.protos.ResizeImage.Method:\x08\x42ILINEAR\"C\n\x06Method\x12\x08\n\x04\x41REA\x10\x01\x12\x0b\n\x07\x42ICUBIC\x10\x02\x12\x0c\n\x08\x42ILINEAR\x10\x03\x12\x14\n\x10NEAREST_NEIGHBOR\x10\x04\"$\n\x13SubtractChannelMean\x12\r\n\x05means\x18\x01 \x03(\x02\"\xd3\x01\n\x16SSDRandomCropOperation\x12\x1a\n\x12min_object_covered\x18\x01 \x01(\x02\x12\x18\n\x10min_aspect_ratio\x18\x02 \x01(\x02\x12\x18\n\x10max_aspect_ratio\x18\x03 \x01(\x02\x12\x10\n\x08min_area\x18\x04 \x01(\x02\x12\x10\n\x08max_area\x18\x05 \x01(\x02\x12\x16\n\x0eoverlap_thresh\x18\x06 \x01(\x02\x12\x13\n\x0brandom_coef\x18\x07 \x01(\x02\x12\x18\n\nclip_boxes\x18\x08 \x01(\x08:\x04true\"L\n\rSSDRandomCrop\x12;\n\noperations\x18\x01 \x03(\x0b\x32\'.bakeline.protos.SSDRandomCropOperation\"\xd3\x02\n\x19SSDRandomCropPadOperation\x12\x1a\n\x12min_object_covered\x18\x01 \x01(\x02\x12\x18\n\x10min_aspect_ratio\x18\x02 \x01(\x02\x12\x18\n\x10max_aspect_ratio\x18\x03 \x01(\x02\x12\x10\n\x08min_area\x18\x04 \x01(\x02\x12\x10\n\x08max_area\x18\x05 \x01(\x02\x12\x16\n\x0eoverlap_thresh\x18\x06 \x01(\x02\x12\x13\n\x0brandom_coef\x18\x07 \x01(\x02\x12\x1d\n\x15min_padded_size_ratio\x18\x08 \x03(\x02\x12\x1d\n\x15max_padded_size_ratio\x18\t \x03(\x02\x12\x13\n\x0bpad_color_r\x18\n \x01(\x02\x12\x13\n\x0bpad_color_g\x18\x0b \x01(\x02\x12\x13\n\x0bpad_color_b\x18\x0c \x01(\x02\x12\x18\n\nclip_boxes\x18\r \x01(\x08:\x04true\"R\n\x10SSDRandomCropPad\x12>\n\noperations\x18\x01 \x03(\x0b\x32*.bakeline.protos.SSDRandomCropPadOperation\"\xaf\x01\n&SSDRandomCropFixedAspectRatioOperation\x12\x1a\n\x12min_object_covered\x18\x01 \x01(\x02\x12\x10\n\x08min_area\x18\x04 \x01(\x02\x12\x10\n\x08max_area\x18\x05 \x01(\x02\x12\x16\n\x0eoverlap_thresh\x18\x06 \x01(\x02\x12\x13\n\x0brandom_coef\x18\x07 \x01(\x02\x12\x18\n\nclip_boxes\x18\x08 \x01(\x08:\x04true\"\x85\x01\n\x1dSSDRandomCropFixedAspectRatio\x12K\n\noperations\x18\x01 \x03(\x0b\x32\x37.bakeline.protos.SSDRandomCropFixedAspectRatioOperation\x12\x17\n\x0c\x61spect_ratio\x18\x02 \x01(\x02:\x01\x31\"\xe6\x01\n)SSDRandomCropPadFixedAspectRatioOperation\x12\x1a\n\x12min_object_covered\x18\x01 \x01(\x02\x12\x18\n\x10min_aspect_ratio\x18\x02 \x01(\x02\x12\x18\n\x10max_aspect_ratio\x18\x03 \x01(\x02\x12\x10\n\x08min_area\x18\x04 \x01(\x02\x12\x10\n\x08max_area\x18\x05 \x01(\x02\x12\x16\n\x0eoverlap_thresh\x18\x06 \x01(\x02\x12\x13\n\x0brandom_coef\x18\x07 \x01(\x02\x12\x18\n\nclip_boxes\x18\x08 \x01(\x08:\x04true\"\xc9\x01\n SSDRandomCropPadFixedAspectRatio\x12N\n\noperations\x18\x01 \x03(\x0b\x32:.bakeline.protos.SSDRandomCropPadFixedAspectRatioOperation\x12\x17\n\x0c\x61spect_ratio\x18\x02 \x01(\x02:\x01\x31\x12\x1d\n\x15min_padded_size_ratio\x18\x03 \x03(\x02\x12\x1d\n\x15max_padded_size_ratio\x18\x04 \x03(\x02\"Q\n\x12RandomVerticalFlip\x12!\n\x19keypoint_flip_permutation\x18\x01 \x03(\x05\x12\x18\n\x0bprobability\x18\x02 \x01(\x02:\x03\x30.5\"N\n\x10RandomRotation90\x12 \n\x18keypoint_rot_permutation\x18\x01 \x03(\x05\x12\x18\n\x0bprobability\x18\x02 \x01(\x02:\x03\x30.5\"\x0b\n\tRGBtoGray\"5\n\x1b\x43onvertClassLogitsToSoftmax\x12\x16\n\x0btemperature\x18\x01 \x01(\x02:\x01\x31\"b\n\x16RandomAbsolutePadImage\x12\x1a\n\x12max_height_padding\x18\x01 \x01(\x05\x12\x19\n\x11max_width_padding\x18\x02 \x01(\x05\x12\x11\n\tpad_color\x18\x03 \x03(\x02\"m\n\x15RandomSelfConcatImage\x12(\n\x1b\x63oncat_vertical_probability\x18\x01 \x01(\x02:\x03\x30.1\x12*\n\x1d\x63oncat_horizontal_probability\x18\x02 \x01(\x02:\x03\x30.1\"+\n\x10\x41utoAugmentImage\x12\x17\n\x0bpolicy_name\x18\x01 \x01(\t:\x02v0\"H\n\x1a\x44ropLabelProbabilistically\x12\r\n\x05label\x18\x01 \x01(\x05\x12\x1b\n\x10\x64rop_probability\x18\x02 \x01(\x02:\x01\x31\"9\n\x0bRemapLabels\x12\x17\n\x0foriginal_labels\x18\x01 \x03(\x05\x12\x11\n\tnew_label\x18\x02 \x01(\x05\"g\n\x11RandomJpegQuality\x12\x16\n\x0brandom_coef\x18\x01 \x01(\x02:\x01\x30\x12\x1b\n\x10min_jpeg_quality\x18\x02 \x01(\x05:\x01\x30\x12\x1d\n\x10max_jpeg_quality\x18\x03 \x01(\x05:\x03\x31\x30\x30\"}\n\x1dRandomDownscaleToTargetPixels\x12\x16\n\x0brandom_coef\x18\x01 \x01(\x02:\x01\x30\x12!\n\x11min_target_pixels\x18\x02 \x01(\x05:\x06\x33\x30\x30\x30\x30\x30\x12!\n\x11max_target_pixels\x18\x03 \x01(\x05:\x06\x35\x30\x30\x30\x30\x30\"\xa5\x01\n\x13RandomPatchGaussian\x12\x16\n\x0brandom_coef\x18\x01 \x01(\x02:\x01\x30\x12\x19\n\x0emin_patch_size\x18\x02 \x01(\x05:\x01\x31\x12\x1b\n\x0emax_patch_size\x18\x03 \x01(\x05:\x03\x32\x35\x30\x12\x1e\n\x13min_gaussian_stddev\x18\x04 \x01(\x02:\x01\x30\x12\x1e\n\x13max_gaussian_stddev\x18\x05 \x01(\x02:\x01\x31\"y\n\x17RandomSquareCropByScale\x12\x17\n\nmax_border\x18\x01 \x01(\x05:\x03\x31\x32\x38\x12\x16\n\tscale_min\x18\x02 \x01(\x02:\x03\x30.6\x12\x16\n\tscale_max\x18\x03 \x01(\x02:\x03\x31.3\x12\x15\n\nnum_scales\x18\x04 \x01(\x05:\x01\x38\"g\n\x1dRandomScaleCropAndPadToSquare\x12\x18\n\x0boutput_size\x18\x01 \x01(\x05:\x03\x35\x31\x32\x12\x16\n\tscale_min\x18\x02 \x01(\x02:\x03\x30.1\x12\x14\n\tscale_max\x18\x03 \x01(\x02:\x01\x32\"0\n\x0b\x41\x64justGamma\x12\x10\n\x05gamma\x18\x01 \x01(\x02:\x01\x31\x12\x0f\n\x04gain\x18\x02 \x01(\x02:\x01\x31')
 
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, globals())
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'bakeline.protos.preprocessor_pb2', globals())
@@ -22,5 +22,95 @@ if _descriptor._USE_C_DESCRIPTORS == False:
 
   DESCRIPTOR._options = None
   _PREPROCESSINGSTEP._serialized_start=92
-  _PREPROCESSINGSTEP._serialized_end=250
+  _PREPROCESSINGSTEP._serialized_end=3054
+  _NORMALIZEIMAGE._serialized_start=3056
+  _NORMALIZEIMAGE._serialized_end=3174
+  _RANDOMHORIZONTALFLIP._serialized_start=3176
+  _RANDOMHORIZONTALFLIP._serialized_end=3259
+  _RANDOMPIXELVALUESCALE._serialized_start=3261
+  _RANDOMPIXELVALUESCALE._serialized_end=3326
+  _RANDOMIMAGESCALE._serialized_start=3328
+  _RANDOMIMAGESCALE._serialized_end=3404
+  _RANDOMRGBTOGRAY._serialized_start=3406
+  _RANDOMRGBTOGRAY._serialized_end=3449
+  _RANDOMADJUSTBRIGHTNESS._serialized_start=3451
+  _RANDOMADJUSTBRIGHTNESS._serialized_end=3499
+  _RANDOMADJUSTCONTRAST._serialized_start=3501
+  _RANDOMADJUSTCONTRAST._serialized_end=3572
+  _RANDOMADJUSTHUE._serialized_start=3574
+  _RANDOMADJUSTHUE._serialized_end=3616
+  _RANDOMADJUSTSATURATION._serialized_start=3618
+  _RANDOMADJUSTSATURATION._serialized_end=3691
+  _RANDOMDISTORTCOLOR._serialized_start=3693
+  _RANDOMDISTORTCOLOR._serialized_end=3740
+  _RANDOMJITTERBOXES._serialized_start=3743
+  _RANDOMJITTERBOXES._serialized_end=4006
+  _RANDOMJITTERBOXES_JITTERMODE._serialized_start=3863
+  _RANDOMJITTERBOXES_JITTERMODE._serialized_end=4006
+  _RANDOMCROPIMAGE._serialized_start=4009
+  _RANDOMCROPIMAGE._serialized_end=4244
+  _RANDOMPADIMAGE._serialized_start=4247
+  _RANDOMPADIMAGE._serialized_end=4384
+  _RANDOMCROPPADIMAGE._serialized_start=4387
+  _RANDOMCROPPADIMAGE._serialized_end=4706
+  _RANDOMCROPTOASPECTRATIO._serialized_start=4708
+  _RANDOMCROPTOASPECTRATIO._serialized_end=4813
+  _RANDOMBLACKPATCHES._serialized_start=4815
+  _RANDOMBLACKPATCHES._serialized_end=4926
+  _RANDOMRESIZEMETHOD._serialized_start=4928
+  _RANDOMRESIZEMETHOD._serialized_end=4993
+  _SCALEBOXESTOPIXELCOORDINATES._serialized_start=4995
+  _SCALEBOXESTOPIXELCOORDINATES._serialized_end=5025
+  _RESIZEIMAGE._serialized_start=5028
+  _RESIZEIMAGE._serialized_end=5212
+  _RESIZEIMAGE_METHOD._serialized_start=5145
+  _RESIZEIMAGE_METHOD._serialized_end=5212
+  _SUBTRACTCHANNELMEAN._serialized_start=5214
+  _SUBTRACTCHANNELMEAN._serialized_end=5250
+  _SSDRANDOMCROPOPERATION._serialized_start=5253
+  _SSDRANDOMCROPOPERATION._serialized_end=5464
+  _SSDRANDOMCROP._serialized_start=5466
+  _SSDRANDOMCROP._serialized_end=5542
+  _SSDRANDOMCROPPADOPERATION._serialized_start=5545
+  _SSDRANDOMCROPPADOPERATION._serialized_end=5884
+  _SSDRANDOMCROPPAD._serialized_start=5886
+  _SSDRANDOMCROPPAD._serialized_end=5968
+  _SSDRANDOMCROPFIXEDASPECTRATIOOPERATION._serialized_start=5971
+  _SSDRANDOMCROPFIXEDASPECTRATIOOPERATION._serialized_end=6146
+  _SSDRANDOMCROPFIXEDASPECTRATIO._serialized_start=6149
+  _SSDRANDOMCROPFIXEDASPECTRATIO._serialized_end=6282
+  _SSDRANDOMCROPPADFIXEDASPECTRATIOOPERATION._serialized_start=6285
+  _SSDRANDOMCROPPADFIXEDASPECTRATIOOPERATION._serialized_end=6515
+  _SSDRANDOMCROPPADFIXEDASPECTRATIO._serialized_start=6518
+  _SSDRANDOMCROPPADFIXEDASPECTRATIO._serialized_end=6719
+  _RANDOMVERTICALFLIP._serialized_start=6721
+  _RANDOMVERTICALFLIP._serialized_end=6802
+  _RANDOMROTATION90._serialized_start=6804
+  _RANDOMROTATION90._serialized_end=6882
+  _RGBTOGRAY._serialized_start=6884
+  _RGBTOGRAY._serialized_end=6895
+  _CONVERTCLASSLOGITSTOSOFTMAX._serialized_start=6897
+  _CONVERTCLASSLOGITSTOSOFTMAX._serialized_end=6950
+  _RANDOMABSOLUTEPADIMAGE._serialized_start=6952
+  _RANDOMABSOLUTEPADIMAGE._serialized_end=7050
+  _RANDOMSELFCONCATIMAGE._serialized_start=7052
+  _RANDOMSELFCONCATIMAGE._serialized_end=7161
+  _AUTOAUGMENTIMAGE._serialized_start=7163
+  _AUTOAUGMENTIMAGE._serialized_end=7206
+  _DROPLABELPROBABILISTICALLY._serialized_start=7208
+  _DROPLABELPROBABILISTICALLY._serialized_end=7280
+  _REMAPLABELS._serialized_start=7282
+  _REMAPLABELS._serialized_end=7339
+  _RANDOMJPEGQUALITY._serialized_start=7341
+  _RANDOMJPEGQUALITY._serialized_end=7444
+  _RANDOMDOWNSCALETOTARGETPIXELS._serialized_start=7446
+  _RANDOMDOWNSCALETOTARGETPIXELS._serialized_end=7571
+  _RANDOMPATCHGAUSSIAN._serialized_start=7574
+  _RANDOMPATCHGAUSSIAN._serialized_end=7739
+  _RANDOMSQUARECROPBYSCALE._serialized_start=7741
+  _RANDOMSQUARECROPBYSCALE._serialized_end=7862
+  _RANDOMSCALECROPANDPADTOSQUARE._serialized_start=7864
+  _RANDOMSCALECROPANDPADTOSQUARE._serialized_end=7967
+  _ADJUSTGAMMA._serialized_start=7969
+  _ADJUSTGAMMA._serialized_end=8017
 # @@protoc_insertion_point(module_scope)
