@@ -2,6 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+OLDEST_VENV := .venv-tf215
 PROTOC_VENV := .venv-protoc
 PROTOS := $(wildcard bakeline/protos/*.proto)
 
@@ -9,13 +10,17 @@ PROTOS := $(wildcard bakeline/protos/*.proto)
 CUDA_MAJOR := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: \(1[23]\).*/\1/p')
 EXTRAS := convert,test,lint$(if $(CUDA_MAJOR),$(shell echo ,)cuda$(CUDA_MAJOR))
 
-.PHONY: demo test lint protos check-protos
+.PHONY: demo test test-oldest lint protos check-protos
 
 demo: $(VENV)/ready
 	$(BIN)/bakeline demo --output_dir=demo_output
 
 test: $(VENV)/ready
 	$(BIN)/pytest
+
+# TensorFlow 2.15 is the oldest that we support, and the last with Estimator. It needs Python <= 3.11.
+test-oldest: $(OLDEST_VENV)/ready
+	$(OLDEST_VENV)/bin/pytest tests/detection/test_examples.py tests/detection/test_golden.py
 
 lint: $(VENV)/ready
 	$(BIN)/ruff check .
@@ -37,6 +42,11 @@ check-protos: $(PROTOC_VENV)/ready
 $(VENV)/ready: setup.cfg
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --editable ".[$(EXTRAS)]"
+	touch $@
+
+$(OLDEST_VENV)/ready: setup.cfg
+	$(PYTHON) -m venv $(OLDEST_VENV)
+	$(OLDEST_VENV)/bin/pip install --quiet "tensorflow==2.15.*" --editable ".[test]"
 	touch $@
 
 # What this old protoc generates loads on every protobuf from 4.21 on. Its wheels end at Python 3.11.
