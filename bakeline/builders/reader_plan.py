@@ -9,7 +9,7 @@ from typing import Any
 import tensorflow as tf
 
 from bakeline.builders import decoder_builder, step_builder
-from bakeline.data import files, sampling
+from bakeline.data import files, sampling, view
 from bakeline.data.bridge import KernelDevice
 from bakeline.data.framing import RecordFile
 from bakeline.data.layouts import volume
@@ -49,7 +49,7 @@ def lower(
     """Returns the plan of a reader alone. Callers add their own steps and transform to it."""
     _check(reader)
     batch_size = _replica_batch_size(batch_size, input_context)
-    steps = tuple(step_builder.build(step) for step in reader.step)
+    steps = view.fold(step_builder.build(step) for step in reader.step)
     found = _find_sources(reader)
     samples = [sampling.sample(source_files) for source_files, _ in found]
     sources = tuple(
