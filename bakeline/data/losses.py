@@ -5,8 +5,9 @@ import contextvars
 import logging
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -22,6 +23,18 @@ _LOG = logging.getLogger("bakeline")
 class Loss:
     what: str  # follows a count: "box(es) cut at the limit of 100"
     cure: str  # a sentence
+
+
+class Finding(NamedTuple):
+    """One record's share of a loss."""
+
+    loss: Loss
+    items: int
+    examples: Sequence[Any] = ()  # offending values; the message quotes the first few
+    hint: str = ""  # a sentence that starts with a space
+
+    def __str__(self) -> str:
+        return f"{self.items} {self.loss.what}{_quoted(self.examples)}.{self.hint} {self.loss.cure}"
 
 
 @dataclass
@@ -120,32 +133,54 @@ def report(
             stateless, so that iterators checkpoint, and is pruned unless something depends on it.
         examples: offending values, such as class names. The message quotes the first few.
     """
+
+    def find(count: int, examples: np.ndarray) -> list[Finding]:
+        return [Finding(loss, int(count), examples.tolist())]
+
+    quoted = tf.zeros([0], tf.int64) if examples is None else examples
+    return investigate(count > 0, find, [count, quoted], through)
+
+
+def investigate(
+    suspect: tf.Tensor,
+    find: Callable[..., Iterable[Finding]],
+    evidence: Sequence[tf.Tensor],
+    through: tf.Tensor,
+) -> tf.Tensor:
+    """Like `report`, for many rare losses at the price of one cond.
+
+    Where the bool scalar suspect is true, find gets the evidence as NumPy values. Its findings of
+    0 items are ignored.
+    """
     current = _SCOPE.get()
     ledger = current.ledger if current else _OUTSIDE_PIPELINES
     origin = current_origin()
     through = tf.convert_to_tensor(through)
 
-    def describe(count: int, origin: np.ndarray, examples: np.ndarray) -> str:
+    def described(origin: np.ndarray, *values: Any) -> list[tuple[Finding, str]]:
         record = f"{Origin(*origin).name(ledger.files)}: " if origin.size else ""
-        return f"{record}{count} {loss.what}{_quoted(examples)}. {loss.cure}"
+        return [(finding, f"{record}{finding}") for finding in find(*values) if finding.items]
 
-    def warn(count: int, origin: np.ndarray, examples: np.ndarray) -> bool:
-        ledger.add(loss, int(count), describe(count, origin, examples))
+    def warn(*values: Any) -> bool:
+        for finding, text in described(*values):
+            ledger.add(finding.loss, finding.items, text)
         return False
 
+    def refusal(*values: Any) -> str:
+        return next((f"{text} (The reader is strict.)" for _, text in described(*values)), "")
+
     def reported() -> tf.Tensor:
-        nothing = tf.zeros([0], tf.int64)
-        inputs = [count, *(nothing if value is None else value for value in (origin, examples))]
+        inputs = [tf.zeros([0], tf.int64) if origin is None else origin, *evidence]
         if ledger.strict:
-            never = callbacks.fail(lambda *a: f"{describe(*a)} (The reader is strict.)", inputs)
+            never = callbacks.fail(refusal, inputs)
         else:
             never = callbacks.numpy_call(warn, inputs, tf.bool)
         return tf.gather(tf.stack([through, through]), tf.cast(never, tf.int32))
 
-    return tf.cond(count > 0, reported, lambda: through)
+    return tf.cond(suspect, reported, lambda: through)
 
 
-def _quoted(examples: np.ndarray) -> str:
-    values = [v.decode(errors="replace") if isinstance(v, bytes) else v for v in examples.tolist()]
+def _quoted(examples: Sequence[Any]) -> str:
+    values = [v.decode(errors="replace") if isinstance(v, bytes) else v for v in examples]
     distinct = list(dict.fromkeys(map(repr, values)))
     return f" ({', '.join(distinct[:3])}{', ...' if distinct[3:] else ''})" if distinct else ""

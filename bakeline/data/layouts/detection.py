@@ -1,0 +1,216 @@
+"""The Object Detection API's tf.Example: one image with its boxes.
+
+docs/detection-records.md lists the keys. A list that a record lacks has length 0.
+"""
+
+import enum
+from dataclasses import dataclass
+
+import tensorflow as tf
+
+from bakeline.data import keys
+from bakeline.data.example import Example
+from bakeline.data.layouts import images, parsing, suspects
+from bakeline.data.layouts.hierarchy import Hierarchy
+from bakeline.data.layouts.keypoints import DENSE_POSE_LISTS, Keypoints, decode_dense_pose
+from bakeline.data.layouts.parsing import checked, either
+from bakeline.data.layouts.vocabulary import Vocabulary
+from bakeline.data.standard_fields import InputDataFields as F
+
+_MASK = "image/object/mask"
+_MASK_WEIGHT = "image/object/mask/weight"
+_WEIGHT = "image/object/weight"
+_CHANNELS = "image/additional_channels/encoded"
+_BOX_CORNERS = tuple(f"image/object/bbox/{corner}" for corner in parsing.CORNERS)
+
+_STRINGS = {
+    F.image: "image/encoded",
+    F.source_id: "image/source_id",
+    F.key: "image/key/sha256",
+    F.filename: "image/filename",
+}
+
+# Lists that need only a cast: their record key and their dtype. Records hold float32 or int64.
+_PLAIN_LISTS = {
+    F.groundtruth_area: ("image/object/area", tf.float32),
+    F.groundtruth_is_crowd: ("image/object/is_crowd", tf.bool),
+    F.groundtruth_group_of: ("image/object/group_of", tf.bool),
+    F.groundtruth_difficult: ("image/object/difficult", tf.int64),
+    F.groundtruth_image_confidences: ("image/class/confidence", tf.float32),
+    F.groundtruth_verified_neg_classes: ("image/neg_category_ids", tf.int64),
+    F.groundtruth_not_exhaustive_classes: ("image/not_exhaustive_category_ids", tf.int64),
+}
+
+# The record's folder of `text` and `label`, and what unknown text is reported as.
+_CLASS_LISTS = {
+    F.groundtruth_classes: ("image/object/class", suspects.UNKNOWN_BOX_CLASS),
+    F.groundtruth_image_classes: ("image/class", suspects.UNKNOWN_IMAGE_CLASS),
+}
+
+
+class Masks(enum.Enum):
+    NUMERICAL = enum.auto()  # one flat list of floats
+    PNG = enum.auto()  # one file for each box
+
+
+@dataclass(frozen=True)
+class DetectionLayout:
+    """Which of a record's keys are read, and how."""
+
+    classes: Vocabulary | None = None  # without one, class text is ignored
+    hierarchy: Hierarchy | None = None
+    masks: Masks | None = None
+    keypoints: Keypoints | None = None
+    additional_channels: int = 0
+    multiclass_scores: bool = False
+    context_features: bool = False
+    dense_pose: bool = False
+    track_ids: bool = False
+    dct_method: str = ""
+
+    def decode(self, record: tf.Tensor) -> Example:
+        """Turns one serialized record into an example, with a uint8 image and float32 masks."""
+        stored = self._read(record)
+        example = self._interpret(stored)
+        image = images.decode_image(example[F.image], dct_method=self.dct_method)
+        example |= {F.image: image, F.original_image_spatial_shape: tf.shape(image)[:2]}
+        if self.masks:
+            masks = example[F.groundtruth_instance_masks]
+            if self.masks is Masks.PNG:
+                masks = images.decode_masks(masks, *_stored_size(stored))
+            example[F.groundtruth_instance_masks] = tf.cast(masks, tf.float32)
+        return example
+
+    def parse(self, record: tf.Tensor) -> Example:
+        """Like `decode`, but leaves the costly pixels to the functions of `images`.
+
+        `image` is an encoded scalar string (raw pixels become a PNG), and there is no
+        `original_image_spatial_shape`. PNG masks are [N] strings, numerical ones uint8 [N, H, W].
+        """
+        return self._interpret(self._read(record))
+
+    def _plain_lists(self) -> dict[str, tuple[str, tf.DType]]:
+        lists = dict(_PLAIN_LISTS)
+        if self.multiclass_scores:
+            lists[F.multiclass_scores] = ("image/object/class/multiclass_scores", tf.float32)
+        if self.track_ids:
+            lists[F.groundtruth_track_ids] = ("image/object/track/label", tf.int32)
+        return lists
+
+    def _read(self, record: tf.Tensor) -> Example:
+        """The values by record key. A key that no option asks for may hold anything."""
+        features = {
+            key: tf.io.FixedLenFeature([], tf.string, "")
+            for key in (*_STRINGS.values(), "image/format")
+        }
+        features["image/height"] = features["image/width"] = tf.io.FixedLenFeature([], tf.int64, 1)
+        lists = dict.fromkeys((*_BOX_CORNERS, _WEIGHT), tf.float32)
+        for key, dtype in self._plain_lists().values():
+            lists[key] = tf.float32 if dtype.is_floating else tf.int64
+        for folder, _ in _CLASS_LISTS.values():
+            lists[f"{folder}/label"] = tf.int64
+            if self.classes:
+                lists[f"{folder}/text"] = tf.string
+        if self.masks:
+            lists[_MASK] = tf.string if self.masks is Masks.PNG else tf.float32
+            lists[_MASK_WEIGHT] = tf.float32
+        if self.keypoints:
+            lists |= self.keypoints.lists
+        if self.dense_pose:
+            lists |= DENSE_POSE_LISTS
+        if self.additional_channels:
+            lists[_CHANNELS] = tf.string
+        if self.context_features:
+            lists[parsing.CONTEXT_FEATURES] = tf.float32
+            features[parsing.CONTEXT_FEATURE_LENGTH] = tf.io.FixedLenFeature([], tf.int64)
+        features |= {key: parsing.list_of(dtype) for key, dtype in lists.items()}
+        return tf.io.parse_single_example(tf.reshape(record, []), features)
+
+    def _interpret(self, stored: Example) -> Example:
+        corners = [stored[key] for key in _BOX_CORNERS]
+        boxes = parsing.stack_columns(corners, "image/object/bbox/ymin, xmin, ymax and xmax")
+        count = tf.shape(boxes)[0]
+        classes, checks = self._classes(stored)
+        example = {
+            **{name: stored[key] for name, key in _STRINGS.items()},
+            **{name: tf.cast(stored[k], dtype) for name, (k, dtype) in self._plain_lists().items()},
+            **classes,
+            **self._optional_keys(stored, count),
+            F.groundtruth_weights: _or_ones(stored[_WEIGHT], count),
+            F.num_groundtruth_boxes: count,
+        }
+        example[F.image] = images.wrap_raw_pixels(
+            example[F.image], stored["image/format"], *_stored_size(stored)
+        )
+        checks += [suspects.box_geometry(boxes), _one_row_for_each_box(example, count)]
+        if self.keypoints:
+            checks += self.keypoints.checks(stored)
+        example[F.groundtruth_boxes] = suspects.report(checks, boxes)
+        return self.hierarchy.expand(example) if self.hierarchy else example
+
+    def _classes(self, stored: Example) -> tuple[Example, list[suspects.Check]]:
+        """With a label map, a list's ids come from its text if it has any."""
+        classes, checks = {}, []
+        for name, (folder, loss) in _CLASS_LISTS.items():
+            classes[name] = stored[f"{folder}/label"]
+            if self.classes:
+                text = stored[f"{folder}/text"]
+                ids = self.classes.lookup(text)
+                classes[name] = either(tf.size(text) > 0, ids, classes[name])
+                checks.append(suspects.known_names(loss, self.classes, text, ids))
+        return classes, checks
+
+    def _optional_keys(self, stored: Example, boxes: tf.Tensor) -> Example:
+        example = {}
+        if self.masks:
+            masks = stored[_MASK] if self.masks is Masks.PNG else _numerical_masks(stored)
+            weights = _or_ones(stored[_MASK_WEIGHT], tf.shape(masks)[0])
+            example[F.groundtruth_instance_masks] = masks
+            example[F.groundtruth_instance_mask_weights] = weights
+        if self.keypoints:
+            example |= self.keypoints.decode(stored, boxes)
+        if self.dense_pose:
+            example |= decode_dense_pose(stored)
+        if self.additional_channels:
+            example[F.image_additional_channels] = self._additional_channels(stored)
+        if self.context_features:
+            example |= parsing.context_features(stored)
+        return example
+
+    def _additional_channels(self, stored: Example) -> tf.Tensor:
+        found, wanted = tf.size(stored[_CHANNELS]), self.additional_channels
+        cure = f"image(s), but num_additional_channels is {wanted}. Make them agree."
+        encoded = checked(
+            stored[_CHANNELS], tf.equal(found, wanted), f"{_CHANNELS} has", found, cure
+        )
+        channels = [
+            images.decode_image(one, channels=1, dct_method=self.dct_method)
+            for one in tf.unstack(encoded, wanted)
+        ]
+        return tf.concat(channels, axis=2)
+
+
+def _stored_size(stored: Example) -> tuple[tf.Tensor, tf.Tensor]:
+    return tf.cast(stored["image/height"], tf.int32), tf.cast(stored["image/width"], tf.int32)
+
+
+def _or_ones(weights: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
+    missing = tf.cast(tf.equal(tf.size(weights), 0), tf.int32)
+    return tf.concat([weights, tf.ones([missing * count])], axis=0)
+
+
+def _numerical_masks(stored: Example) -> tf.Tensor:
+    height, width = _stored_size(stored)
+    flat = tf.cast(stored[_MASK] > 0, tf.uint8)
+    masks = parsing.rows_of(flat, height * width, _MASK, "image/height times image/width")
+    return tf.reshape(masks, [tf.shape(masks)[0], height, width])
+
+
+def _one_row_for_each_box(example: Example, boxes: tf.Tensor) -> suspects.Check:
+    names = keys.of_kind(example, *keys.PER_BOX_KINDS)
+    lengths = {name: tf.shape(example[name])[0] for name in names}
+    if F.multiclass_scores in lengths:  # flat, so any whole number for each box will do
+        scores = lengths[F.multiclass_scores]
+        whole = tf.equal(scores // tf.maximum(boxes, 1) * boxes, scores)
+        lengths[F.multiclass_scores] = tf.where(whole, boxes, scores)
+    return suspects.list_lengths(suspects.UNEVEN_BOX_LIST, lengths, boxes)

@@ -1,0 +1,126 @@
+"""Shapes a detection record's flat lists of keypoints and DensePose points."""
+
+import math
+from dataclasses import dataclass
+
+import tensorflow as tf
+
+from bakeline.data.example import Example
+from bakeline.data.layouts import suspects
+from bakeline.data.layouts.parsing import checked, either, rows_of, stack_columns
+from bakeline.data.layouts.vocabulary import Vocabulary
+from bakeline.data.standard_fields import InputDataFields as F
+
+_Y = "image/object/keypoint/y"
+_X = "image/object/keypoint/x"
+_VISIBILITY = "image/object/keypoint/visibility"
+_TEXT = "image/object/keypoint/text"
+_DEPTHS = {
+    F.groundtruth_keypoint_depths: "image/object/keypoint/z",
+    F.groundtruth_keypoint_depth_weights: "image/object/keypoint/z/weights",
+}
+
+_POSE_COUNT = "image/object/densepose/num"
+_POSE_PART = "image/object/densepose/part_index"
+_POSE_COORDINATES = tuple(f"image/object/densepose/{name}" for name in "yxvu")
+DENSE_POSE_LISTS = {
+    _POSE_COUNT: tf.int64,
+    _POSE_PART: tf.int64,
+    **dict.fromkeys(_POSE_COORDINATES, tf.float32),
+}
+
+
+@dataclass(frozen=True)
+class Keypoints:
+    count: int  # K, for each box
+    depths: bool = False
+    slots: Vocabulary | None = None  # by the points' names; each slot is below count
+
+    @property
+    def lists(self) -> dict[str, tf.DType]:
+        """The record keys that are read."""
+        lists = {_Y: tf.float32, _X: tf.float32, _VISIBILITY: tf.int64}
+        if self.depths:
+            lists |= dict.fromkeys(_DEPTHS.values(), tf.float32)
+        if self.slots:
+            lists[_TEXT] = tf.string
+        return lists
+
+    def decode(self, stored: Example, boxes: tf.Tensor) -> Example:
+        """Gives [N, K, 2] points, NaN where not visible, and their [N, K] keys. boxes is N."""
+        points = stack_columns([stored[_Y], stored[_X]], "image/object/keypoint/y and x")
+        x, code = stored[_X], stored[_VISIBILITY]
+
+        def if_complete(values: tf.Tensor, otherwise: tf.Tensor) -> tf.Tensor:
+            return either(tf.equal(tf.size(values), tf.size(x)), values, otherwise)
+
+        visible = if_complete(tf.equal(code, 1) | tf.equal(code, 2), ~tf.math.is_nan(x))
+        flat = {F.groundtruth_keypoints: points, F.groundtruth_keypoint_visibilities: visible}
+        if self.depths:
+            flat |= {key: if_complete(stored[z], tf.zeros_like(x)) for key, z in _DEPTHS.items()}
+
+        sources = self._sources(stored, boxes)
+        example = {key: tf.gather(_with_blank_row(value), sources) for key, value in flat.items()}
+        shown = example[F.groundtruth_keypoint_visibilities][..., None]
+        points = tf.where(shown, example[F.groundtruth_keypoints], math.nan)
+        return {**example, F.groundtruth_keypoints: points}
+
+    def checks(self, stored: Example) -> list[suspects.Check]:
+        """Notices what `decode` leaves out."""
+        lengths = {key: tf.size(stored[key]) for key in self.lists}
+        checks = [suspects.list_lengths(suspects.UNEVEN_KEYPOINT_LIST, lengths, lengths[_X])]
+        if self.slots:
+            text, loss = stored[_TEXT], suspects.UNKNOWN_KEYPOINT
+            checks.append(suspects.known_names(loss, self.slots, text, self.slots.lookup(text)))
+        return checks
+
+    def _sources(self, stored: Example, boxes: tf.Tensor) -> tf.Tensor:
+        """int32 [N, K]: the stored point that each slot takes, counted from 1; or 0 for none."""
+        total = tf.size(stored[_X])
+        numbers = tf.range(1, total + 1)
+        if self.slots:
+            named = tf.size(stored[_TEXT]) > 0
+            by_name = _by_name(self.slots.lookup(stored[_TEXT]), total, boxes, self.count)
+            numbers = either(named, by_name, numbers)
+        return rows_of(numbers, self.count, _X, "num_keypoints")
+
+
+def _by_name(slots: tf.Tensor, total: tf.Tensor, boxes: tf.Tensor, count: int) -> tf.Tensor:
+    """Flat [boxes * count] sources, from the slot of each named point. Slot -1 is dropped."""
+    names = tf.size(slots)
+    per_box = names // tf.maximum(boxes, 1)
+    slots = checked(
+        tf.cast(slots, tf.int32),
+        tf.equal(names, 0) | (tf.equal(names, total) & tf.equal(per_box * boxes, names)),
+        f"{_TEXT} needs one name for each point, and each box must store as many points.",
+    )
+    index = tf.range(names)
+    targets = tf.where(slots >= 0, index // tf.maximum(per_box, 1) * count + slots, -1)
+    return tf.maximum(tf.math.unsorted_segment_max(index + 1, targets, boxes * count), 0)
+
+
+def _with_blank_row(values: tf.Tensor) -> tf.Tensor:
+    return tf.concat([tf.zeros([1, *values.shape[1:]], values.dtype), values], axis=0)
+
+
+def decode_dense_pose(stored: Example) -> Example:
+    """Splits the flat lists by each box's count, and pads with 0 to the largest count."""
+    counts = tf.cast(stored[_POSE_COUNT], tf.int32)
+    parts = tf.cast(stored[_POSE_PART], tf.int32)
+    points = stack_columns(
+        [stored[key] for key in _POSE_COORDINATES], "image/object/densepose/y, x, v and u"
+    )
+    lengths = tf.stack([tf.size(parts), tf.shape(points)[0]])
+    counts = checked(
+        counts,
+        tf.reduce_all(counts >= 0) & tf.reduce_all(tf.equal(lengths, tf.reduce_sum(counts))),
+        f"{_POSE_COUNT} must add up to the length of each of the other DensePose lists.",
+    )
+    place = tf.range(tf.maximum(tf.reduce_max(counts), 0))
+    starts = tf.cumsum(counts, exclusive=True)
+    sources = tf.where(place < counts[:, None], starts[:, None] + place + 1, 0)
+    return {
+        F.groundtruth_dp_num_points: counts,
+        F.groundtruth_dp_part_ids: tf.gather(_with_blank_row(parts), sources),
+        F.groundtruth_dp_surface_coords: tf.gather(_with_blank_row(points), sources),
+    }
