@@ -1,4 +1,4 @@
-"""Runs a plan: order -> read -> decode -> steps -> transform -> batch -> prefetch."""
+"""Runs a plan: order -> read -> decode -> steps -> transform -> batch -> finish -> prefetch."""
 
 import itertools
 import os
@@ -26,6 +26,8 @@ def run(plan: Plan) -> Dataset:
     if plan.batching:
         endless = plan.order.epochs is None
         dataset = batching.batch(dataset, plan.batching, stages.ledger, endless=endless)
+    if plan.finish:
+        dataset = dataset.map(plan.finish)
     if plan.prefetch:
         dataset = dataset.prefetch(plan.prefetch)
     return dataset.with_options(_options(plan))

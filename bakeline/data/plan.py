@@ -61,6 +61,7 @@ class Plan:
     regroup: Callable[[tf.data.Dataset], tf.data.Dataset] | None = None  # after the steps
     transform: Callable[[Example], Any] | None = None  # the last change to an example
     batching: Batching | None = None
+    finish: Callable[..., Any] | None = None  # maps each batch; for what is too large to copy
     seed: int | None = None
     strict: bool = False  # whether a loss of data is an error
     kernel_device: KernelDevice = field(default_factory=KernelDevice)

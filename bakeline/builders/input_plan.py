@@ -1,0 +1,150 @@
+"""Lowers the configs of an input function to a Plan."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+import tensorflow as tf
+
+from bakeline.builders import (
+    config_util,
+    image_resizer_builder,
+    preprocess_builder,
+    reader_plan,
+    step_builder,
+)
+from bakeline.data.bridge import KernelStep
+from bakeline.data.detection import fast_path, frames, outputs, resizers
+from bakeline.data.detection.transform import Transform
+from bakeline.data.example import Example, SplitStep, Step
+from bakeline.data.layouts.detection import DetectionLayout
+from bakeline.data.layouts.sequence import SequenceLayout
+from bakeline.data.padding import PadToSizes
+from bakeline.data.plan import Plan
+from bakeline.data.standard_fields import InputDataFields as F
+from bakeline.errors import ConfigError
+from bakeline.protos.eval_pb2 import EvalConfig
+from bakeline.protos.input_reader_pb2 import InputReader
+from bakeline.protos.model_pb2 import DetectionModel
+from bakeline.protos.train_pb2 import TrainConfig
+
+MAX_SURFACE_POINTS = 336
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What an input function adds to its reader's own plan."""
+
+    reader: InputReader
+    to_frames: Step | SplitStep  # used if the records are sequences
+    transform: Transform
+    shapes: outputs.StaticShapes
+    augmentations: tuple[Step, ...] = ()
+
+    def lower(self, batch_size: int, input_context: tf.distribute.InputContext | None) -> Plan:
+        reader = self.reader
+        plan = reader_plan.lower(reader, batch_size=batch_size, input_context=input_context)
+        if not isinstance(plan.layout, DetectionLayout | SequenceLayout):
+            raise ConfigError(
+                "The input functions need detection records. For others, use dataset_builder."
+            )
+        steps = (
+            *([self.to_frames] if isinstance(plan.layout, SequenceLayout) else []),
+            *([fast_path.decode_pixels, *plan.steps] if plan.steps else []),
+            fast_path.FastTransform(
+                self.transform,
+                self.augmentations,
+                self.shapes.sizes.boxes,
+                reader.approximate_pixels,
+            ),
+        )
+        has_masks = isinstance(plan.layout, DetectionLayout) and plan.layout.masks
+        return dataclasses.replace(
+            plan,
+            layout=fast_path.Parse(plan.layout),
+            steps=steps,
+            transform=outputs.FeaturesAndLabels(self.shapes, reader.include_source_id),
+            finish=self._fill_masks if has_masks and not reader.compact_masks else None,
+        )
+
+    @tf.autograph.experimental.do_not_convert
+    def _fill_masks(self, features: Example, labels: Example) -> tuple[Example, Example]:
+        dtype = tf.bfloat16 if self.transform.use_bfloat16 else tf.float32
+        masks = outputs.fill_masks(
+            labels[F.groundtruth_instance_masks], self.shapes.sizes.boxes, dtype
+        )
+        return features, {**labels, F.groundtruth_instance_masks: masks}
+
+
+def for_training(
+    config: TrainConfig, reader: InputReader, model_config: DetectionModel, model: Any
+) -> Recipe:
+    transform = dataclasses.replace(
+        model_transform(model_config, model),
+        merge_boxes=config.merge_multiple_label_boxes,
+        retain_original_image=config.retain_original_images,
+        use_scores=config.use_multiclass_scores,
+        use_bfloat16=config.use_bfloat16,
+        keypoint_type_weights=tuple(reader.keypoint_type_weight),
+    )
+    max_boxes = (reader if reader.HasField("max_number_of_boxes") else config).max_number_of_boxes
+    return Recipe(
+        reader,
+        frames.OneFrame(reader.frame_index),
+        transform,
+        _static_shapes(model_config, transform, max_boxes),
+        tuple(map(_augmentation, config.data_augmentation_options)),
+    )
+
+
+def for_evaluation(
+    config: EvalConfig, reader: InputReader, model_config: DetectionModel, model: Any
+) -> Recipe:
+    transform = dataclasses.replace(
+        model_transform(model_config, model, resize=not config.force_no_resize),
+        retain_original_image=config.retain_original_images,
+        keypoint_type_weights=tuple(reader.keypoint_type_weight),
+        empty_image_classes_are_all=config.image_classes_field_map_empty_to_ones,
+    )
+    shapes = _static_shapes(model_config, transform, reader.max_number_of_boxes)
+    return Recipe(reader, frames.EveryFrame(), transform, shapes)
+
+
+def model_transform(
+    model_config: DetectionModel, model: Any = None, *, resize: bool = True
+) -> Transform:
+    """The transform that the model's config alone asks for."""
+    resizer = resizers.Resizer()
+    if resize:
+        resizer = image_resizer_builder.build(config_util.get_image_resizer_config(model_config))
+    num_classes = config_util.get_number_of_classes(model_config)
+    if num_classes < 1:
+        raise ConfigError(f"The model's num_classes is {num_classes}; give 1 or more.")
+    if model is None:
+        return Transform(preprocess_builder.build(model_config, resizer), resizer, num_classes)
+    # Our own stages are traced without AutoGraph, on which a model's code may rely.
+    return Transform(tf.function(lambda images: model.preprocess(images)), resizer, num_classes)
+
+
+def _static_shapes(
+    model_config: DetectionModel, transform: Transform, max_boxes: int
+) -> outputs.StaticShapes:
+    if max_boxes < 1:
+        raise ConfigError(f"max_number_of_boxes is {max_boxes}; give 1 or more.")
+    assert isinstance(transform.resizer, resizers.Resizer)
+    classes, (height, width) = transform.num_classes, transform.resizer.static_size
+    sizes = PadToSizes(max_boxes, classes, classes, height, width, MAX_SURFACE_POINTS)
+    if not model_config.faster_rcnn.HasField("context_config"):
+        return outputs.StaticShapes(sizes)
+    context = model_config.faster_rcnn.context_config
+    return outputs.StaticShapes(
+        sizes, context.max_num_context_features, context.context_feature_length
+    )
+
+
+def _augmentation(message: Any) -> Step:
+    step = step_builder.build(message)
+    if isinstance(step, KernelStep):
+        name = message.WhichOneof("preprocessing_step")
+        raise ConfigError(f"{name} is a kernel step for volumes, not an augmentation. Remove it.")
+    return step

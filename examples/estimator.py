@@ -1,0 +1,58 @@
+"""Trains and evaluates a tiny detector with tf.estimator, which needs TensorFlow 2.15.
+
+python examples/estimator.py --steps=200
+"""
+
+import tempfile
+
+import tensorflow as tf
+import toy_data
+from absl import app, flags
+
+from bakeline.builders import config_util, inputs
+
+_STEPS = flags.DEFINE_integer("steps", 200, "Batches to train on.")
+_CONFIG = flags.DEFINE_string("pipeline_config_path", None, "Unset, toy records are made up.")
+
+
+def model_fn(features, labels, mode, params):
+    """Predicts the first box of each image, and its class."""
+    hidden = features["image"]
+    for filters in (8, 16):
+        hidden = tf.keras.layers.Conv2D(filters, 3, strides=2, activation="relu")(hidden)
+    hidden = tf.keras.layers.Flatten()(hidden)
+    box = tf.keras.layers.Dense(4, activation="sigmoid")(hidden)
+    logits = tf.keras.layers.Dense(params["num_classes"])(hidden)
+
+    losses = tf.compat.v1.losses
+    loss = losses.absolute_difference(labels["groundtruth_boxes"][:, 0], box)
+    loss += losses.softmax_cross_entropy(labels["groundtruth_classes"][:, 0], logits)
+    step = tf.compat.v1.train.get_global_step()
+    train_op = tf.compat.v1.train.AdamOptimizer(0.003).minimize(loss, step)
+    return tf.estimator.EstimatorSpec(mode, loss=loss, train_op=train_op)
+
+
+def main(_):
+    with tempfile.TemporaryDirectory() as folder:
+        if _CONFIG.value:
+            configs = config_util.get_configs_from_pipeline_file(_CONFIG.value)
+        else:
+            configs = toy_data.make_configs(folder)
+        model = configs["model"]
+        train_input_fn = inputs.create_train_input_fn(
+            configs["train_config"], configs["train_input_config"], model
+        )
+        eval_input_fn = inputs.create_eval_input_fn(
+            configs["eval_config"], configs["eval_input_config"], model
+        )
+
+        params = {"num_classes": config_util.get_number_of_classes(model)}
+        estimator = tf.estimator.Estimator(model_fn, model_dir=folder, params=params)
+        before = estimator.evaluate(eval_input_fn, steps=4)["loss"]
+        estimator.train(train_input_fn, steps=_STEPS.value)
+        after = estimator.evaluate(eval_input_fn, steps=4)["loss"]
+    print(f"Evaluation loss: {before:.3f} before training, {after:.3f} after.")
+
+
+if __name__ == "__main__":
+    app.run(main)
