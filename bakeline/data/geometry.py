@@ -98,7 +98,8 @@ def resize(
 
     def change(key: str, value: tf.Tensor, grid: Grid) -> tf.Tensor:
         resized = _resized(value, grid, size, method, align_corners)
-        return _cast(resized, tf.float32 if key == F.image else value.dtype)
+        resized = _cast(resized, tf.float32 if key == F.image else value.dtype)
+        return _with_size(resized, value, grid, tf.convert_to_tensor(size))
 
     return _map_pixels(example, change)
 
@@ -108,20 +109,20 @@ def _resized(
 ) -> tf.Tensor:
     if grid.smooth:
         return tf.compat.v1.image.resize(value, size, RESIZE_METHODS[method], align_corners)
-    # Two gathers take half the time of ResizeNearestNeighbor, and accept a stack with no masks.
-    for side in (1, 0):
-        axis = grid.axis + side
-        nearest = _nearest(tf.shape(value)[axis], size[side], align_corners)
-        value = tf.gather(value, nearest, axis=axis)
+    return resize_nearest(value, grid.axis, size, align_corners=align_corners)
+
+
+def resize_nearest(value: tf.Tensor, axis: int, size: Any, *, align_corners: bool) -> tf.Tensor:
+    """ResizeNearestNeighbor on axis and the next, but twice as fast, and for empty stacks too."""
+    for side in (1, 0):  # columns are dear, so they go before the rows multiply
+        positions = tf.range(tf.maximum(tf.shape(value)[axis + side], 1))
+        sampled = tf.raw_ops.ResizeNearestNeighbor(
+            images=tf.reshape(positions, [1, -1, 1, 1]),
+            size=[size[side], 1],
+            align_corners=align_corners,
+        )
+        value = tf.gather(value, tf.squeeze(sampled, [0, 2, 3]), axis=axis + side)
     return value
-
-
-def _nearest(old: tf.Tensor, new: Any, align_corners: bool) -> tf.Tensor:
-    """The old index that ResizeNearestNeighbor reads for each new one."""
-    end = int(align_corners)
-    step = tf.cast(old - end, tf.float32) / tf.cast(tf.maximum(new - end, 1), tf.float32)
-    positions = tf.cast(tf.range(new), tf.float32) * step + end / 2
-    return tf.minimum(tf.cast(positions, tf.int32), old - 1)
 
 
 def _cast(value: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
@@ -264,7 +265,8 @@ def clip(example: Example, enabled: Any = True) -> Example:
         hidden = tf.reduce_any(tf.math.is_nan(clipped[key]), axis=-1)
         for flag in (F.groundtruth_keypoint_visibilities, F.groundtruth_keypoint_weights):
             if flag in example:
-                clipped[flag] = tf.where(hidden, tf.zeros_like(example[flag]), example[flag])
+                value = example[flag]  # has no rows if the record lacks it
+                clipped[flag] = tf.where(hidden[: tf.shape(value)[0]], tf.zeros_like(value), value)
     for key in keys.of_kind(example, Kind.SURFACE_POINTS):
         wanted = stays(example[key][..., :2]) & _real_surface_points(example, key)
         clipped.update(_keep_surface_points(example, wanted))
