@@ -82,7 +82,8 @@ def test_annotations_follow_the_pixels(text):
     dataset = scenes.dataset(text, scenes.scene(), 25)
     spec = dataset.element_spec
     assert spec["image"].shape[2] == 3
-    assert spec["image"].dtype == (tf.float32 if text in RESAMPLING else tf.uint8)
+    computes_pixels = text in RESAMPLING or text.startswith(("random_pad", "random_absolute_pad"))
+    assert spec["image"].dtype == (tf.float32 if computes_pixels else tf.uint8)
     assert spec[MASKS].dtype == spec["image_additional_channels"].dtype == tf.uint8
     assert spec[BOXES].shape[1] == 4 and spec[KEYPOINTS].shape[1:] == [2, 2]
     for result in dataset.as_numpy_iterator():

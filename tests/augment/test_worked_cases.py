@@ -82,10 +82,13 @@ def test_a_crop_drops_the_surface_points_outside():
     )
 
 
-@pytest.mark.parametrize(("color", "fill"), [("", MEAN), ("pad_color: [1, 2, 3]", [1, 2, 3])])
+@pytest.mark.parametrize(
+    ("color", "fill"),
+    [("", MEAN), ("pad_color: [1, 2, 3]", [1, 2, 3]), ("pad_color: [-1, 0.5, 3]", [-1, 0.5, 3])],
+)
 def test_pad_fill(color, fill):
     sizes = "min_image_height: 7 min_image_width: 2 max_image_height: 7 max_image_width: 2"
-    image = once(f"random_pad_image {{ {sizes} {color} }}", {"image": RGB})["image"]
+    image = once(f"random_pad_image {{ {sizes} {color} }}", {"image": IMAGE[..., :3]})["image"]
     assert_array_equal(image[:6], RGB)
     assert_allclose(image[6:], np.broadcast_to(fill, [1, 8, 3]), rtol=1e-6)
 

@@ -1,6 +1,7 @@
 """Steps that put the image, or a crop of it, on a larger canvas."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +23,13 @@ def _pad(example: Example, context: Context, least: Any, most: Any, color: Any) 
     canvas = geometry.draw_pair(context, tf.minimum(tf.maximum(least, size), most), most)
     before = geometry.draw_pair(context, 0, canvas - size)
     return geometry.pad(example, before, canvas, _fills(example, color))
+
+
+def _fit_for(example: Example, *colors: Sequence[float]) -> Example:
+    """Makes the image float32, unless uint8 holds each of these fills. An empty one is the mean."""
+    if all(color and all(value in range(256) for value in color) for color in colors):
+        return example
+    return {**example, F.image: tf.cast(geometry.image_of(example), tf.float32)}
 
 
 def _fills(example: Example, color: Any) -> dict[str, tf.Tensor]:
@@ -74,7 +82,7 @@ class RandomPadImage:
         least = (self.min_image_height, self.min_image_width)
         most = (self.max_image_height, self.max_image_width)
         return _pad(
-            example,
+            _fit_for(example, self.pad_color),
             context,
             size if None in least else least,
             2 * size if None in most else most,
@@ -95,7 +103,7 @@ class RandomAbsolutePadImage:
     def __call__(self, example: Example, context: Context) -> Example:
         size = geometry.image_size(example)
         most = tf.add(size, (self.max_height_padding, self.max_width_padding))
-        return _pad(example, context, size, most, self.pad_color)
+        return _pad(_fit_for(example, self.pad_color), context, size, most, self.pad_color)
 
 
 @dataclass(frozen=True)
@@ -110,14 +118,17 @@ class RandomCropPadImage(crops.CropRule):
         _check_color(self)
 
     def __call__(self, example: Example, context: Context) -> Example:
-        return _crop_and_pad(example, context, crops.Choice([self], context))
+        return _crop_and_pad(example, context, [self])
 
 
-def _crop_and_pad(example: Example, context: Context, choice: crops.Choice) -> Example:
-    view = View.of(example)
+def _crop_and_pad(
+    example: Example, context: Context, rules: Sequence[RandomCropPadImage]
+) -> Example:
+    view, choice = View.of(example), crops.Choice(rules, context)
     least = geometry.scaled(view.size, choice.setting("min_padded_size_ratio"))
     most = geometry.scaled(view.size, choice.setting("max_padded_size_ratio"))
     example = crops.crop(view, context, choice).render()
+    example = _fit_for(example, *(rule.pad_color for rule in rules))
     return _pad(example, context, least, most, choice.setting("pad_color"))
 
 
@@ -142,7 +153,7 @@ class SSDRandomCropPad:
         return crops.rules_of(RandomCropPadImage, crops.SSD_OPERATIONS[1:])
 
     def __call__(self, example: Example, context: Context) -> Example:
-        return _crop_and_pad(example, context, crops.Choice(self._rules(), context))
+        return _crop_and_pad(example, context, self._rules())
 
 
 @dataclass(frozen=True)
