@@ -68,6 +68,7 @@ class DetectionLayout:
     track_ids: bool = False
     dct_method: str = ""
 
+    @tf.autograph.experimental.do_not_convert
     def decode(self, record: tf.Tensor) -> Example:
         """Turns one serialized record into an example, with a uint8 image and float32 masks."""
         stored = self._read(record)
@@ -81,6 +82,7 @@ class DetectionLayout:
             example[F.groundtruth_instance_masks] = tf.cast(masks, tf.float32)
         return example
 
+    @tf.autograph.experimental.do_not_convert
     def parse(self, record: tf.Tensor) -> Example:
         """Like `decode`, but leaves the costly pixels to the functions of `images`.
 
@@ -206,9 +208,13 @@ def _numerical_masks(stored: Example) -> tf.Tensor:
     return tf.reshape(masks, [tf.shape(masks)[0], height, width])
 
 
+def _length(rows: tf.Tensor) -> tf.Tensor:
+    return tf.size(rows) if rows.shape.rank == 1 else tf.shape(rows)[0]  # one op, not two
+
+
 def _one_row_for_each_box(example: Example, boxes: tf.Tensor) -> suspects.Check:
     names = keys.of_kind(example, *keys.PER_BOX_KINDS)
-    lengths = {name: tf.shape(example[name])[0] for name in names}
+    lengths = {name: _length(example[name]) for name in names}
     if F.multiclass_scores in lengths:  # flat, so any whole number for each box will do
         scores = lengths[F.multiclass_scores]
         whole = tf.equal(scores // tf.maximum(boxes, 1) * boxes, scores)

@@ -79,8 +79,8 @@ class Hierarchy:
         classes = checked(
             stored[: tf.size(confidences)],
             ~rated | tf.equal(tf.size(stored), tf.size(confidences)),
-            "expand_labels_hierarchy needs one image/class/confidence for each of the image's "
-            "classes, or none at all.",
+            "expand_labels_hierarchy needs one image/class/confidence for each image-level "
+            "class, or none at all.",
         )
         present, absent = tf.equal(confidences, 1), tf.equal(confidences, 0)
         unsure = tf.where(~(present | absent))[:, 0]

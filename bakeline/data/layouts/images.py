@@ -10,8 +10,8 @@ _WEBP = b"RIF"
 
 _READS_WEBP = hasattr(tf.io, "decode_webp")
 _NO_IMAGE = (
-    f"The image's bytes are no JPEG, PNG, GIF{', WebP' if _READS_WEBP else ''} or BMP file"
-    f"{'' if _READS_WEBP else ' (WebP needs a newer TensorFlow)'}. Store the file's bytes as they "
+    f"The image is no JPEG, PNG, GIF{', WebP' if _READS_WEBP else ''} or BMP file"
+    f"{'' if _READS_WEBP else ' (WebP needs a newer TensorFlow)'}. Store the bytes as they "
     "are on disk. Bare uint8 pixels need image/format raw, image/height and image/width."
 )
 _EMPTY = (

@@ -30,6 +30,7 @@ class SequenceLayout:
     context_image_ids: bool = False
     fully_annotated: bool = False  # if so, region/is_annotated is not read
 
+    @tf.autograph.experimental.do_not_convert
     def decode(self, record: tf.Tensor) -> Example:
         """Turns one serialized record into an example. The [T] images stay encoded."""
         context, lists = self._read(record)
@@ -136,7 +137,7 @@ def _one_for_each_box(key: str, found: tf.Tensor, wanted: tf.Tensor) -> suspects
     """A list should be empty, or have as many values in each frame as there are boxes."""
 
     def diagnose(found: np.ndarray, wanted: np.ndarray) -> Iterator[Finding]:
-        frames = np.flatnonzero(found != wanted) if found.any() else []
+        frames = np.flatnonzero((found != wanted) & found.any())
         uneven = [f"{key}: {found[t]} for {wanted[t]} in frame {t}" for t in frames]
         yield Finding(suspects.UNEVEN_BOX_LIST, len(uneven), uneven)
 
