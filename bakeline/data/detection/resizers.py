@@ -67,8 +67,18 @@ class Resizer:
         target = self.scaled_size(size)
         if target is None:
             return image
-        resize = _METHODS[self.resize_method]
-        return resize(images=image[None], size=target, align_corners=self.align_corners)[0]
+
+        def resize(pixels: tf.Tensor) -> tf.Tensor:
+            method, images = _METHODS[self.resize_method], tf.expand_dims(pixels, 0)
+            return tf.squeeze(
+                method(images=images, size=target, align_corners=self.align_corners), 0
+            )
+
+        if image.dtype != tf.uint8 or self.resize_method != "BILINEAR":
+            return resize(image)
+        # Only float32 is vectorised. The cast pays for itself unless most pixels go unread.
+        small = tf.reduce_prod(tf.shape(image)[:2]) < 3 * tf.reduce_prod(target)
+        return tf.cond(small, lambda: resize(tf.cast(image, tf.float32)), lambda: resize(image))
 
     def finish(self, scaled: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Pads a scaled image and turns it gray. Returns it with its true shape."""
