@@ -16,6 +16,7 @@ Dataset: TypeAlias = tf.data.Dataset
 Steps: TypeAlias = Sequence[tuple[int, Any]]  # each with its index in the plan
 
 _IN_FLIGHT_BYTES = 2 << 30
+_SHARED_GUARD_BATCH = 8  # smaller batches, three at a time, would leave cores idle
 
 
 def run(plan: Plan) -> Dataset:
@@ -46,7 +47,7 @@ class _Stages:
         groups = itertools.groupby(enumerate(self._plan.steps), lambda item: self._stage(item[1]))
         stages = [(stage, list(steps)) for stage, steps in groups]
         leading = stages.pop(0)[1] if stages and stages[0][0] == self._graph_steps else []
-        dataset = self._decode(records, leading)
+        dataset = self._decode(records, leading, last=not stages and not self._plan.regroup)
         for stage, steps in stages:
             dataset = stage(dataset, steps)
         return dataset
@@ -61,12 +62,17 @@ class _Stages:
             example = step(example, Context(origin, index))
         return example
 
-    def _decode(self, records: Dataset, steps: Steps) -> Dataset:
+    def _decode(self, records: Dataset, steps: Steps, *, last: bool) -> Dataset:
         def decode(record: tf.Tensor, origin: tf.Tensor) -> tuple[Example, tf.Tensor]:
             with losses.scope(self.ledger, origin):
                 return self._apply(steps, self._plan.layout.decode(record), origin), origin
 
-        return guard.map_records(records, decode, self._plan.files, self._parallelism)
+        files, batches = self._plan.files, self._plan.batching
+        if last and batches and batches.size >= _SHARED_GUARD_BATCH:
+            return guard.map_batches_of_records(
+                records, decode, files, self._parallelism, batches.size
+            )
+        return guard.map_records(records, decode, files, self._parallelism)
 
     def _graph_steps(self, dataset: Dataset, steps: Steps) -> Dataset:
         def apply(example: Example, origin: tf.Tensor) -> tuple[Example, tf.Tensor]:

@@ -203,3 +203,17 @@ def test_the_predict_input_fn(tmp_path):
         features = session.run(receiver.features, {fed: record})
     np.testing.assert_allclose(features["image"], np.ones((1, 8, 8, 3)), atol=1e-6)
     assert features["true_image_shape"].tolist() == [[8, 8, 3]]
+
+
+def test_the_first_bad_record_of_a_batch_is_named(tmp_path):
+    stored = [masked_record(1)] * 16
+    stored[10] = stored[13] = records.detection_record(b"no image")
+    config = configs(tmp_path, stored)
+    batches = iter(
+        inputs.train_input(
+            config.train_config, config.train_input_reader, config.model, params={"batch_size": 8}
+        )
+    )
+    next(batches)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="record 10: The image is no JPEG"):
+        next(batches)
