@@ -16,7 +16,7 @@ demo: $(VENV)/ready
 	$(BIN)/bakeline demo --output_dir=demo_output
 
 test: $(VENV)/ready
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile
 
 # TensorFlow 2.15 is the oldest that we support, and the last with Estimator. It needs Python <= 3.11.
 test-oldest: $(OLDEST_VENV)/ready

@@ -8,14 +8,16 @@ import tensorflow as tf
 
 from bakeline.builders import reader_plan
 from bakeline.data import pipeline
+from bakeline.data.bridge.resident import ResidentBatches
 from bakeline.data.bridge.user_step import UserStep
 from bakeline.data.dataset_util import make_initializable_iterator
 from bakeline.data.example import Example
 from bakeline.data.padding import PadToSizes, spatial_sizes
 from bakeline.data.plan import Plan
+from bakeline.errors import ConfigError
 from bakeline.protos.input_reader_pb2 import InputReader
 
-__all__ = ["build", "make_initializable_iterator"]
+__all__ = ["build", "build_on_device", "make_initializable_iterator"]
 
 Transform = Callable[[Example], Any]
 
@@ -48,6 +50,8 @@ def build(input_reader_config: Any, *arguments: Any, **options: Any) -> tf.data.
         num_classes: likewise, the columns of one-hot classes.
         spatial_image_shape: likewise, the [height, width] of images and masks.
         num_additional_channels: overrides the reader's field.
+        start_step: starts at this element (a batch, if batched), in constant time. It needs a seed
+            and shuffle_mode GLOBAL.
 
     Raises:
         ValueError: the config is wrong, or a path matches no file.
@@ -59,6 +63,39 @@ def build(input_reader_config: Any, *arguments: Any, **options: Any) -> tf.data.
         named = dict(zip(_ORDER_OF_2018, arguments, strict=False))
         return pipeline.run(_plan(reader, **named, **options))
     return pipeline.run(_plan(reader, *arguments, **options))
+
+
+def build_on_device(
+    input_reader_config: InputReader,
+    batch_size: int,
+    kernel_step: UserStep | None = None,
+    input_context: tf.distribute.InputContext | None = None,
+    *,
+    framework: str = "tensorflow",
+    start_step: int = 0,
+) -> ResidentBatches:
+    """Like `build`, but the batches stay on the GPU that ran the reader's last steps.
+
+    Returns a Python iterable of dicts, for an eager training loop. Where the kernel steps run on
+    the CPU, the batches are there too.
+
+    Args:
+        input_reader_config: an InputReader.
+        batch_size: with input_context, the size over all replicas.
+        kernel_step: a `bakeline.kernel_step` that runs after the reader's steps.
+        input_context: as for `build`.
+        framework: whose tensors to give, through DLPack: "tensorflow", "torch" or "jax". "array"
+            gives CuPy arrays, or NumPy arrays on the CPU.
+        start_step: as for `build`.
+    """
+    reader = reader_plan.as_reader(input_reader_config)
+    plan = _plan(reader, batch_size, kernel_step, input_context, start_step=start_step)
+    if plan.transform:
+        raise ConfigError(
+            "build_on_device can add only a bakeline.kernel_step that names no device of its own. "
+            "Apply other functions to its batches."
+        )
+    return pipeline.run_resident(plan, framework)
 
 
 def _is_order_of_2018(arguments: Sequence[Any]) -> bool:
@@ -78,6 +115,7 @@ def _plan(
     num_classes: int | None = None,
     spatial_image_shape: Sequence[int] | None = None,
     num_additional_channels: int = 0,
+    start_step: int = 0,
 ) -> Plan:
     if num_additional_channels:
         reader = InputReader.FromString(reader.SerializeToString())
@@ -96,7 +134,7 @@ def _plan(
     padding = PadToSizes(boxes=max_num_boxes, classes=num_classes, height=height, width=width)
     if plan.batching and padding != PadToSizes():
         transform = _then_pad(transform, padding)
-    return dataclasses.replace(plan, transform=transform)
+    return reader_plan.started_at(dataclasses.replace(plan, transform=transform), start_step)
 
 
 def _map_fn(dataset: tf.data.Dataset, function: Callable[..., Any], *_: Any, **__: Any) -> Any:

@@ -1,5 +1,6 @@
 """Lowers an InputReader to a Plan."""
 
+import dataclasses
 import logging
 import math
 import numbers
@@ -11,9 +12,10 @@ import tensorflow as tf
 from bakeline.builders import decoder_builder, step_builder
 from bakeline.data import files, sampling, view
 from bakeline.data.bridge import KernelDevice
+from bakeline.data.example import FilterStep, SplitStep
 from bakeline.data.framing import RecordFile
 from bakeline.data.layouts import volume
-from bakeline.data.plan import Batching, Layout, Order, Plan, Shard, Source
+from bakeline.data.plan import Batching, Layout, Order, Plan, Service, Shard, Source
 from bakeline.errors import ConfigError
 from bakeline.protos import input_reader_pb2
 from bakeline.protos.input_reader_pb2 import InputReader
@@ -61,19 +63,47 @@ def lower(
     return Plan(
         sources=sources,
         layout=layout,
-        order=_order(reader, layout, sum(source.record_bytes for source in sources)),
+        order=_order(reader, layout, sources),
         shard=input_context
         and Shard(input_context.input_pipeline_id, input_context.num_input_pipelines),
         steps=steps,
         batching=Batching(batch_size, reader.drop_remainder) if batch_size else None,
         seed=reader.seed if reader.HasField("seed") else None,
         strict=reader.strict,
+        skip_bad_records=reader.on_bad_record == input_reader_pb2.SKIP,
+        index_dir=reader.index_dir or None,
+        service=_service(reader),
         kernel_device=KernelDevice(
             input_reader_pb2.KernelDevice.Name(reader.kernel_device), reader.kernel_gpu_index
         ),
         parallelism=in_flight,
         prefetch=reader.num_prefetch_batches,
     )
+
+
+def started_at(plan: Plan, step: int) -> Plan:
+    """The plan whose first element is that one. Call it last, when all steps are known."""
+    if not isinstance(step, numbers.Integral) or step < 0:
+        raise ConfigError(f"start_step is {step!r}; give an integer from 0 up.")
+    if step == 0:
+        return plan
+    uncounted = [s for s in plan.steps if isinstance(s, FilterStep | SplitStep)]
+    obstacles = {
+        "it needs shuffle_mode: GLOBAL": not plan.order.is_global,
+        "without a seed, the earlier run's stream cannot be known": plan.seed is None,
+        "a data_service delivers in no fixed order": plan.service,
+        "on_bad_record: SKIP drops an unknown number of records": plan.skip_bad_records,
+        "reduce_to_frame_fn changes the number of examples": plan.regroup,
+        f"the filter or split {uncounted[:1]} changes the number of examples": uncounted,
+    }
+    for reason, applies in obstacles.items():
+        if applies:
+            raise ConfigError(
+                f"start_step cannot find element {step}: {reason}. Or save the iterator in a "
+                "tf.train.Checkpoint."
+            )
+    start = int(step) * (plan.batching.size if plan.batching else 1)
+    return dataclasses.replace(plan, order=dataclasses.replace(plan.order, start=start))
 
 
 def _check(reader: InputReader) -> None:
@@ -96,6 +126,14 @@ def _check(reader: InputReader) -> None:
     for field, _ in reader.ListFields():
         if successor := _IGNORED_FIELDS.get(field.name):
             _LOG.warning("%s has no effect. %s replaces it.", field.name, successor)
+
+
+def _service(reader: InputReader) -> Service | None:
+    if not reader.HasField("data_service"):
+        return None
+    if not reader.data_service.address:
+        raise ConfigError('data_service needs the dispatcher, as in address: "localhost:5050".')
+    return Service(reader.data_service.address, reader.data_service.job_name or None)
 
 
 def _replica_batch_size(size: Any, context: tf.distribute.InputContext | None) -> int | None:
@@ -140,8 +178,14 @@ def _layout(reader: InputReader, samples: Sequence[sampling.Sample]) -> Layout:
     return decoder_builder.build(reader, sequence=layout == input_reader_pb2.SEQUENCE)
 
 
-def _order(reader: InputReader, layout: Layout, record_bytes: int) -> Order:
+def _order(reader: InputReader, layout: Layout, sources: Sequence[Source]) -> Order:
     record_buffer, block_length = reader.shuffle_buffer_size, reader.read_block_length
+    record_bytes = sum(source.record_bytes for source in sources)
+    if reader.shuffle and not reader.HasField("shuffle_buffer_size"):
+        # More than two epochs would shuffle no better, and take seconds to read file by file.
+        found = [file for source in sources for file in source.files]
+        if count := sampling.count_if_few(found, record_buffer // 8):
+            record_buffer = 2 * count
     if isinstance(layout, volume.VolumeLayout):  # the defaults suit JPEGs, 1000 times smaller
         if not reader.HasField("shuffle_buffer_size"):
             record_buffer = min(record_buffer, max(2, _VOLUME_BUFFER_BYTES // record_bytes))
@@ -155,6 +199,7 @@ def _order(reader: InputReader, layout: Layout, record_bytes: int) -> Order:
         readers=reader.num_readers,
         block_length=block_length,
         keep_one_in=reader.sample_1_of_n_examples,
+        is_global=reader.shuffle_mode == input_reader_pb2.GLOBAL,
     )
 
 

@@ -7,7 +7,7 @@ import tensorflow as tf
 from bakeline.data import losses
 from bakeline.data.plan import Batching
 
-_REMAINDER = losses.Loss(
+REMAINDER = losses.Loss(
     "example(s) dropped with the last, short batch", "Set drop_remainder: false to keep them."
 )
 
@@ -29,7 +29,7 @@ def batch(
         first = tf.nest.flatten(batch)[0]
         size = first.nrows(tf.int32) if isinstance(first, tf.RaggedTensor) else tf.shape(first)[0]
         with losses.scope(ledger):
-            return losses.report(_REMAINDER, size % batching.size, tf.equal(size, batching.size))
+            return losses.report(REMAINDER, size % batching.size, tf.equal(size, batching.size))
 
     full = stack(batching.size).filter(is_full)
     static = stack(batching.size, drop_remainder=True).element_spec

@@ -6,14 +6,31 @@ once a callback has been traced, live iterators are stopped before shutdown begi
 """
 
 import atexit
+import contextlib
+import contextvars
 import gc
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
 
 _in_use = threading.Event()
+_remote = contextvars.ContextVar("remote", default=False)
+
+
+@contextlib.contextmanager
+def remote(is_remote: bool) -> Iterator[None]:
+    """Marks what is traced inside as bound for tf.data service workers, which cannot call back."""
+    token = _remote.set(is_remote)
+    try:
+        yield
+    finally:
+        _remote.reset(token)
+
+
+def is_remote() -> bool:
+    return _remote.get()
 
 
 def eager_call(
@@ -36,11 +53,17 @@ def numpy_call(
     return result
 
 
-def fail(explain: Callable[..., str], inputs: Sequence[tf.Tensor]) -> tf.Tensor:
+def fail(
+    explain: Callable[..., str], inputs: Sequence[tf.Tensor], *, plain: Sequence[Any] = ()
+) -> tf.Tensor:
     """Raises InvalidArgumentError when run, with the message that explain makes from inputs.
 
-    Returns a bool that the caller must use, or the failure is pruned from the graph.
+    Returns a bool that the caller must use, or the failure is pruned from the graph. A service
+    worker raises with the strings and tensors of plain instead.
     """
+    if is_remote():
+        with tf.control_dependencies([tf.debugging.Assert(False, list(plain))]):
+            return tf.identity(False)
     message = numpy_call(
         lambda *values: explain(*values).encode(errors="replace"), inputs, tf.string
     )
@@ -58,6 +81,8 @@ def _stop_iterators() -> None:
             item.__del__()  # close() alone leaves the session's iterators running
         elif tf.data.Iterator in kind.__mro__:
             _stop(item)
+        elif kind.__name__ == "OwnedMultiDeviceIterator":  # what tf.distribute prefetches with
+            vars(item).clear()
 
 
 def _stop(iterator: tf.data.Iterator) -> None:

@@ -67,3 +67,11 @@ class SplitStep(abc.ABC):
 
     @abc.abstractmethod
     def split(self, example: Example) -> tf.data.Dataset: ...
+
+
+class FilterStep(abc.ABC):
+    """A step that drops some examples."""
+
+    @abc.abstractmethod
+    def keeps(self, example: Example) -> tf.Tensor:
+        """Returns a bool scalar."""

@@ -54,7 +54,7 @@ def masked_crc(data: bytes) -> int:
     return (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF
 
 
-def _is_header(header: bytes) -> bool:
+def is_header(header: bytes) -> bool:
     return len(header) == HEADER_BYTES and struct.pack("<I", masked_crc(header[:8])) == header[8:]
 
 
@@ -87,9 +87,10 @@ class _Inflated:
 
 
 @contextlib.contextmanager
-def _opened(file: RecordFile) -> Iterator[_Stream]:
+def _opened(file: RecordFile, offset: int = 0) -> Iterator[_Stream]:
     try:
         with tf.io.gfile.GFile(file.path, "rb") as stream:
+            stream.seek(offset)
             yield _Inflated(stream, file.compression) if file.compression else stream
     except tf.errors.OpError as error:
         raise DataError(f"{file.path} cannot be read: {error.message}") from error
@@ -104,7 +105,7 @@ def identify(path: str) -> RecordFile | None:
             header = stream.read(HEADER_BYTES)
             if not header:
                 return None
-            if _is_header(header):
+            if is_header(header):
                 return file
     raise DataError(
         f"{path}, record 0 at byte 0: this is not the start of a TFRecord file, whether plain, "
@@ -112,10 +113,12 @@ def identify(path: str) -> RecordFile | None:
     )
 
 
-def payloads(file: RecordFile) -> Iterator[bytes]:
-    """Yields each record's bytes, checking the framing but not the payloads' checksums."""
-    number = offset = 0
-    with _opened(file) as stream:
+def payloads(file: RecordFile, *, number: int = 0, offset: int = 0) -> Iterator[bytes]:
+    """Yields each record's bytes, checking the framing but not the payloads' checksums.
+
+    An uncompressed file may be entered at the record of that number and offset.
+    """
+    with _opened(file, offset) as stream:
         while True:
             try:
                 payload = _next_payload(stream)
@@ -138,7 +141,7 @@ def _next_payload(stream: _Stream) -> bytes | None:
         return None
     if len(header) < HEADER_BYTES:
         raise _FramingError("the file is cut off")
-    if not _is_header(header):
+    if not is_header(header):
         raise _FramingError("the record's length is corrupt")
     (length,) = struct.unpack("<Q", header[:8])
     if length > MAX_RECORD_BYTES:
@@ -154,11 +157,11 @@ def _place(file: RecordFile, number: int, offset: int) -> str:
     return f"{file.path}, record {number} at byte {offset}{after}"
 
 
-def explain_damage(file: RecordFile, number: int) -> str:
-    """Says where and why TensorFlow's reader stopped, after `number` good records."""
-    offset = 0
+def explain_damage(file: RecordFile, number: int, offset: int | None = None) -> str:
+    """Says where and why reading a record failed. Without its offset, walks the file to find it."""
+    first, offset = (0, 0) if offset is None else (number, offset)
     try:
-        for index, payload in enumerate(payloads(file)):
+        for index, payload in enumerate(payloads(file, number=first, offset=offset), first):
             if index == number:
                 return (
                     f"{_place(file, number, offset)}: the record is corrupt (its checksum "

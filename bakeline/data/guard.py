@@ -1,5 +1,6 @@
 """Maps a function over a pipeline's elements so that an error names the record that caused it."""
 
+import functools
 import re
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
@@ -7,110 +8,143 @@ from typing import Any, TypeAlias
 import numpy as np
 import tensorflow as tf
 
-from bakeline.data import callbacks
+from bakeline.data import callbacks, dropping, losses
 from bakeline.data.example import Origin
-from bakeline.data.framing import RecordFile
+from bakeline.data.plan import Plan
 
 Dataset: TypeAlias = tf.data.Dataset
 Function: TypeAlias = Callable[[Any, tf.Tensor], Any]  # of a record or an example, and its origin
 
+SKIPPED = losses.Loss("bad record(s) skipped", "`bakeline check` lists them all.")
+
+_MOST_SKIPPED_IN_A_ROW = 1000
+_FLUKE = "it failed once and then worked. The machine may be short of memory."
+
 
 def map_records(
-    dataset: Dataset, function: Function, files: Sequence[RecordFile], parallelism: int
+    dataset: Dataset, function: Function, plan: Plan, ledger: losses.Ledger, cycle: int
 ) -> Dataset:
-    """Like dataset.map(function), in order, for (value, origin) pairs.
+    """Like dataset.map(function), in order, from and to (value, origin) pairs.
 
     A graph cannot catch an error. So each element becomes a dataset of its own, in which a failed
-    attempt is dropped and lets a second element through. That one fails in turn, with our message.
+    attempt is dropped and lets a second element through. That one fails in turn, with our message,
+    or is counted as skipped. Up to 3 * cycle elements are worked on at once.
     """
-    spec = dataset.element_spec[0]
+    rerun = Rerun(function, dataset.element_spec[0], plan)
+    remote = callbacks.is_remote()
 
-    @tf.autograph.experimental.do_not_convert
-    def failure(value: Any, origin: tf.Tensor) -> tf.Tensor:
-        def explain(origin: np.ndarray, *arrays: Any) -> str:
-            return _explain(function, spec, [(origin, arrays)], files)
+    def explain(origin: np.ndarray, *arrays: Any) -> str:
+        return f"{Origin(*origin).name(plan.files)}: {rerun.cause(arrays, origin)}"
 
-        return callbacks.fail(explain, [origin, *tf.nest.flatten(value)])
+    def find(origin: np.ndarray, *arrays: Any) -> list[losses.Finding]:
+        return [losses.Finding(SKIPPED, 1, hint=f" The cause: {rerun.cause(arrays, origin)}")]
+
+    def failed(value: Any, origin: tf.Tensor) -> tf.Tensor:
+        """Returns False, if at all."""
+        evidence = [origin, *tf.nest.flatten(value)]
+        plain = [losses.record_name(plan.files, origin), "is bad. The worker's log has the cause."]
+        if not plan.skip_bad_records or (remote and plan.strict):
+            return callbacks.fail(explain, evidence, plain=plain)
+        if remote:
+            tf.print("Skipped:", *plain)
+            return tf.constant(False)
+        with losses.scope(ledger, origin):
+            return losses.investigate(origin[1] >= 0, find, evidence, False)
 
     @tf.autograph.experimental.do_not_convert
     def guarded(value: Any, origin: tf.Tensor) -> Dataset:
         one = Dataset.from_tensors((value, origin))
-        attempt = one.map(tf.autograph.experimental.do_not_convert(function))
-        return attempt.ignore_errors().concatenate(_typed(one.filter(failure), attempt)).take(1)
+        flag = (True,) if plan.skip_bad_records else ()
+        attempt = one.map(tf.autograph.experimental.do_not_convert(lambda *x: function(*x) + flag))
 
-    return dataset.interleave(guarded, cycle_length=parallelism, num_parallel_calls=parallelism)
+        @tf.autograph.experimental.do_not_convert
+        def fallback(value: Any, origin: tf.Tensor) -> Any:
+            keep = failed(value, origin)
+            return _stand_in(attempt, origin, keep) + (keep,) * len(flag)
+
+        return attempt.ignore_errors(log_warning=remote).concatenate(one.map(fallback)).take(1)
+
+    results = dataset.interleave(guarded, cycle_length=cycle, num_parallel_calls=cycle)
+    if not plan.skip_bad_records:
+        return results
+    limit = None if plan.order.epochs else _MOST_SKIPPED_IN_A_ROW
+    message = "were bad. Run `bakeline check`, or set on_bad_record: FAIL to see the cause."
+    return dropping.drop_flagged(results, limit=limit, message=message)
 
 
 def map_batches_of_records(
-    records: Dataset, function: Function, files: Sequence[RecordFile], parallelism: int, size: int
+    records: Dataset, function: Function, plan: Plan, parallelism: int, size: int
 ) -> Dataset:
     """Like map_records, for serialized records whose results go straight into batches of size.
 
     Starting a dataset takes a millisecond or more, so here a batch's records share one. An error
     comes after the batch's other results, which it takes down with it in any case.
     """
-    spec = records.element_spec[0]
+    rerun = Rerun(function, records.element_spec[0], plan)
 
     def explain(values: np.ndarray, origins: np.ndarray) -> str:
-        suspects = [(origin, [value]) for origin, value in zip(origins, values, strict=True)]
-        return _explain(function, spec, suspects, files)
-
-    @tf.autograph.experimental.do_not_convert
-    def failure(values: tf.Tensor, origins: tf.Tensor) -> tf.Tensor:
-        return callbacks.fail(explain, [values, origins])
+        for value, origin in zip(values, origins, strict=True):
+            name, cause = Origin(*origin).name(plan.files), rerun.cause([value], origin)
+            if cause != _FLUKE:
+                return f"{name}: {cause}"
+        return f"{name} or another of its batch: {_FLUKE}"
 
     @tf.autograph.experimental.do_not_convert
     def guarded(*batch: tf.Tensor) -> Dataset:
         attempts = Dataset.from_tensor_slices(batch).map(
             tf.autograph.experimental.do_not_convert(function), num_parallel_calls=parallelism
         )
-        failed = _typed(Dataset.from_tensors(batch).filter(failure), attempts)
+
+        @tf.autograph.experimental.do_not_convert
+        def fallback(values: tf.Tensor, origins: tf.Tensor) -> Any:
+            return _stand_in(attempts, origins[0], callbacks.fail(explain, [values, origins]))
+
+        failed = Dataset.from_tensors(batch).map(fallback)
         return attempts.ignore_errors().concatenate(failed).take(tf.size(batch[0], tf.int64))
 
     # Unlike flat_map, this starts the next batches while the last records of one are finished.
     return records.batch(size).interleave(guarded, 1, block_length=size, num_parallel_calls=1)
 
 
-def _typed(empty: Dataset, like: Dataset) -> Dataset:
-    """A dataset that never yields, with the element type of another."""
-    specs = like.element_spec
-
-    def stand_in(spec: tf.TensorSpec) -> tf.Tensor:
-        shape = None if spec.shape.rank is None else [size or 0 for size in spec.shape]
-        blank = tf.zeros(shape or [], spec.dtype)
-        return tf.raw_ops.PlaceholderWithDefault(input=blank, shape=spec.shape)
-
-    return empty.map(
-        tf.autograph.experimental.do_not_convert(lambda *_: tf.nest.map_structure(stand_in, specs))
-    )
+def _stand_in(attempts: Dataset, origin: tf.Tensor, false: tf.Tensor) -> tuple[Any, tf.Tensor]:
+    """An element of the attempts' type. It depends on false, or the failure would be pruned."""
+    blank = tf.nest.map_structure(_blank, attempts.element_spec[0])
+    return blank, origin + tf.cast(false, tf.int64)
 
 
-def _explain(
-    function: Function,
-    spec: Any,
-    suspects: Sequence[tuple[np.ndarray, Sequence[Any]]],
-    files: Sequence[RecordFile],
-) -> str:
-    """Runs function again on each (origin, arrays), this time where its error can be caught."""
-    # The pipeline's own threads may all be waiting on calls like this one.
-    config = tf.compat.v1.ConfigProto(device_count={"GPU": 0}, use_per_session_threads=True)
-    with tf.Graph().as_default(), tf.compat.v1.Session(config=config) as session:
-        fed = [tf.compat.v1.placeholder(s.dtype, s.shape) for s in tf.nest.flatten(spec)]
-        fed_origin = tf.compat.v1.placeholder(tf.int64, [len(Origin._fields)])
-        run = tf.function(lambda *arguments: function(*arguments), autograph=False)
-        result = run(tf.nest.pack_sequence_as(spec, fed), fed_origin)
-        for origin, arrays in suspects:
-            name = Origin(*origin).name(files)
-            try:
-                session.run(result, {fed_origin: origin, **dict(zip(fed, arrays, strict=True))})
-                continue
-            except tf.errors.OpError as error:
-                text = error.message
-            except UnicodeDecodeError as error:  # TensorFlow quoted the record's bytes
-                text = error.object.decode("ascii", "backslashreplace")
-            return f"{name}: {plain_message(text).removeprefix(f'{name}: ')}"
-    others = " or another of its batch" if len(suspects) > 1 else ""
-    return f"{name}{others}: it failed once and then worked. The machine may be short of memory."
+def _blank(spec: tf.TensorSpec) -> tf.Tensor:
+    shape = [] if spec.shape.rank is None else [size or 0 for size in spec.shape]
+    return tf.raw_ops.PlaceholderWithDefault(input=tf.zeros(shape, spec.dtype), shape=spec.shape)
+
+
+class Rerun:
+    """Runs the function on one element again, this time where its error can be caught."""
+
+    def __init__(self, function: Function, spec: Any, plan: Plan) -> None:
+        self._function, self._spec, self._files = function, spec, plan.files
+
+    @functools.cached_property
+    def _run(self) -> Callable[..., Any]:
+        # The pipeline's own threads may all be waiting on calls to this.
+        config = tf.compat.v1.ConfigProto(device_count={"GPU": 0}, use_per_session_threads=True)
+        with tf.Graph().as_default():
+            specs = (self._spec, tf.TensorSpec([4], tf.int64))
+            fed = tf.nest.map_structure(lambda s: tf.compat.v1.placeholder(s.dtype, s.shape), specs)
+            result = tf.function(self._function, autograph=False)(*fed)
+            session = tf.compat.v1.Session(config=config)
+        feeds = tf.nest.flatten(fed)
+        return lambda *arrays: session.run(result, dict(zip(feeds, arrays, strict=True)))
+
+    def cause(self, arrays: Sequence[Any], origin: np.ndarray) -> str:
+        try:
+            self._run(*arrays, origin)
+        except tf.errors.OpError as error:
+            message = plain_message(error.message)
+        except UnicodeDecodeError as error:  # TensorFlow quoted the record's bytes
+            message = plain_message(error.object.decode("ascii", "backslashreplace"))
+        else:
+            message = _FLUKE
+        return message.removeprefix(f"{Origin(*origin).name(self._files)}: ").rstrip(".") + "."
 
 
 def plain_message(text: str) -> str:

@@ -6,14 +6,14 @@ import logging
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from bakeline.data import callbacks
-from bakeline.data.example import Context, Origin
+from bakeline.data.example import Context, Example, Origin
 from bakeline.data.framing import RecordFile
 
 _LOG = logging.getLogger("bakeline")
@@ -23,6 +23,7 @@ _LOG = logging.getLogger("bakeline")
 class Loss:
     what: str  # follows a count: "box(es) cut at the limit of 100"
     cure: str  # a sentence
+    intended: bool = False  # the config asks for it, so a strict reader allows it
 
 
 class Finding(NamedTuple):
@@ -50,6 +51,7 @@ class Ledger:
     def __init__(self, files: Sequence[RecordFile] = (), *, strict: bool = False) -> None:
         self.files = files
         self.strict = strict
+        self.deferred: dict[str, Callable[..., Iterable[Finding]]] = {}  # see `investigate`
         self._tallies: dict[Loss, _Tally] = {}
         self._lock = threading.Lock()
         weakref.finalize(self, _log_totals, self._tallies)
@@ -78,6 +80,7 @@ class Scope:
     ledger: Ledger
     origin: tf.Tensor | None = None
     contexts: int = 0
+    evidence: Example = field(default_factory=dict)  # for `settle`, from a service worker
 
 
 _SCOPE: contextvars.ContextVar[Scope | None] = contextvars.ContextVar("scope", default=None)
@@ -85,15 +88,16 @@ _OUTSIDE_PIPELINES = Ledger()
 
 
 @contextlib.contextmanager
-def scope(ledger: Ledger, origin: tf.Tensor | None = None) -> Iterator[None]:
+def scope(ledger: Ledger, origin: tf.Tensor | None = None) -> Iterator[Scope]:
     """Sends the reports traced inside it to ledger, under the name of origin's record.
 
     It is ambient so that public functions, whose signatures have no room for it, report well when
     a user's transform calls them.
     """
-    token = _SCOPE.set(Scope(ledger, origin))
+    current = Scope(ledger, origin)
+    token = _SCOPE.set(current)
     try:
-        yield
+        yield current
     finally:
         _SCOPE.reset(token)
 
@@ -138,7 +142,7 @@ def report(
         return [Finding(loss, int(count), examples.tolist())]
 
     quoted = tf.zeros([0], tf.int64) if examples is None else examples
-    return investigate(count > 0, find, [count, quoted], through)
+    return investigate(count > 0, find, [count, quoted], through, intended=loss.intended)
 
 
 def investigate(
@@ -146,6 +150,8 @@ def investigate(
     find: Callable[..., Iterable[Finding]],
     evidence: Sequence[tf.Tensor],
     through: tf.Tensor,
+    *,
+    intended: bool = False,
 ) -> tf.Tensor:
     """Like `report`, for many rare losses at the price of one cond.
 
@@ -156,6 +162,9 @@ def investigate(
     ledger = current.ledger if current else _OUTSIDE_PIPELINES
     origin = current_origin()
     through = tf.convert_to_tensor(through)
+    if current and callbacks.is_remote():
+        _defer(current, suspect, find, evidence)
+        return through
 
     def described(origin: np.ndarray, *values: Any) -> list[tuple[Finding, str]]:
         record = f"{Origin(*origin).name(ledger.files)}: " if origin.size else ""
@@ -171,13 +180,51 @@ def investigate(
 
     def reported() -> tf.Tensor:
         inputs = [tf.zeros([0], tf.int64) if origin is None else origin, *evidence]
-        if ledger.strict:
+        if ledger.strict and not intended:
             never = callbacks.fail(refusal, inputs)
         else:
             never = callbacks.numpy_call(warn, inputs, tf.bool)
         return tf.gather(tf.stack([through, through]), tf.cast(never, tf.int32))
 
     return tf.cond(suspect, reported, lambda: through)
+
+
+def _defer(
+    current: Scope,
+    suspect: tf.Tensor,
+    find: Callable[..., Iterable[Finding]],
+    evidence: Sequence[tf.Tensor],
+) -> None:
+    """A service worker cannot call back, so the evidence travels to the trainer in the example."""
+    if current.origin is None or current.origin.graph is not tf.compat.v1.get_default_graph():
+        raise NotImplementedError("A report inside a tf.cond cannot leave a service worker.")
+    key = f"bakeline/evidence/{len(current.ledger.deferred)}"
+    current.ledger.deferred[key] = lambda parts: find(*map(_parsed, parts))
+    current.evidence[key] = tf.cond(
+        suspect,
+        lambda: tf.stack([tf.io.serialize_tensor(part) for part in evidence]),
+        lambda: tf.zeros([0], tf.string),
+    )
+
+
+def _parsed(tensor: bytes) -> Any:
+    return tf.make_ndarray(tf.make_tensor_proto(0).FromString(tensor))[()]
+
+
+def settle(ledger: Ledger, example: Example, origin: tf.Tensor) -> tuple[Example, tf.Tensor]:
+    """Reports, on the trainer, the evidence that service workers added to an example."""
+    example = dict(example)
+    with scope(ledger, origin):
+        for key, find in ledger.deferred.items():
+            parts = example.pop(key)
+            origin = investigate(tf.size(parts) > 0, find, [parts], origin)
+    return example, origin
+
+
+def record_name(files: Sequence[RecordFile], origin: tf.Tensor) -> tf.Tensor:
+    """Origin.name, in a graph."""
+    path = tf.gather([file.path for file in files], origin[2])
+    return tf.strings.join([path, ", record ", tf.as_string(origin[3])])
 
 
 def _quoted(examples: Sequence[Any]) -> str:

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import tensorflow as tf
 
 from bakeline.data.bridge import KernelDevice, KernelStep
-from bakeline.data.example import Example, SplitStep, Step
+from bakeline.data.example import Example, FilterStep, SplitStep, Step
 from bakeline.data.framing import RecordFile
 
 
@@ -43,6 +43,16 @@ class Order:
     readers: int = 1
     block_length: int = 1
     keep_one_in: int = 1
+    is_global: bool = False  # reads by offsets, where the buffers and blocks above play no part
+    start: int = 0  # how many records to pass over; global order only
+
+
+@dataclass(frozen=True)
+class Service:
+    """A tf.data service that runs the stages before the first kernel step."""
+
+    address: str
+    job_name: str | None = None
 
 
 @dataclass(frozen=True)
@@ -57,13 +67,16 @@ class Plan:
     layout: Layout
     order: Order = Order()
     shard: Shard | None = None
-    steps: tuple[Step | SplitStep | KernelStep, ...] = ()
+    steps: tuple[Step | FilterStep | SplitStep | KernelStep, ...] = ()
     regroup: Callable[[tf.data.Dataset], tf.data.Dataset] | None = None  # after the steps
     transform: Callable[[Example], Any] | None = None  # the last change to an example
     batching: Batching | None = None
     finish: Callable[..., Any] | None = None  # maps each batch; for what is too large to copy
     seed: int | None = None
     strict: bool = False  # whether a loss of data is an error
+    skip_bad_records: bool = False
+    index_dir: str | None = None
+    service: Service | None = None
     kernel_device: KernelDevice = field(default_factory=KernelDevice)
     parallelism: int = 64  # the most records decoded at once
     prefetch: int = 2
@@ -72,3 +85,20 @@ class Plan:
     def files(self) -> tuple[RecordFile, ...]:
         """The files of all sources, in the order that an example's origin counts them."""
         return tuple(file for source in self.sources for file in source.files)
+
+    def file_numbers(self, source_index: int) -> range:
+        """Where one source's files stand among all."""
+        first = sum(len(source.files) for source in self.sources[:source_index])
+        return range(first, first + len(self.sources[source_index].files))
+
+    @property
+    def shares(self) -> list[float]:
+        """The sources' weights, scaled to sum to 1."""
+        total = sum(source.weight for source in self.sources)
+        return [source.weight / total for source in self.sources]
+
+    @property
+    def shuffle_buffer_bytes(self) -> int:
+        if self.order.is_global or not self.order.shuffle:
+            return 0
+        return self.order.record_buffer * sum(source.record_bytes for source in self.sources)

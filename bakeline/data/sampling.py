@@ -1,5 +1,6 @@
 """Looks at the first records of a dataset, to learn their layout and size."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,6 +9,7 @@ from google.protobuf.message import DecodeError
 
 from bakeline.data import framing
 from bakeline.data.framing import RecordFile
+from bakeline.errors import DataError
 
 _MAX_FILES = 32
 _MAX_BYTES = 256 << 20
@@ -42,3 +44,18 @@ def sample(files: Sequence[RecordFile]) -> Sample:
         record_bytes=sum(sizes) // len(sizes),
         is_sequence=bool(examples[0].feature_lists.feature_list),
     )
+
+
+def count_if_few(files: Sequence[RecordFile], most: int) -> int | None:
+    """The number of records, or None if there are more than most, or counting would take long."""
+    if len(files) > most:
+        return None
+    count = size = 0
+    try:
+        for record in itertools.chain.from_iterable(map(framing.payloads, files)):
+            count, size = count + 1, size + len(record)
+            if count > most or size > _MAX_BYTES // 8:
+                return None
+    except DataError:  # the pipeline reports damage when it gets there
+        return None
+    return count

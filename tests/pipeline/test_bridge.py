@@ -134,7 +134,7 @@ def test_mistakes_in_a_step_come_from_build(path):
 
 
 def test_dlpack_shares_memory_both_ways():
-    array = dlpack.aligned_empty(400).view(np.float32)
+    array = dlpack.aligned_empty((100,), np.dtype(np.float32))
     back = dlpack.to_numpy(dlpack.to_tensor(array))
     assert np.shares_memory(array, back)
     assert not back.flags.writeable

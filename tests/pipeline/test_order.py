@@ -1,6 +1,6 @@
 import gc
-import logging
 import re
+import sys
 
 import numpy as np
 import pytest
@@ -54,12 +54,14 @@ def test_a_seed_fixes_the_shuffle_whatever_the_global_seed(parts):
     assert numbers(build(parts, "num_epochs: 2 seed: 1")) != first
 
 
-def test_without_a_seed_iterations_differ_and_the_log_gives_the_first_again(parts, caplog):
-    with caplog.at_level(logging.INFO, "bakeline"):
-        dataset = build(parts, "num_epochs: 1")
+def test_without_a_seed_iterations_differ_and_the_log_gives_the_first_again(
+    parts, capfd, monkeypatch
+):
+    monkeypatch.setattr(tf.compat.v1.logging, "info", sys.stderr)  # the tests silence INFO
+    dataset = build(parts, "num_epochs: 1")
     first, second = numbers(dataset), numbers(dataset)
     assert first != second
-    logged = re.search(r"`(seed: \d+)`", caplog.text)[1]
+    logged = re.search(r"`(seed: \d+)`", capfd.readouterr().err)[1]
     assert numbers(build(parts, f"num_epochs: 1 {logged}")) == first
 
 

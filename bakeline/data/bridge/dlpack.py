@@ -1,5 +1,6 @@
 """Host tensors to NumPy arrays and back through DLPack, without a copy where TensorFlow allows."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -40,17 +41,18 @@ def to_tensor(array: np.ndarray) -> tf.Tensor:
     if not (
         array.flags.c_contiguous and array.flags.writeable and _address(array) % _ALIGNMENT == 0
     ):
-        copy = aligned_empty(array.nbytes).view(array.dtype).reshape(array.shape)
+        copy = aligned_empty(array.shape, array.dtype)
         np.copyto(copy, array)
         array = copy
     return tf.experimental.dlpack.from_dlpack(array.__dlpack__())
 
 
-def aligned_empty(size: int) -> np.ndarray:
-    """size bytes that a tensor can take over."""
+def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """An array whose memory a tensor can take over."""
+    size = math.prod(shape) * dtype.itemsize
     block = np.empty(size + _ALIGNMENT, np.uint8)
     start = -_address(block) % _ALIGNMENT
-    return block[start : start + size]
+    return block[start : start + size].view(dtype).reshape(shape)
 
 
 def _address(array: np.ndarray) -> int:

@@ -5,15 +5,16 @@ import os
 import queue
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
+from bakeline.data.bridge.dlpack import aligned_empty
 from bakeline.data.bridge.pinned import PinnedPool
 from bakeline.data.bridge.step import Array, Lane
 from bakeline.errors import DeviceError
 
-Job = Callable[[Lane], list[np.ndarray]]
+Result = TypeVar("Result")
 
 _PINNED_BYTES = 2 << 30
 _IDLE_GPU_BYTES = 1 << 30  # per lane; above this, a call's memory goes back to the driver
@@ -25,7 +26,7 @@ class Cpu:
     device = "cpu"
     parallelism = min(os.cpu_count() or 1, 4)  # each kernel spreads over threads too
 
-    def run(self, job: Job) -> list[np.ndarray]:
+    def run(self, job: Callable[[Lane], Result]) -> Result:
         return job(self)
 
     def upload(self, array: Array) -> Array:
@@ -33,6 +34,21 @@ class Cpu:
 
     def download(self, arrays: Sequence[Array]) -> list[np.ndarray]:
         return [np.asarray(array) for array in arrays]
+
+    def stack(self, columns: Sequence[Sequence[Array]]) -> list[Array]:
+        return [_fill(aligned_empty(_stacked_shape(c), c[0].dtype), c) for c in columns]
+
+
+def _stacked_shape(arrays: Sequence[Array]) -> tuple[int, ...]:
+    return (len(arrays), *map(max, zip(*(array.shape for array in arrays), strict=True)))
+
+
+def _fill(stack: Array, arrays: Sequence[Array]) -> Array:
+    for index, array in enumerate(arrays):
+        if array.shape != stack.shape[1:]:
+            stack[index] = 0
+        stack[(index, *map(slice, array.shape))] = array
+    return stack
 
 
 class _GpuLane:
@@ -46,16 +62,18 @@ class _GpuLane:
         self._stream = cupy.cuda.Stream(non_blocking=True)
         self._in_flight: list[Array] = []  # buffers that the stream may still be using
         self.memory = cupy.cuda.MemoryPool()
+        self.deliveries = cupy.cuda.MemoryPool()  # for batches that stay on the GPU
 
-    def run(self, job: Job) -> list[np.ndarray]:
+    def run(self, job: Callable[[Lane], Result]) -> Result:
         try:
             with self._stream, self._cupy.cuda.using_allocator(self.memory.malloc):
                 return job(self)
         finally:
             if self._in_flight:
                 self._wait()
-            if self.memory.total_bytes() > _IDLE_GPU_BYTES:
-                self.memory.free_all_blocks()
+            for pool in (self.memory, self.deliveries):
+                if pool.free_bytes() > _IDLE_GPU_BYTES:
+                    pool.free_all_blocks()
 
     def upload(self, array: Array) -> Array:
         staged = self._pinned.empty(array.shape, array.dtype)
@@ -69,6 +87,23 @@ class _GpuLane:
         results = [self._start_download(array) for array in arrays]
         self._wait()  # TensorFlow cannot wait on our stream
         return results
+
+    def stack(self, columns: Sequence[Sequence[Array]]) -> list[Array]:
+        cupy = self._cupy
+        with cupy.cuda.using_allocator(self.deliveries.malloc):
+            stacks = [cupy.empty(_stacked_shape(column), column[0].dtype) for column in columns]
+        # A consumer lets go of a batch when its work is queued, not done, on a stream unknown to
+        # us. Only this thread waits for that work before the memory is written again.
+        cupy.cuda.runtime.deviceSynchronize()
+        for column, stack in zip(columns, stacks, strict=True):
+            if all(isinstance(array, np.ndarray) for array in column):
+                staged = self._pinned.empty(stack.shape, stack.dtype)
+                self._in_flight.append(_fill(staged, column))
+                stack.data.copy_from_host_async(staged.ctypes.data, staged.nbytes, self._stream)
+            else:
+                _fill(stack, [cupy.asarray(array) for array in column])
+        self._wait()
+        return stacks
 
     def _start_download(self, array: Array) -> np.ndarray:
         if isinstance(array, np.ndarray | np.generic):
@@ -102,7 +137,7 @@ class Gpu:
         for lane in self.lanes:
             self._idle.put(lane)
 
-    def run(self, job: Job) -> list[np.ndarray]:
+    def run(self, job: Callable[[Lane], Result]) -> Result:
         with self._cupy.cuda.Device(self._index):
             with self._alone:
                 lane = self._idle.get()
@@ -114,7 +149,7 @@ class Gpu:
                 self._idle.put(lane)
             return self._run_alone(job)
 
-    def _run_alone(self, job: Job) -> list[np.ndarray]:
+    def _run_alone(self, job: Callable[[Lane], Result]) -> Result:
         """Runs with all the memory that the other lanes were holding."""
         with self._alone:
             for _ in self.lanes:

@@ -31,7 +31,7 @@ class PinnedPool:
         capacity = _capacity(size)
         block = self._take(capacity)
         if block is None:
-            return aligned_empty(size).view(dtype).reshape(shape)
+            return aligned_empty(shape, dtype)
         # Every view keeps this array alive. Its finalizer may run on any thread, even inside
         # _take, so it only appends, which needs no lock.
         lent = np.frombuffer(block, np.uint8, size)

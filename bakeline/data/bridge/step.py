@@ -22,6 +22,9 @@ class Lane(Protocol):
     def download(self, arrays: Sequence[Array]) -> list[np.ndarray]:
         """Returns the arrays on the host, complete."""
 
+    def stack(self, columns: Sequence[Sequence[Array]]) -> list[Array]:
+        """Returns each list of arrays as one zero-padded array on this lane's device, complete."""
+
 
 class Workspace:
     """One example's arrays during a trip. Each moves only when a step asks for it elsewhere.
@@ -34,6 +37,17 @@ class Workspace:
         self._lane = lane
         self._arrays = dict(arrays)
         self._moved: dict[str, Array] = {}
+        self._seed: Sequence[int] | None = None
+
+    def begin_step(self, seed: Sequence[int] | None) -> None:
+        self._seed = seed
+
+    def random(self) -> np.random.Generator:
+        """The running step's draws, which depend only on the example's origin and the step's index.
+
+        Each call starts the same draws afresh.
+        """
+        return np.random.default_rng(self._seed and [number % 2**64 for number in self._seed])
 
     def on_device(self, key: str) -> Array:
         """CuPy on the GPU, NumPy on the CPU."""

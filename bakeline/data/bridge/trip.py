@@ -61,12 +61,12 @@ class Trip:
         files: Sequence[RecordFile] = (),
     ) -> None:
         self._steps = steps
-        self._executor = _executor(device)
+        self.executor = _executor(device)
         self._files = files
-        self.parallelism = self._executor.parallelism
+        self.parallelism = self.executor.parallelism
 
     def __call__(self, example: Example, origin: tf.Tensor | None = None) -> Example:
-        reads, writes = self._signature(example)
+        reads, writes = self.signature({k: tf.type_spec_from_value(v) for k, v in example.items()})
         results = {key: spec for specs in writes for key, spec in specs.items()}
 
         def call(*tensors: tf.Tensor) -> list[tf.Tensor]:
@@ -74,12 +74,10 @@ class Trip:
             source = None if origin is None else Origin(*dlpack.to_numpy(tensors[-1]).tolist())
 
             def job(lane: Lane) -> list[np.ndarray]:
-                work = Workspace(arrays, lane)
-                for (_, step), specs in zip(self._steps, writes, strict=True):
-                    self._run(step, specs, work, source)
+                work = self.work(arrays, source, writes, lane)
                 return lane.download([work[key] for key in results])
 
-            return [dlpack.to_tensor(array) for array in self._executor.run(job)]
+            return [dlpack.to_tensor(array) for array in self.executor.run(job)]
 
         inputs = [example[key] for key in reads] + ([] if origin is None else [origin])
         outputs = callbacks.eager_call(call, inputs, [spec.dtype for spec in results.values()])
@@ -87,9 +85,23 @@ class Trip:
             tensor.set_shape(spec.shape)
         return {**example, **dict(zip(results, outputs, strict=True))}
 
-    def _signature(self, example: Example) -> tuple[list[str], list[Specs]]:
+    def work(
+        self,
+        arrays: Mapping[str, Array],
+        origin: Origin | None,
+        writes: Sequence[Specs],
+        lane: Lane,
+    ) -> Workspace:
+        """Runs the steps on one example."""
+        work = Workspace(arrays, lane)
+        for (index, step), specs in zip(self._steps, writes, strict=True):
+            work.begin_step(None if origin is None else (*origin, index))
+            self._run(step, specs, work, origin)
+        return work
+
+    def signature(self, example: Specs) -> tuple[list[str], list[Specs]]:
         """The keys that the trip needs from the example, and what each step writes."""
-        specs = {key: tf.type_spec_from_value(value) for key, value in example.items()}
+        specs = dict(example)
         reads: list[str] = []
         writes: list[Specs] = []
         for _, step in self._steps:

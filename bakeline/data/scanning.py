@@ -1,0 +1,65 @@
+"""Finds where each record of an uncompressed file starts, and finds its way past damage."""
+
+import functools
+import struct
+from collections.abc import Callable
+
+import numpy as np
+import tensorflow as tf
+
+from bakeline.data import framing
+from bakeline.data.framing import FOOTER_BYTES, HEADER_BYTES, RecordFile
+
+_BLOCK_BYTES = 1 << 16
+
+_is_header = functools.lru_cache(1 << 16)(framing.is_header)  # small records repeat their lengths
+
+
+def scan(file: RecordFile, found: Callable[[int], None], advance: Callable[[int], object]) -> str:
+    """Calls found with each record's offset, and advance with the bytes passed.
+
+    A damaged stretch counts as one record, which fails when it is read. Payloads are not read.
+    Returns a message about the first damage, or "" if there is none.
+    """
+    damage = ""
+    with tf.io.gfile.GFile(file.path, "rb") as stream:
+        size = stream.size()
+        block, block_start = b"", 0
+        offset = previous = number = 0
+        while offset != size:
+            if not 0 <= offset - block_start <= len(block) - HEADER_BYTES:
+                advance(min(offset, size) - block_start)
+                block_start = min(offset, size)
+                stream.seek(block_start)
+                block = stream.read(_BLOCK_BYTES)
+            header = block[offset - block_start : offset - block_start + HEADER_BYTES]
+            if _is_header(header):
+                found(offset)
+                previous, number = offset, number + 1
+                offset += HEADER_BYTES + struct.unpack_from("<Q", header)[0] + FOOTER_BYTES
+                continue
+            # If bytes were lost, the next record starts before the place where it should.
+            resumed = _next_header(stream, previous + 1, size)
+            bad = offset if resumed > offset else previous
+            if bad == offset:
+                found(offset)
+                number += 1
+            damage = damage or framing.explain_damage(file, number - 1, bad)
+            offset = previous = resumed
+        advance(size - block_start)
+    return damage
+
+
+def _next_header(stream: tf.io.gfile.GFile, start: int, size: int) -> int:
+    """The offset of the first valid header from start on, or size."""
+    for block_start in range(start, size, 16 * _BLOCK_BYTES):
+        stream.seek(block_start)
+        block = stream.read(16 * _BLOCK_BYTES + HEADER_BYTES - 1)
+        if len(block) < HEADER_BYTES:
+            break
+        windows = np.lib.stride_tricks.sliding_window_view(np.frombuffer(block, "u1"), HEADER_BYTES)
+        # A length is below 4 GiB, and its checksum is not 0. That leaves few places to check.
+        for at in np.flatnonzero(~windows[:, 4:8].any(axis=1) & windows[:, 8:].any(axis=1)):
+            if _is_header(block[at : at + HEADER_BYTES]):
+                return block_start + int(at)
+    return size
