@@ -23,10 +23,10 @@ from tests import oracle, support
 EXAMPLES = flags.DEFINE_integer("examples", 20_000, "Length of the memory run.")
 
 
-def rate(dataset: tf.data.Dataset, check, seconds: float = 2.0) -> float:
+def rate(dataset: tf.data.Dataset, check, seconds: float = 2.0, warm_up: int = 30) -> float:
     """Elements a second after a warm-up. The last one is checked."""
     iterator = iter(dataset)
-    for _ in range(30):
+    for _ in range(warm_up):
         next(iterator)
     count, start = 0, time.perf_counter()
     while (elapsed := time.perf_counter() - start) < seconds:
@@ -107,9 +107,20 @@ def main(_) -> None:
             "Dataset.map through the bridge": np.median([rate(mapped, check) for _ in range(3)]),
             "the same from TFRecords": rate(from_records(bake), check),
         }
+        config = support.reader(f"{folder}/*", text=bake)
+        for name, build in (
+            ("host", dataset_builder.build),
+            ("GPU", dataset_builder.build_on_device),
+        ):
+            batches = rate(
+                build(config, 8),
+                lambda b: check({"baked_skeleton": b["baked_skeleton"][7]}),
+                warm_up=8,
+            )
+            rates[f"in batches of 8, delivered to the {name}"] = 8 * batches
         if devices.gpu_count():
             rates |= peer_rates(examples, skeletons, check)
-        print(f"Baking `crop`, delivered to the host (TensorFlow {tf.__version__}):")
+        print(f"Baking `crop` (TensorFlow {tf.__version__}):")
         for name, value in rates.items():
             print(f"  {name:40}{value:8.0f} a second")
 

@@ -131,6 +131,17 @@ def payloads(file: RecordFile, *, number: int = 0, offset: int = 0) -> Iterator[
             offset += HEADER_BYTES + len(payload) + FOOTER_BYTES
 
 
+def verified_payloads(file: RecordFile) -> Iterator[bytes]:
+    """Like payloads, but through TensorFlow's reader, which checks each payload's checksum too."""
+    count = 0
+    try:
+        for record in tf.data.TFRecordDataset(file.path, file.compression):
+            yield record.numpy()
+            count += 1
+    except tf.errors.OpError:
+        raise DataError(explain_damage(file, count)) from None
+
+
 class _FramingError(Exception):
     pass
 

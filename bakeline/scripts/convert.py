@@ -16,12 +16,13 @@ from absl import flags
 from tqdm import tqdm
 
 from bakeline.scripts import console
-from bakeline.scripts.formats import Conversion, volume
+from bakeline.scripts.formats import Conversion, records, volume
 
 _log = logging.getLogger(__name__)
 
 FORMATS = {
     "volume": volume,
+    "records": records,
 }
 
 
@@ -31,9 +32,9 @@ def main(argv: Sequence[str]) -> None:
         return
     values = parse(argv)
     conversion = FORMATS[values.format].prepare(values)
-    records, config = write(conversion, values)
+    input_path, config = write(conversion, values)
     count = f"{conversion.count:,} record{'s' * (conversion.count != 1)}"
-    print(f"Wrote {count} to {records}, and a starter config to {config}.")
+    print(f"Wrote {count} to {input_path}, and a starter config to {config}.")
 
 
 def parse(argv: Sequence[str]) -> flags.FlagValues:
@@ -68,9 +69,9 @@ def write(conversion: Conversion, values: flags.FlagValues) -> tuple[str, Path]:
     paths = writing.shard_paths(output, values.num_shards)
     with tqdm(
         conversion.records, "Converting", conversion.count, unit=" records", disable=None
-    ) as records:
+    ) as progress:
         writing.write_records(
-            records,
+            progress,
             paths,
             count=conversion.count,
             compression="" if values.compression == "NONE" else values.compression,

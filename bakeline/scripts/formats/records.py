@@ -1,0 +1,29 @@
+"""Reshards or recompresses existing TFRecords of any layout, keeping their bytes and order."""
+
+from absl import flags
+
+from bakeline.scripts import console
+from bakeline.scripts.formats import Conversion
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    flags.DEFINE_multi_string(
+        "input_path",
+        None,
+        "Required. A file, a glob in quotes or name@shards, compressed or not. May be repeated.",
+        flag_values=values,
+    )
+
+
+def prepare(values: flags.FlagValues) -> Conversion:
+    console.require(values, "input_path")
+    console.start_tensorflow()
+    from tqdm import tqdm
+
+    from bakeline.data import files, framing
+
+    found = files.find_record_files(values.input_path)
+    counting = tqdm(found, "Counting", unit=" files", delay=1, disable=None)
+    count = sum(1 for file in counting for _ in framing.payloads(file))
+    records = (record for file in found for record in framing.verified_payloads(file))
+    return Conversion(records, count, config="")
