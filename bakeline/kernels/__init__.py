@@ -7,6 +7,13 @@ the GPU and stay there. Importing this package needs neither a GPU nor TensorFlo
 from bakeline.kernels.average import average_baked_skeletons
 from bakeline.kernels.bake import Baked, bake_points, bake_skeleton
 from bakeline.kernels.embed import index_skeleton_by_embed
+from bakeline.kernels.foreground import estimate_foreground
+from bakeline.kernels.image_entropy import (
+    entropy,
+    entropy_gradient,
+    entropy_statistics,
+    scaled_entropy_gradient,
+)
 from bakeline.kernels.mask import points_to_mask, skeleton_to_mask
 from bakeline.kernels.skeletons import PackedSkeletons, pack_skeletons
 
@@ -16,8 +23,13 @@ __all__ = [
     "average_baked_skeletons",
     "bake_points",
     "bake_skeleton",
+    "entropy",
+    "entropy_gradient",
+    "entropy_statistics",
+    "estimate_foreground",
     "index_skeleton_by_embed",
     "pack_skeletons",
     "points_to_mask",
+    "scaled_entropy_gradient",
     "skeleton_to_mask",
 ]

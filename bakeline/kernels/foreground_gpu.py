@@ -1,0 +1,73 @@
+"""Launches foreground.cu: once for all the tiny levels, then once for every two sweeps."""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from bakeline.kernels import cuda
+from bakeline.kernels.arrays import Array
+from bakeline.kernels.devices import import_cupy
+from bakeline.kernels.foreground_cpu import Level
+
+# These mirror foreground.cu.
+_TINY_PIXELS = 1024
+_TINY_LEVELS = np.dtype([("count", np.int32), ("levels", np.int32, (16, 3))])
+_TILE_HEIGHT, _TILE_WIDTH = 16, 32
+
+
+class _Pass(NamedTuple):
+    tiles: int
+    sizes: tuple[int, ...]  # The arguments of solve_tiles, from coarse_height to tiles.
+
+
+class _Launches(NamedTuple):
+    tiny_levels: np.ndarray  # One record, which CuPy passes by value.
+    passes: tuple[_Pass, ...]
+    scratch_pixels: tuple[int, int]  # Of the two buffers that the launches write in turn.
+
+
+def solve(
+    image: Array,
+    alpha: Array,
+    levels: tuple[Level, ...],
+    regularization: np.float32,
+    front: Array,
+    back: Array | None = None,
+) -> bool:
+    """foreground_cpu.solve for CuPy arrays on the current device. Waits for the current stream."""
+    cupy = import_cupy()
+    height, width, _ = levels[-1]
+    batch = alpha.size // (height * width)
+    tiny_levels, passes, scratch_pixels = _plan_launches(levels)
+    source, target = (cupy.empty(6 * batch * pixels, np.float32) for pixels in scratch_pixels)
+    out_of_range = cupy.empty(1, np.int32)
+    problem = (image, alpha, height, width, regularization)
+
+    solve_tiny = cuda.kernel("foreground.cu", "solve_tiny_levels")
+    solve_tiny((3 * batch,), (_TINY_PIXELS,), (*problem, tiny_levels, source, out_of_range))
+    solve_tiles, block = cuda.kernel("foreground.cu", "solve_tiles"), (_TILE_WIDTH, _TILE_HEIGHT)
+    for count, (tiles, sizes) in enumerate(passes, 1):
+        outputs = (target, None, None) if count < len(passes) else (None, front, back)
+        solve_tiles((batch * tiles,), block, (*problem, source, *sizes, *outputs, out_of_range))
+        source, target = target, source
+    return not out_of_range.item()
+
+
+@functools.lru_cache(maxsize=1024)
+def _plan_launches(levels: tuple[Level, ...]) -> _Launches:
+    # The last level always goes to solve_tiles, which writes the results and checks every pixel.
+    tiny = [level for level in levels[:-1] if level.height * level.width <= _TINY_PIXELS]
+    record = np.zeros(1, _TINY_LEVELS)
+    record["count"], record["levels"][0, : len(tiny)] = len(tiny), tiny
+
+    passes, sizes = [], [tiny[-1][:2]]
+    for height, width, sweeps in levels[len(tiny) :]:
+        across = cuda.ceil_div(width, _TILE_WIDTH - 2)
+        tiles = across * cuda.ceil_div(height, _TILE_HEIGHT - 2)
+        for done in range(0, sweeps, 2):
+            fused = min(sweeps - done, 2)
+            passes.append(_Pass(tiles, (*sizes[-1], height, width, fused, across, tiles)))
+            sizes.append((height, width))
+    pixels = [height * width for height, width in sizes[:-1]]
+    return _Launches(record, tuple(passes), (max(pixels[::2]), max(pixels[1::2], default=1)))

@@ -1,0 +1,50 @@
+"""Copies large arrays between the host and the current GPU through CuPy's pinned memory pool.
+
+Pageable memory crosses the link several times slower, and a fresh array also pays for page faults.
+"""
+
+import weakref
+
+import numpy as np
+
+from bakeline.kernels import threads
+from bakeline.kernels.arrays import Array
+from bakeline.kernels.devices import import_cupy
+
+_WORTH_PINNING = range(1 << 20, (1 << 28) + 1)  # in bytes
+_MAX_PINNED_RESULTS = 4  # A caller who keeps every result must not lock the machine's memory.
+_pinned_results: "weakref.WeakValueDictionary[int, np.ndarray]" = weakref.WeakValueDictionary()
+
+
+def upload(array: np.ndarray) -> Array:
+    """Returns a contiguous CuPy copy of array, made on the current stream."""
+    cupy, dtype = import_cupy(), array.dtype.newbyteorder("=")
+    if array.nbytes not in _WORTH_PINNING:
+        return cupy.asarray(array, dtype, order="C")
+    staged = _pinned_bytes(array.nbytes).view(dtype).reshape(array.shape)
+    # One core copies slower than the link does. This gives each thread about 6 MB.
+    rows = (staged[0], array[0]) if len(array) == 1 and array.ndim > 1 else (staged, array)
+    threads.split(_copy_rows, len(rows[0]), *rows, elements=array.nbytes // 45)
+    result, stream = cupy.empty(array.shape, dtype), cupy.cuda.get_current_stream()
+    result.data.copy_from_host_async(staged.ctypes.data, staged.nbytes, stream)
+    stream.synchronize()  # The pool may lend staged to another thread as soon as we return.
+    return result
+
+
+def download(array: Array) -> np.ndarray:
+    """Returns a NumPy copy of a contiguous CuPy array, once the current stream has made it."""
+    if array.nbytes not in _WORTH_PINNING or len(_pinned_results) >= _MAX_PINNED_RESULTS:
+        return array.get()
+    result, stream = _pinned_bytes(array.nbytes), import_cupy().cuda.get_current_stream()
+    _pinned_results[id(result)] = result
+    array.data.copy_to_host_async(result.ctypes.data, result.nbytes, stream)
+    stream.synchronize()
+    return result.view(array.dtype).reshape(array.shape)
+
+
+def _pinned_bytes(count: int) -> np.ndarray:
+    return np.frombuffer(import_cupy().cuda.alloc_pinned_memory(count), np.uint8, count)
+
+
+def _copy_rows(start: int, stop: int, target: np.ndarray, source: np.ndarray) -> None:
+    np.copyto(target[start:stop], source[start:stop])
