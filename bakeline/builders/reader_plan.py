@@ -14,8 +14,9 @@ from bakeline.data import files, sampling, view
 from bakeline.data.bridge import KernelDevice
 from bakeline.data.example import FilterStep, SplitStep
 from bakeline.data.framing import RecordFile
-from bakeline.data.layouts import volume
-from bakeline.data.plan import Batching, Layout, Order, Plan, Service, Shard, Source
+from bakeline.data.layouts import tensor, volume
+from bakeline.data.order.by_identity import WithIdentity
+from bakeline.data.plan import Batching, Identities, Layout, Order, Plan, Service, Shard, Source
 from bakeline.errors import ConfigError
 from bakeline.protos import input_reader_pb2
 from bakeline.protos.input_reader_pb2 import InputReader
@@ -51,7 +52,7 @@ def lower(
     """Returns the plan of a reader alone. Callers add their own steps and transform to it."""
     _check(reader)
     batch_size = _replica_batch_size(batch_size, input_context)
-    steps = view.fold(step_builder.build(step) for step in reader.step)
+    steps = view.fold(step_builder.build_all(reader.step))
     found = _find_sources(reader)
     samples = [sampling.sample(source_files) for source_files, _ in found]
     sources = tuple(
@@ -60,7 +61,7 @@ def lower(
     )
     layout = _layout(reader, samples)
     in_flight = reader.num_parallel_batches * (batch_size or 0) or reader.num_parallel_map_calls
-    return Plan(
+    plan = Plan(
         sources=sources,
         layout=layout,
         order=_order(reader, layout, sources),
@@ -78,6 +79,35 @@ def lower(
         ),
         parallelism=in_flight,
         prefetch=reader.num_prefetch_batches,
+    )
+    return _by_identity(plan, reader) if reader.HasField("identity_batches") else plan
+
+
+def _by_identity(plan: Plan, reader: InputReader) -> Plan:
+    config = reader.identity_batches
+    if not (config.feature and config.p and config.k):
+        raise ConfigError(
+            'identity_batches needs all of its fields, as in feature: "pid" p: 18 k: 4.'
+        )
+    size = config.p * config.k
+    conflicts = {
+        f"a batch size other than p * k = {size}": plan.batching and plan.batching.size != size,
+        "shuffle: false": not reader.shuffle,
+        "sample_1_of_n_examples": plan.order.keep_one_in > 1,
+        "sample_from_datasets_weights": reader.sample_from_datasets_weights,
+        "on_bad_record: SKIP": plan.skip_bad_records,
+        "data_service": plan.service,
+        "a filter step": any(isinstance(step, FilterStep) for step in plan.steps),
+    }
+    for conflict, applies in conflicts.items():
+        if applies:
+            raise ConfigError(f"identity_batches cannot be combined with {conflict}.")
+    identities = Identities(config.feature, config.p, config.k)
+    return dataclasses.replace(
+        plan,
+        layout=WithIdentity(plan.layout, config.feature),
+        order=dataclasses.replace(plan.order, is_global=True, identities=identities),
+        batching=Batching(size),
     )
 
 
@@ -173,6 +203,10 @@ def _layout(reader: InputReader, samples: Sequence[sampling.Sample]) -> Layout:
             layout = input_reader_pb2.VOLUME
         elif reader.input_type == input_reader_pb2.TF_SEQUENCE_EXAMPLE or samples[0].is_sequence:
             layout = input_reader_pb2.SEQUENCE
+        elif tensor.describes(samples[0].features[0]):
+            layout = input_reader_pb2.TENSOR
+    if layout == input_reader_pb2.TENSOR:
+        return tensor.TensorLayout.from_samples([f for sample in samples for f in sample.features])
     if layout == input_reader_pb2.VOLUME:
         return volume.VolumeLayout.from_samples([f for sample in samples for f in sample.features])
     return decoder_builder.build(reader, sequence=layout == input_reader_pb2.SEQUENCE)
@@ -186,7 +220,7 @@ def _order(reader: InputReader, layout: Layout, sources: Sequence[Source]) -> Or
         found = [file for source in sources for file in source.files]
         if count := sampling.count_if_few(found, record_buffer // 8):
             record_buffer = 2 * count
-    if isinstance(layout, volume.VolumeLayout):  # the defaults suit JPEGs, 1000 times smaller
+    if isinstance(layout, volume.VolumeLayout | tensor.TensorLayout):  # the defaults suit JPEGs
         if not reader.HasField("shuffle_buffer_size"):
             record_buffer = min(record_buffer, max(2, _VOLUME_BUFFER_BYTES // record_bytes))
         if not reader.HasField("read_block_length"):

@@ -43,13 +43,13 @@ def eager_call(
 
 
 def numpy_call(
-    function: Callable[..., Any], inputs: Sequence[tf.Tensor], dtype: tf.DType
+    function: Callable[..., Any], inputs: Sequence[tf.Tensor], dtype: tf.DType, shape: Any = ()
 ) -> tf.Tensor:
-    """Calls function on NumPy values, for a scalar. The call is pruned unless that is used."""
+    """Calls function on NumPy values. The call is pruned unless its result is used."""
     _in_use.set()
     with tf.device("CPU:0"):
         result = tf.numpy_function(function, list(inputs), dtype, stateful=False)
-    result.set_shape([])
+    result.set_shape(shape)
     return result
 
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import tensorflow as tf
+from google.protobuf.message import DecodeError
 
 from bakeline.errors import DataError
 
@@ -129,6 +130,14 @@ def payloads(file: RecordFile, *, number: int = 0, offset: int = 0) -> Iterator[
             yield payload
             number += 1
             offset += HEADER_BYTES + len(payload) + FOOTER_BYTES
+
+
+def features_of(record: bytes) -> tf.train.Features:
+    """An Example's features, a SequenceExample's context, or none for any other bytes."""
+    try:
+        return tf.train.Example.FromString(record).features
+    except DecodeError:
+        return tf.train.Features()
 
 
 def verified_payloads(file: RecordFile) -> Iterator[bytes]:

@@ -33,6 +33,15 @@ class Shard:
 
 
 @dataclass(frozen=True)
+class Identities:
+    """Batches of p values of an integer feature, with k records of each."""
+
+    feature: str
+    p: int
+    k: int
+
+
+@dataclass(frozen=True)
 class Order:
     """Which record comes when. The defaults read each file once, from start to end."""
 
@@ -45,6 +54,7 @@ class Order:
     keep_one_in: int = 1
     is_global: bool = False  # reads by offsets, where the buffers and blocks above play no part
     start: int = 0  # how many records to pass over; global order only
+    identities: Identities | None = None  # in place of a permutation; global order only
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ NUMERICAL_MASKS: InstanceMaskType
 PNG_MASKS: InstanceMaskType
 SEQUENCE: RecordLayout
 SKIP: BadRecordPolicy
+TENSOR: RecordLayout
 TF_EXAMPLE: InputType
 TF_SEQUENCE_EXAMPLE: InputType
 VOLUME: RecordLayout
@@ -38,8 +39,18 @@ class ExternalInputReader(_message.Message):
     Extensions: _python_message._ExtensionDict
     def __init__(self) -> None: ...
 
+class IdentityBatches(_message.Message):
+    __slots__ = ["feature", "k", "p"]
+    FEATURE_FIELD_NUMBER: _ClassVar[int]
+    K_FIELD_NUMBER: _ClassVar[int]
+    P_FIELD_NUMBER: _ClassVar[int]
+    feature: str
+    k: int
+    p: int
+    def __init__(self, feature: _Optional[str] = ..., p: _Optional[int] = ..., k: _Optional[int] = ...) -> None: ...
+
 class InputReader(_message.Message):
-    __slots__ = ["approximate_pixels", "compact_masks", "data_service", "drop_remainder", "expand_labels_hierarchy", "external_input_reader", "filenames_shuffle_buffer_size", "frame_index", "include_source_id", "index_dir", "input_type", "kernel_device", "kernel_gpu_index", "keypoint_type_weight", "label_map_path", "layout", "load_context_features", "load_context_image_ids", "load_dense_pose", "load_instance_masks", "load_keypoint_depth_features", "load_multiclass_scores", "load_track_id", "mask_type", "max_number_of_boxes", "min_after_dequeue", "name", "num_additional_channels", "num_epochs", "num_keypoints", "num_parallel_batches", "num_parallel_map_calls", "num_prefetch_batches", "num_readers", "on_bad_record", "prefetch_size", "queue_capacity", "read_block_length", "sample_1_of_n_examples", "sample_from_datasets_weights", "seed", "shuffle", "shuffle_buffer_size", "shuffle_mode", "step", "strict", "tf_record_input_reader", "use_display_name", "use_keypoint_label_map"]
+    __slots__ = ["approximate_pixels", "compact_masks", "data_service", "drop_remainder", "expand_labels_hierarchy", "external_input_reader", "filenames_shuffle_buffer_size", "frame_index", "identity_batches", "include_source_id", "index_dir", "input_type", "kernel_device", "kernel_gpu_index", "keypoint_type_weight", "label_map_path", "layout", "load_context_features", "load_context_image_ids", "load_dense_pose", "load_instance_masks", "load_keypoint_depth_features", "load_multiclass_scores", "load_track_id", "mask_type", "max_number_of_boxes", "min_after_dequeue", "name", "num_additional_channels", "num_epochs", "num_keypoints", "num_parallel_batches", "num_parallel_map_calls", "num_prefetch_batches", "num_readers", "on_bad_record", "prefetch_size", "queue_capacity", "read_block_length", "sample_1_of_n_examples", "sample_from_datasets_weights", "seed", "shuffle", "shuffle_buffer_size", "shuffle_mode", "step", "strict", "tf_record_input_reader", "use_display_name", "use_keypoint_label_map"]
     APPROXIMATE_PIXELS_FIELD_NUMBER: _ClassVar[int]
     COMPACT_MASKS_FIELD_NUMBER: _ClassVar[int]
     DATA_SERVICE_FIELD_NUMBER: _ClassVar[int]
@@ -48,6 +59,7 @@ class InputReader(_message.Message):
     EXTERNAL_INPUT_READER_FIELD_NUMBER: _ClassVar[int]
     FILENAMES_SHUFFLE_BUFFER_SIZE_FIELD_NUMBER: _ClassVar[int]
     FRAME_INDEX_FIELD_NUMBER: _ClassVar[int]
+    IDENTITY_BATCHES_FIELD_NUMBER: _ClassVar[int]
     INCLUDE_SOURCE_ID_FIELD_NUMBER: _ClassVar[int]
     INDEX_DIR_FIELD_NUMBER: _ClassVar[int]
     INPUT_TYPE_FIELD_NUMBER: _ClassVar[int]
@@ -97,6 +109,7 @@ class InputReader(_message.Message):
     external_input_reader: ExternalInputReader
     filenames_shuffle_buffer_size: int
     frame_index: int
+    identity_batches: IdentityBatches
     include_source_id: bool
     index_dir: str
     input_type: InputType
@@ -138,7 +151,7 @@ class InputReader(_message.Message):
     tf_record_input_reader: TFRecordInputReader
     use_display_name: bool
     use_keypoint_label_map: bool
-    def __init__(self, name: _Optional[str] = ..., tf_record_input_reader: _Optional[_Union[TFRecordInputReader, _Mapping]] = ..., external_input_reader: _Optional[_Union[ExternalInputReader, _Mapping]] = ..., shuffle: bool = ..., shuffle_buffer_size: _Optional[int] = ..., filenames_shuffle_buffer_size: _Optional[int] = ..., num_epochs: _Optional[int] = ..., sample_1_of_n_examples: _Optional[int] = ..., num_readers: _Optional[int] = ..., read_block_length: _Optional[int] = ..., sample_from_datasets_weights: _Optional[_Iterable[float]] = ..., drop_remainder: bool = ..., num_parallel_batches: _Optional[int] = ..., num_parallel_map_calls: _Optional[int] = ..., num_prefetch_batches: _Optional[int] = ..., prefetch_size: _Optional[int] = ..., queue_capacity: _Optional[int] = ..., min_after_dequeue: _Optional[int] = ..., input_type: _Optional[_Union[InputType, str]] = ..., label_map_path: _Optional[str] = ..., use_display_name: bool = ..., expand_labels_hierarchy: bool = ..., load_instance_masks: bool = ..., mask_type: _Optional[_Union[InstanceMaskType, str]] = ..., num_keypoints: _Optional[int] = ..., load_keypoint_depth_features: bool = ..., use_keypoint_label_map: bool = ..., num_additional_channels: _Optional[int] = ..., load_multiclass_scores: bool = ..., load_context_features: bool = ..., load_context_image_ids: bool = ..., load_dense_pose: bool = ..., load_track_id: bool = ..., max_number_of_boxes: _Optional[int] = ..., keypoint_type_weight: _Optional[_Iterable[float]] = ..., include_source_id: bool = ..., frame_index: _Optional[int] = ..., seed: _Optional[int] = ..., step: _Optional[_Iterable[_Union[_preprocessor_pb2.PreprocessingStep, _Mapping]]] = ..., kernel_device: _Optional[_Union[KernelDevice, str]] = ..., kernel_gpu_index: _Optional[int] = ..., layout: _Optional[_Union[RecordLayout, str]] = ..., strict: bool = ..., approximate_pixels: bool = ..., compact_masks: bool = ..., shuffle_mode: _Optional[_Union[ShuffleMode, str]] = ..., index_dir: _Optional[str] = ..., data_service: _Optional[_Union[DataService, _Mapping]] = ..., on_bad_record: _Optional[_Union[BadRecordPolicy, str]] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., tf_record_input_reader: _Optional[_Union[TFRecordInputReader, _Mapping]] = ..., external_input_reader: _Optional[_Union[ExternalInputReader, _Mapping]] = ..., shuffle: bool = ..., shuffle_buffer_size: _Optional[int] = ..., filenames_shuffle_buffer_size: _Optional[int] = ..., num_epochs: _Optional[int] = ..., sample_1_of_n_examples: _Optional[int] = ..., num_readers: _Optional[int] = ..., read_block_length: _Optional[int] = ..., sample_from_datasets_weights: _Optional[_Iterable[float]] = ..., drop_remainder: bool = ..., num_parallel_batches: _Optional[int] = ..., num_parallel_map_calls: _Optional[int] = ..., num_prefetch_batches: _Optional[int] = ..., prefetch_size: _Optional[int] = ..., queue_capacity: _Optional[int] = ..., min_after_dequeue: _Optional[int] = ..., input_type: _Optional[_Union[InputType, str]] = ..., label_map_path: _Optional[str] = ..., use_display_name: bool = ..., expand_labels_hierarchy: bool = ..., load_instance_masks: bool = ..., mask_type: _Optional[_Union[InstanceMaskType, str]] = ..., num_keypoints: _Optional[int] = ..., load_keypoint_depth_features: bool = ..., use_keypoint_label_map: bool = ..., num_additional_channels: _Optional[int] = ..., load_multiclass_scores: bool = ..., load_context_features: bool = ..., load_context_image_ids: bool = ..., load_dense_pose: bool = ..., load_track_id: bool = ..., max_number_of_boxes: _Optional[int] = ..., keypoint_type_weight: _Optional[_Iterable[float]] = ..., include_source_id: bool = ..., frame_index: _Optional[int] = ..., seed: _Optional[int] = ..., step: _Optional[_Iterable[_Union[_preprocessor_pb2.PreprocessingStep, _Mapping]]] = ..., kernel_device: _Optional[_Union[KernelDevice, str]] = ..., kernel_gpu_index: _Optional[int] = ..., layout: _Optional[_Union[RecordLayout, str]] = ..., strict: bool = ..., approximate_pixels: bool = ..., compact_masks: bool = ..., shuffle_mode: _Optional[_Union[ShuffleMode, str]] = ..., index_dir: _Optional[str] = ..., data_service: _Optional[_Union[DataService, _Mapping]] = ..., on_bad_record: _Optional[_Union[BadRecordPolicy, str]] = ..., identity_batches: _Optional[_Union[IdentityBatches, _Mapping]] = ...) -> None: ...
 
 class TFRecordInputReader(_message.Message):
     __slots__ = ["input_path"]

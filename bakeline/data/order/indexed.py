@@ -35,6 +35,14 @@ def read_in_splits(plan: Plan, reader: Reader, seed: int) -> Dataset:
     return Dataset.range(stream.first_turn, stream.last_turn, size).flat_map(split)
 
 
+def read_places(plan: Plan, reader: Reader, places: Dataset) -> Dataset:
+    """Reads the record at each (origin, offset), in order."""
+    record_bytes = max(source.record_bytes for source in plan.sources)
+    fit = _READ_AHEAD_BYTES // (3 * record_bytes + 1)
+    threads = max(1, min(plan.order.readers, _MOST_READERS, fit))
+    return places.interleave(reader.one_record, cycle_length=threads, num_parallel_calls=threads)
+
+
 class _Stream:
     """One worker's records, as a function of their position."""
 
@@ -64,13 +72,7 @@ class _Stream:
             epochs, records = self._at(tf.range(start, tf.minimum(start + _CHUNK, last)), seed)
             return Dataset.from_tensor_slices(reader.locate(seed, epochs, records))
 
-        record_bytes = max(source.record_bytes for source in self._plan.sources)
-        fit = _READ_AHEAD_BYTES // (3 * record_bytes + 1)
-        threads = max(1, min(self._plan.order.readers, _MOST_READERS, fit))
-        places = Dataset.range(first, last, _CHUNK).flat_map(chunk)
-        return places.interleave(
-            reader.one_record, cycle_length=threads, num_parallel_calls=threads
-        )
+        return read_places(self._plan, reader, Dataset.range(first, last, _CHUNK).flat_map(chunk))
 
     def _at(self, turns: tf.Tensor, seed: tf.Tensor | int) -> tuple[tf.Tensor, tf.Tensor]:
         """The epochs and the records (counted over all files) of these turns."""

@@ -130,7 +130,7 @@ def _refuse_compressed(plan: Plan) -> None:
     if compressed := [file for file in plan.files if file.compression]:
         path = compressed[0].path
         raise ConfigError(
-            f"shuffle_mode GLOBAL seeks in files, but {path} is {compressed[0].compression}-"
+            f"This order seeks in files, but {path} is {compressed[0].compression}-"
             f"compressed ({len(compressed)} of {len(plan.files)} files are). Rewrite each with: "
             f'bakeline convert --format=records --input_path="{path}" --output="{path}.plain"'
         )
