@@ -16,12 +16,11 @@ from bakeline.builders import (
 from bakeline.data.bridge import KernelStep
 from bakeline.data.detection import fast_path, frames, outputs, resizers
 from bakeline.data.detection.transform import Transform
-from bakeline.data.example import Example, SplitStep, Step
+from bakeline.data.example import FilterStep, SplitStep, Step
 from bakeline.data.layouts.detection import DetectionLayout
 from bakeline.data.layouts.sequence import SequenceLayout
 from bakeline.data.padding import PadToSizes
 from bakeline.data.plan import Plan
-from bakeline.data.standard_fields import InputDataFields as F
 from bakeline.errors import ConfigError
 from bakeline.protos.eval_pb2 import EvalConfig
 from bakeline.protos.input_reader_pb2 import InputReader
@@ -48,6 +47,10 @@ class Recipe:
             raise ConfigError(
                 "The input functions need detection records. For others, use dataset_builder."
             )
+        mask_dtype = tf.bfloat16 if self.transform.use_bfloat16 else tf.float32
+        result = outputs.Outputs(
+            self.shapes, reader.include_source_id, None if reader.compact_masks else mask_dtype
+        )
         steps = (
             *([self.to_frames] if isinstance(plan.layout, SequenceLayout) else []),
             *([fast_path.decode_pixels, *plan.steps] if plan.steps else []),
@@ -57,23 +60,11 @@ class Recipe:
                 self.shapes.sizes.boxes,
                 reader.approximate_pixels,
             ),
+            result.pad,
         )
-        has_masks = isinstance(plan.layout, DetectionLayout) and plan.layout.masks
         return dataclasses.replace(
-            plan,
-            layout=fast_path.Parse(plan.layout),
-            steps=steps,
-            transform=outputs.FeaturesAndLabels(self.shapes, reader.include_source_id),
-            finish=self._fill_masks if has_masks and not reader.compact_masks else None,
+            plan, layout=fast_path.Parse(plan.layout), steps=steps, finish=result.split
         )
-
-    @tf.autograph.experimental.do_not_convert
-    def _fill_masks(self, features: Example, labels: Example) -> tuple[Example, Example]:
-        dtype = tf.bfloat16 if self.transform.use_bfloat16 else tf.float32
-        masks = outputs.fill_masks(
-            labels[F.groundtruth_instance_masks], self.shapes.sizes.boxes, dtype
-        )
-        return features, {**labels, F.groundtruth_instance_masks: masks}
 
 
 def for_training(
@@ -144,7 +135,7 @@ def _static_shapes(
 
 def _augmentation(message: Any) -> Step:
     step = step_builder.build(message)
-    if isinstance(step, KernelStep):
+    if isinstance(step, KernelStep | FilterStep):
         name = message.WhichOneof("preprocessing_step")
-        raise ConfigError(f"{name} is a kernel step for volumes, not an augmentation. Remove it.")
+        raise ConfigError(f"{name} is a kernel step, not an augmentation. Make it a reader's step.")
     return step

@@ -9,7 +9,7 @@ from google.protobuf.message import Message
 from bakeline.builders import step_builder
 from bakeline.data import keys, losses
 from bakeline.data.bridge import KernelStep
-from bakeline.data.example import Example, Step
+from bakeline.data.example import Example, FilterStep, Step
 from bakeline.errors import ConfigError
 
 
@@ -36,7 +36,7 @@ def build(preprocessor_step_config: Message) -> tuple[Callable[..., Example], di
 
 def _graph_step(name: str, settings: Mapping[str, Any]) -> Step:
     step = step_builder.make(name, settings)
-    if isinstance(step, KernelStep):
+    if isinstance(step, KernelStep | FilterStep):
         raise ConfigError(
             f"{name} is a kernel step, not an augmentation. Write it in the reader, as "
             f"step {{ {name} {{ ... }} }}."

@@ -17,6 +17,7 @@ from bakeline.data.framing import RecordFile
 from bakeline.data.layouts import tensor, volume
 from bakeline.data.order.by_identity import WithIdentity
 from bakeline.data.plan import Batching, Identities, Layout, Order, Plan, Service, Shard, Source
+from bakeline.data.steps import volume_pass
 from bakeline.errors import ConfigError
 from bakeline.protos import input_reader_pb2
 from bakeline.protos.input_reader_pb2 import InputReader
@@ -53,6 +54,7 @@ def lower(
     _check(reader)
     batch_size = _replica_batch_size(batch_size, input_context)
     steps = view.fold(step_builder.build_all(reader.step))
+    steps = volume_pass.fold(steps)
     found = _find_sources(reader)
     samples = [sampling.sample(source_files) for source_files, _ in found]
     sources = tuple(

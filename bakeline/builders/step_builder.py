@@ -1,17 +1,30 @@
 """PreprocessingStep messages to steps."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from google.protobuf.message import Message
 
 from bakeline.data.bridge import KernelStep
-from bakeline.data.example import Step
-from bakeline.data.steps import colors, crops, flips, labels, pads, scales, skeleton, values
+from bakeline.data.example import FilterStep, Step
+from bakeline.data.steps import (
+    colors,
+    crops,
+    entropy,
+    flips,
+    labels,
+    matting,
+    pads,
+    scales,
+    skeleton,
+    values,
+    volume_geometry,
+    volume_intensity,
+)
 from bakeline.errors import ConfigError
 
 # Each step takes its message's fields as keyword arguments.
-STEPS: dict[str, Callable[..., Step | KernelStep]] = {
+STEPS: dict[str, Callable[..., Step | FilterStep | KernelStep]] = {
     "adjust_gamma": colors.AdjustGamma,
     "random_adjust_brightness": colors.RandomAdjustBrightness,
     "random_adjust_contrast": colors.RandomAdjustContrast,
@@ -50,12 +63,37 @@ STEPS: dict[str, Callable[..., Step | KernelStep]] = {
     "random_patch_gaussian": values.RandomPatchGaussian,
     "random_pixel_value_scale": values.RandomPixelValueScale,
     "subtract_channel_mean": values.SubtractChannelMean,
+    "random_crop_volume": volume_geometry.RandomCropVolume,
+    "random_flip_volume": volume_geometry.RandomFlipVolume,
+    "random_affine_volume": volume_geometry.RandomAffineVolume,
+    "random_elastic_volume": volume_geometry.RandomElasticVolume,
+    "random_brightness_volume": volume_intensity.RandomBrightnessVolume,
+    "random_contrast_volume": volume_intensity.RandomContrastVolume,
+    "random_noise_volume": volume_intensity.RandomNoiseVolume,
+    "random_invert_volume": volume_intensity.RandomInvertVolume,
+    "normalize_volume": volume_intensity.NormalizeVolume,
     "bake_skeleton": skeleton.BakeSkeleton,
     "skeleton_to_mask": skeleton.SkeletonToMask,
+    "estimate_foreground": matting.EstimateForeground,
+    "composite_background": matting.CompositeBackground,
+    "compute_entropy": entropy.ComputeEntropy,
+    "filter_by_entropy": entropy.FilterByEntropy,
 }
 
 
-def build(config: Message) -> Step | KernelStep:
+def build_all(configs: Iterable[Message]) -> list[Step | FilterStep | KernelStep]:
+    """A reader's steps. A filter by entropy gets the step that computes it, if none came before."""
+    steps: list[Step | FilterStep | KernelStep] = []
+    has_entropy = False
+    for step in map(build, configs):
+        has_entropy |= isinstance(step, entropy.ComputeEntropy)
+        if isinstance(step, entropy.FilterByEntropy) and not has_entropy:
+            steps.append(entropy.ComputeEntropy())
+        steps.append(step)
+    return steps
+
+
+def build(config: Message) -> Step | FilterStep | KernelStep:
     return make(*read(config))
 
 
@@ -67,7 +105,7 @@ def read(config: Message) -> tuple[str, dict[str, Any]]:
     return name, plain_fields(getattr(config, name))
 
 
-def make(name: str, settings: Mapping[str, Any]) -> Step | KernelStep:
+def make(name: str, settings: Mapping[str, Any]) -> Step | FilterStep | KernelStep:
     if name not in STEPS:
         raise ConfigError(
             f"Step {name} is not supported. Remove it, or list the colour, crop and flip steps "

@@ -34,6 +34,8 @@ class Grid(NamedTuple):
 
 GRIDS: dict[Kind, Grid] = {
     Kind.IMAGE: Grid(rank=3, axis=0, smooth=True),
+    Kind.LAYER: Grid(rank=3, axis=0, smooth=True),
+    Kind.CLASS_MASKS: Grid(rank=3, axis=0, smooth=False),
     Kind.MASKS: Grid(rank=3, axis=1, smooth=False),
 }
 
@@ -85,6 +87,9 @@ def _map_pixels(example: Example, change: Callable[[str, tf.Tensor, Grid], tf.Te
     changed = {}
     for key in keys.of_kind(example, *GRIDS):
         grid, value = GRIDS[keys.KINDS[key]], example[key]
+        if grid.axis == 0 and value.shape.rank == grid.rank - 1:  # stored without channels
+            changed[key] = change(key, value[..., None], grid)[..., 0]
+            continue
         if value.shape.rank != grid.rank:
             value = tf.ensure_shape(value, [None] * grid.rank)
         changed[key] = change(key, value, grid)
@@ -113,16 +118,29 @@ def _resized(
 
 
 def resize_nearest(value: tf.Tensor, axis: int, size: Any, *, align_corners: bool) -> tf.Tensor:
-    """ResizeNearestNeighbor on axis and the next, but twice as fast, and for empty stacks too."""
-    for side in (1, 0):  # columns are dear, so they go before the rows multiply
-        positions = tf.range(tf.maximum(tf.shape(value)[axis + side], 1))
-        sampled = tf.raw_ops.ResizeNearestNeighbor(
-            images=tf.reshape(positions, [1, -1, 1, 1]),
-            size=[size[side], 1],
-            align_corners=align_corners,
-        )
-        value = tf.gather(value, tf.squeeze(sampled, [0, 2, 3]), axis=axis + side)
-    return value
+    """ResizeNearestNeighbor on axis and the next, but several times faster, and for empty stacks.
+
+    Gathering copies whole rows quickly, and single values slowly. So columns are transposed into
+    rows, and go first, before the rows multiply.
+    """
+    shape = tf.shape(value)
+    ys, xs = (_nearest(shape[axis + side], size[side], align_corners) for side in (0, 1))
+    if value.shape.rank in (axis + 2, None):
+        columns = tf.transpose(tf.reshape(value, [tf.reduce_prod(shape[:-1]), shape[-1]]))
+        wide = tf.concat([shape[:-1], [size[1]]], axis=0)
+        value = tf.reshape(tf.transpose(tf.gather(columns, xs)), wide)
+    else:
+        value = tf.gather(value, xs, axis=axis + 1)
+    return tf.gather(value, ys, axis=axis)
+
+
+def _nearest(length: tf.Tensor, new_length: Any, align_corners: bool) -> tf.Tensor:
+    """The positions that the resize op would sample, found by letting it resize them."""
+    positions = tf.reshape(tf.range(tf.maximum(length, 1)), [1, -1, 1, 1])
+    sampled = tf.raw_ops.ResizeNearestNeighbor(
+        images=positions, size=[new_length, 1], align_corners=align_corners
+    )
+    return tf.squeeze(sampled, [0, 2, 3])
 
 
 def _cast(value: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
@@ -299,6 +317,8 @@ def pad(
     """Puts the image at corner `before` of a canvas. The rest is 0, or the key's value in fills."""
     before, size = tf.convert_to_tensor(before), tf.convert_to_tensor(size)
     old_size = image_size(example)
+    if fills and F.image in fills:  # alpha is 0 there, so the background is what the image shows
+        fills = {keys.BACKGROUND: fills[F.image], **fills}
     example = _pad_pixels(align(example, old_size), before, size, fills or {})
     return move_into(example, -before, size, old_size)
 

@@ -9,10 +9,15 @@ from collections.abc import Iterable
 
 from bakeline.data.standard_fields import InputDataFields as F
 
+ALPHA, FOREGROUND, BACKGROUND = "alpha", "foreground", "background"  # of matting
+MASK = "mask"  # of tensor records
+
 
 class Kind(enum.Enum):
     IMAGE = enum.auto()  # [H, W, channels]; follows every geometric step
     DETACHED_IMAGE = enum.auto()  # [H, W, channels]; a copy that steps leave alone
+    LAYER = enum.auto()  # [H, W, channels] or [H, W]; follows the image, and is padded with 0
+    CLASS_MASKS = enum.auto()  # [H, W, C] or [H, W]; like a layer, but never interpolated
     BOXES = enum.auto()  # [N, 4]: ymin, xmin, ymax, xmax, as fractions of the image
     MASKS = enum.auto()  # [N, H, W]
     KEYPOINTS = enum.auto()  # [N, K, 2]: y, x, as fractions; NaN where not visible
@@ -28,6 +33,10 @@ KINDS: dict[str, Kind] = {
     F.image: Kind.IMAGE,
     F.image_additional_channels: Kind.IMAGE,
     F.original_image: Kind.DETACHED_IMAGE,
+    ALPHA: Kind.LAYER,
+    FOREGROUND: Kind.LAYER,
+    BACKGROUND: Kind.LAYER,
+    MASK: Kind.CLASS_MASKS,
     F.groundtruth_boxes: Kind.BOXES,
     F.groundtruth_instance_masks: Kind.MASKS,
     F.groundtruth_instance_boundaries: Kind.MASKS,

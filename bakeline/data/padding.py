@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import tensorflow as tf
 
@@ -40,7 +41,7 @@ class PadToSizes:
         kind = keys.KINDS[key]
         if value.dtype == tf.string and kind is Kind.IMAGE:  # a sequence's encoded frames
             return ()
-        if kind in (Kind.IMAGE, Kind.DETACHED_IMAGE):
+        if kind in (Kind.IMAGE, Kind.DETACHED_IMAGE, Kind.LAYER, Kind.CLASS_MASKS):
             return self.height, self.width
         if kind is Kind.MASKS:
             return self.boxes, self.height, self.width
@@ -100,6 +101,12 @@ def fit(value: tf.Tensor, sizes: Sequence[Size]) -> tf.Tensor:
     target = [*sizes, *[None] * (len(static) - len(sizes))][: len(static)]
     if all(size in (None, known) for size, known in zip(target, static, strict=True)):
         return value
+    if len(static) <= 2 and target[1:] in ([], [None], static[1:]):
+        # For a small table, padding too much and then cutting takes two ops in place of six.
+        paddings = [[0, target[0]], [0, 0]][: len(static)]
+        value = tf.slice(_pad(value, paddings), [0] * len(static), [target[0], -1][: len(static)])
+        value.set_shape([target[0], *static[1:]])
+        return value
     value = value[tuple(slice(size) for size in target)]
     shape = tf.shape(value)
     value = _pad_to(value, [shape[i] if size is None else size for i, size in enumerate(target)])
@@ -111,7 +118,10 @@ def fit(value: tf.Tensor, sizes: Sequence[Size]) -> tf.Tensor:
 
 def _pad_to(value: tf.Tensor, shape: Sequence[int | tf.Tensor]) -> tf.Tensor:
     after = shape - tf.shape(value)
-    paddings = tf.stack([tf.zeros_like(after), after], axis=1)
+    return _pad(value, tf.stack([tf.zeros_like(after), after], axis=1))
+
+
+def _pad(value: tf.Tensor, paddings: Any) -> tf.Tensor:
     if value.dtype == tf.string:
         return tf.pad(value, paddings, constant_values="")
     return tf.pad(value, paddings)

@@ -1,4 +1,6 @@
+from bakeline.protos import image_kernel_steps_pb2 as _image_kernel_steps_pb2
 from bakeline.protos import kernel_steps_pb2 as _kernel_steps_pb2
+from bakeline.protos import volume_steps_pb2 as _volume_steps_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
@@ -48,28 +50,41 @@ class NormalizeImage(_message.Message):
     def __init__(self, original_minval: _Optional[float] = ..., original_maxval: _Optional[float] = ..., target_minval: _Optional[float] = ..., target_maxval: _Optional[float] = ...) -> None: ...
 
 class PreprocessingStep(_message.Message):
-    __slots__ = ["adjust_gamma", "autoaugment_image", "bake_skeleton", "convert_class_logits_to_softmax", "drop_label_probabilistically", "normalize_image", "random_absolute_pad_image", "random_adjust_brightness", "random_adjust_contrast", "random_adjust_hue", "random_adjust_saturation", "random_black_patches", "random_crop_image", "random_crop_pad_image", "random_crop_to_aspect_ratio", "random_distort_color", "random_downscale_to_target_pixels", "random_horizontal_flip", "random_image_scale", "random_jitter_boxes", "random_jpeg_quality", "random_pad_image", "random_patch_gaussian", "random_pixel_value_scale", "random_resize_method", "random_rgb_to_gray", "random_rotation90", "random_scale_crop_and_pad_to_square", "random_self_concat_image", "random_square_crop_by_scale", "random_vertical_flip", "remap_labels", "resize_image", "rgb_to_gray", "scale_boxes_to_pixel_coordinates", "skeleton_to_mask", "ssd_random_crop", "ssd_random_crop_fixed_aspect_ratio", "ssd_random_crop_pad", "ssd_random_crop_pad_fixed_aspect_ratio", "subtract_channel_mean"]
+    __slots__ = ["adjust_gamma", "autoaugment_image", "bake_skeleton", "composite_background", "compute_entropy", "convert_class_logits_to_softmax", "drop_label_probabilistically", "estimate_foreground", "filter_by_entropy", "normalize_image", "normalize_volume", "random_absolute_pad_image", "random_adjust_brightness", "random_adjust_contrast", "random_adjust_hue", "random_adjust_saturation", "random_affine_volume", "random_black_patches", "random_brightness_volume", "random_contrast_volume", "random_crop_image", "random_crop_pad_image", "random_crop_to_aspect_ratio", "random_crop_volume", "random_distort_color", "random_downscale_to_target_pixels", "random_elastic_volume", "random_flip_volume", "random_horizontal_flip", "random_image_scale", "random_invert_volume", "random_jitter_boxes", "random_jpeg_quality", "random_noise_volume", "random_pad_image", "random_patch_gaussian", "random_pixel_value_scale", "random_resize_method", "random_rgb_to_gray", "random_rotation90", "random_scale_crop_and_pad_to_square", "random_self_concat_image", "random_square_crop_by_scale", "random_vertical_flip", "remap_labels", "resize_image", "rgb_to_gray", "scale_boxes_to_pixel_coordinates", "skeleton_to_mask", "ssd_random_crop", "ssd_random_crop_fixed_aspect_ratio", "ssd_random_crop_pad", "ssd_random_crop_pad_fixed_aspect_ratio", "subtract_channel_mean"]
     ADJUST_GAMMA_FIELD_NUMBER: _ClassVar[int]
     AUTOAUGMENT_IMAGE_FIELD_NUMBER: _ClassVar[int]
     BAKE_SKELETON_FIELD_NUMBER: _ClassVar[int]
+    COMPOSITE_BACKGROUND_FIELD_NUMBER: _ClassVar[int]
+    COMPUTE_ENTROPY_FIELD_NUMBER: _ClassVar[int]
     CONVERT_CLASS_LOGITS_TO_SOFTMAX_FIELD_NUMBER: _ClassVar[int]
     DROP_LABEL_PROBABILISTICALLY_FIELD_NUMBER: _ClassVar[int]
+    ESTIMATE_FOREGROUND_FIELD_NUMBER: _ClassVar[int]
+    FILTER_BY_ENTROPY_FIELD_NUMBER: _ClassVar[int]
     NORMALIZE_IMAGE_FIELD_NUMBER: _ClassVar[int]
+    NORMALIZE_VOLUME_FIELD_NUMBER: _ClassVar[int]
     RANDOM_ABSOLUTE_PAD_IMAGE_FIELD_NUMBER: _ClassVar[int]
     RANDOM_ADJUST_BRIGHTNESS_FIELD_NUMBER: _ClassVar[int]
     RANDOM_ADJUST_CONTRAST_FIELD_NUMBER: _ClassVar[int]
     RANDOM_ADJUST_HUE_FIELD_NUMBER: _ClassVar[int]
     RANDOM_ADJUST_SATURATION_FIELD_NUMBER: _ClassVar[int]
+    RANDOM_AFFINE_VOLUME_FIELD_NUMBER: _ClassVar[int]
     RANDOM_BLACK_PATCHES_FIELD_NUMBER: _ClassVar[int]
+    RANDOM_BRIGHTNESS_VOLUME_FIELD_NUMBER: _ClassVar[int]
+    RANDOM_CONTRAST_VOLUME_FIELD_NUMBER: _ClassVar[int]
     RANDOM_CROP_IMAGE_FIELD_NUMBER: _ClassVar[int]
     RANDOM_CROP_PAD_IMAGE_FIELD_NUMBER: _ClassVar[int]
     RANDOM_CROP_TO_ASPECT_RATIO_FIELD_NUMBER: _ClassVar[int]
+    RANDOM_CROP_VOLUME_FIELD_NUMBER: _ClassVar[int]
     RANDOM_DISTORT_COLOR_FIELD_NUMBER: _ClassVar[int]
     RANDOM_DOWNSCALE_TO_TARGET_PIXELS_FIELD_NUMBER: _ClassVar[int]
+    RANDOM_ELASTIC_VOLUME_FIELD_NUMBER: _ClassVar[int]
+    RANDOM_FLIP_VOLUME_FIELD_NUMBER: _ClassVar[int]
     RANDOM_HORIZONTAL_FLIP_FIELD_NUMBER: _ClassVar[int]
     RANDOM_IMAGE_SCALE_FIELD_NUMBER: _ClassVar[int]
+    RANDOM_INVERT_VOLUME_FIELD_NUMBER: _ClassVar[int]
     RANDOM_JITTER_BOXES_FIELD_NUMBER: _ClassVar[int]
     RANDOM_JPEG_QUALITY_FIELD_NUMBER: _ClassVar[int]
+    RANDOM_NOISE_VOLUME_FIELD_NUMBER: _ClassVar[int]
     RANDOM_PAD_IMAGE_FIELD_NUMBER: _ClassVar[int]
     RANDOM_PATCH_GAUSSIAN_FIELD_NUMBER: _ClassVar[int]
     RANDOM_PIXEL_VALUE_SCALE_FIELD_NUMBER: _ClassVar[int]
@@ -93,24 +108,37 @@ class PreprocessingStep(_message.Message):
     adjust_gamma: AdjustGamma
     autoaugment_image: AutoAugmentImage
     bake_skeleton: _kernel_steps_pb2.BakeSkeleton
+    composite_background: _image_kernel_steps_pb2.CompositeBackground
+    compute_entropy: _image_kernel_steps_pb2.ComputeEntropy
     convert_class_logits_to_softmax: ConvertClassLogitsToSoftmax
     drop_label_probabilistically: DropLabelProbabilistically
+    estimate_foreground: _image_kernel_steps_pb2.EstimateForeground
+    filter_by_entropy: _image_kernel_steps_pb2.FilterByEntropy
     normalize_image: NormalizeImage
+    normalize_volume: _volume_steps_pb2.NormalizeVolume
     random_absolute_pad_image: RandomAbsolutePadImage
     random_adjust_brightness: RandomAdjustBrightness
     random_adjust_contrast: RandomAdjustContrast
     random_adjust_hue: RandomAdjustHue
     random_adjust_saturation: RandomAdjustSaturation
+    random_affine_volume: _volume_steps_pb2.RandomAffineVolume
     random_black_patches: RandomBlackPatches
+    random_brightness_volume: _volume_steps_pb2.RandomBrightnessVolume
+    random_contrast_volume: _volume_steps_pb2.RandomContrastVolume
     random_crop_image: RandomCropImage
     random_crop_pad_image: RandomCropPadImage
     random_crop_to_aspect_ratio: RandomCropToAspectRatio
+    random_crop_volume: _volume_steps_pb2.RandomCropVolume
     random_distort_color: RandomDistortColor
     random_downscale_to_target_pixels: RandomDownscaleToTargetPixels
+    random_elastic_volume: _volume_steps_pb2.RandomElasticVolume
+    random_flip_volume: _volume_steps_pb2.RandomFlipVolume
     random_horizontal_flip: RandomHorizontalFlip
     random_image_scale: RandomImageScale
+    random_invert_volume: _volume_steps_pb2.RandomInvertVolume
     random_jitter_boxes: RandomJitterBoxes
     random_jpeg_quality: RandomJpegQuality
+    random_noise_volume: _volume_steps_pb2.RandomNoiseVolume
     random_pad_image: RandomPadImage
     random_patch_gaussian: RandomPatchGaussian
     random_pixel_value_scale: RandomPixelValueScale
@@ -131,7 +159,7 @@ class PreprocessingStep(_message.Message):
     ssd_random_crop_pad: SSDRandomCropPad
     ssd_random_crop_pad_fixed_aspect_ratio: SSDRandomCropPadFixedAspectRatio
     subtract_channel_mean: SubtractChannelMean
-    def __init__(self, normalize_image: _Optional[_Union[NormalizeImage, _Mapping]] = ..., random_horizontal_flip: _Optional[_Union[RandomHorizontalFlip, _Mapping]] = ..., random_pixel_value_scale: _Optional[_Union[RandomPixelValueScale, _Mapping]] = ..., random_image_scale: _Optional[_Union[RandomImageScale, _Mapping]] = ..., random_rgb_to_gray: _Optional[_Union[RandomRGBtoGray, _Mapping]] = ..., random_adjust_brightness: _Optional[_Union[RandomAdjustBrightness, _Mapping]] = ..., random_adjust_contrast: _Optional[_Union[RandomAdjustContrast, _Mapping]] = ..., random_adjust_hue: _Optional[_Union[RandomAdjustHue, _Mapping]] = ..., random_adjust_saturation: _Optional[_Union[RandomAdjustSaturation, _Mapping]] = ..., random_distort_color: _Optional[_Union[RandomDistortColor, _Mapping]] = ..., random_jitter_boxes: _Optional[_Union[RandomJitterBoxes, _Mapping]] = ..., random_crop_image: _Optional[_Union[RandomCropImage, _Mapping]] = ..., random_pad_image: _Optional[_Union[RandomPadImage, _Mapping]] = ..., random_crop_pad_image: _Optional[_Union[RandomCropPadImage, _Mapping]] = ..., random_crop_to_aspect_ratio: _Optional[_Union[RandomCropToAspectRatio, _Mapping]] = ..., random_black_patches: _Optional[_Union[RandomBlackPatches, _Mapping]] = ..., random_resize_method: _Optional[_Union[RandomResizeMethod, _Mapping]] = ..., scale_boxes_to_pixel_coordinates: _Optional[_Union[ScaleBoxesToPixelCoordinates, _Mapping]] = ..., resize_image: _Optional[_Union[ResizeImage, _Mapping]] = ..., subtract_channel_mean: _Optional[_Union[SubtractChannelMean, _Mapping]] = ..., ssd_random_crop: _Optional[_Union[SSDRandomCrop, _Mapping]] = ..., ssd_random_crop_pad: _Optional[_Union[SSDRandomCropPad, _Mapping]] = ..., ssd_random_crop_fixed_aspect_ratio: _Optional[_Union[SSDRandomCropFixedAspectRatio, _Mapping]] = ..., ssd_random_crop_pad_fixed_aspect_ratio: _Optional[_Union[SSDRandomCropPadFixedAspectRatio, _Mapping]] = ..., random_vertical_flip: _Optional[_Union[RandomVerticalFlip, _Mapping]] = ..., random_rotation90: _Optional[_Union[RandomRotation90, _Mapping]] = ..., rgb_to_gray: _Optional[_Union[RGBtoGray, _Mapping]] = ..., convert_class_logits_to_softmax: _Optional[_Union[ConvertClassLogitsToSoftmax, _Mapping]] = ..., random_absolute_pad_image: _Optional[_Union[RandomAbsolutePadImage, _Mapping]] = ..., random_self_concat_image: _Optional[_Union[RandomSelfConcatImage, _Mapping]] = ..., autoaugment_image: _Optional[_Union[AutoAugmentImage, _Mapping]] = ..., drop_label_probabilistically: _Optional[_Union[DropLabelProbabilistically, _Mapping]] = ..., remap_labels: _Optional[_Union[RemapLabels, _Mapping]] = ..., random_jpeg_quality: _Optional[_Union[RandomJpegQuality, _Mapping]] = ..., random_downscale_to_target_pixels: _Optional[_Union[RandomDownscaleToTargetPixels, _Mapping]] = ..., random_patch_gaussian: _Optional[_Union[RandomPatchGaussian, _Mapping]] = ..., random_square_crop_by_scale: _Optional[_Union[RandomSquareCropByScale, _Mapping]] = ..., random_scale_crop_and_pad_to_square: _Optional[_Union[RandomScaleCropAndPadToSquare, _Mapping]] = ..., adjust_gamma: _Optional[_Union[AdjustGamma, _Mapping]] = ..., bake_skeleton: _Optional[_Union[_kernel_steps_pb2.BakeSkeleton, _Mapping]] = ..., skeleton_to_mask: _Optional[_Union[_kernel_steps_pb2.SkeletonToMask, _Mapping]] = ...) -> None: ...
+    def __init__(self, normalize_image: _Optional[_Union[NormalizeImage, _Mapping]] = ..., random_horizontal_flip: _Optional[_Union[RandomHorizontalFlip, _Mapping]] = ..., random_pixel_value_scale: _Optional[_Union[RandomPixelValueScale, _Mapping]] = ..., random_image_scale: _Optional[_Union[RandomImageScale, _Mapping]] = ..., random_rgb_to_gray: _Optional[_Union[RandomRGBtoGray, _Mapping]] = ..., random_adjust_brightness: _Optional[_Union[RandomAdjustBrightness, _Mapping]] = ..., random_adjust_contrast: _Optional[_Union[RandomAdjustContrast, _Mapping]] = ..., random_adjust_hue: _Optional[_Union[RandomAdjustHue, _Mapping]] = ..., random_adjust_saturation: _Optional[_Union[RandomAdjustSaturation, _Mapping]] = ..., random_distort_color: _Optional[_Union[RandomDistortColor, _Mapping]] = ..., random_jitter_boxes: _Optional[_Union[RandomJitterBoxes, _Mapping]] = ..., random_crop_image: _Optional[_Union[RandomCropImage, _Mapping]] = ..., random_pad_image: _Optional[_Union[RandomPadImage, _Mapping]] = ..., random_crop_pad_image: _Optional[_Union[RandomCropPadImage, _Mapping]] = ..., random_crop_to_aspect_ratio: _Optional[_Union[RandomCropToAspectRatio, _Mapping]] = ..., random_black_patches: _Optional[_Union[RandomBlackPatches, _Mapping]] = ..., random_resize_method: _Optional[_Union[RandomResizeMethod, _Mapping]] = ..., scale_boxes_to_pixel_coordinates: _Optional[_Union[ScaleBoxesToPixelCoordinates, _Mapping]] = ..., resize_image: _Optional[_Union[ResizeImage, _Mapping]] = ..., subtract_channel_mean: _Optional[_Union[SubtractChannelMean, _Mapping]] = ..., ssd_random_crop: _Optional[_Union[SSDRandomCrop, _Mapping]] = ..., ssd_random_crop_pad: _Optional[_Union[SSDRandomCropPad, _Mapping]] = ..., ssd_random_crop_fixed_aspect_ratio: _Optional[_Union[SSDRandomCropFixedAspectRatio, _Mapping]] = ..., ssd_random_crop_pad_fixed_aspect_ratio: _Optional[_Union[SSDRandomCropPadFixedAspectRatio, _Mapping]] = ..., random_vertical_flip: _Optional[_Union[RandomVerticalFlip, _Mapping]] = ..., random_rotation90: _Optional[_Union[RandomRotation90, _Mapping]] = ..., rgb_to_gray: _Optional[_Union[RGBtoGray, _Mapping]] = ..., convert_class_logits_to_softmax: _Optional[_Union[ConvertClassLogitsToSoftmax, _Mapping]] = ..., random_absolute_pad_image: _Optional[_Union[RandomAbsolutePadImage, _Mapping]] = ..., random_self_concat_image: _Optional[_Union[RandomSelfConcatImage, _Mapping]] = ..., autoaugment_image: _Optional[_Union[AutoAugmentImage, _Mapping]] = ..., drop_label_probabilistically: _Optional[_Union[DropLabelProbabilistically, _Mapping]] = ..., remap_labels: _Optional[_Union[RemapLabels, _Mapping]] = ..., random_jpeg_quality: _Optional[_Union[RandomJpegQuality, _Mapping]] = ..., random_downscale_to_target_pixels: _Optional[_Union[RandomDownscaleToTargetPixels, _Mapping]] = ..., random_patch_gaussian: _Optional[_Union[RandomPatchGaussian, _Mapping]] = ..., random_square_crop_by_scale: _Optional[_Union[RandomSquareCropByScale, _Mapping]] = ..., random_scale_crop_and_pad_to_square: _Optional[_Union[RandomScaleCropAndPadToSquare, _Mapping]] = ..., adjust_gamma: _Optional[_Union[AdjustGamma, _Mapping]] = ..., bake_skeleton: _Optional[_Union[_kernel_steps_pb2.BakeSkeleton, _Mapping]] = ..., skeleton_to_mask: _Optional[_Union[_kernel_steps_pb2.SkeletonToMask, _Mapping]] = ..., estimate_foreground: _Optional[_Union[_image_kernel_steps_pb2.EstimateForeground, _Mapping]] = ..., composite_background: _Optional[_Union[_image_kernel_steps_pb2.CompositeBackground, _Mapping]] = ..., compute_entropy: _Optional[_Union[_image_kernel_steps_pb2.ComputeEntropy, _Mapping]] = ..., filter_by_entropy: _Optional[_Union[_image_kernel_steps_pb2.FilterByEntropy, _Mapping]] = ..., random_crop_volume: _Optional[_Union[_volume_steps_pb2.RandomCropVolume, _Mapping]] = ..., random_flip_volume: _Optional[_Union[_volume_steps_pb2.RandomFlipVolume, _Mapping]] = ..., random_affine_volume: _Optional[_Union[_volume_steps_pb2.RandomAffineVolume, _Mapping]] = ..., random_elastic_volume: _Optional[_Union[_volume_steps_pb2.RandomElasticVolume, _Mapping]] = ..., random_brightness_volume: _Optional[_Union[_volume_steps_pb2.RandomBrightnessVolume, _Mapping]] = ..., random_contrast_volume: _Optional[_Union[_volume_steps_pb2.RandomContrastVolume, _Mapping]] = ..., random_noise_volume: _Optional[_Union[_volume_steps_pb2.RandomNoiseVolume, _Mapping]] = ..., random_invert_volume: _Optional[_Union[_volume_steps_pb2.RandomInvertVolume, _Mapping]] = ..., normalize_volume: _Optional[_Union[_volume_steps_pb2.NormalizeVolume, _Mapping]] = ...) -> None: ...
 
 class RGBtoGray(_message.Message):
     __slots__ = []

@@ -16,12 +16,14 @@ from absl import flags
 from tqdm import tqdm
 
 from bakeline.scripts import console
-from bakeline.scripts.formats import Conversion, records, volume
+from bakeline.scripts.formats import Conversion, matting, records, tensor, volume
 
 _log = logging.getLogger(__name__)
 
 FORMATS = {
     "volume": volume,
+    "matting": matting,
+    "tensor": tensor,
     "records": records,
 }
 

@@ -57,6 +57,15 @@ class Workspace:
             self._moved[key] = self._lane.upload(self._arrays[key])
         return self._moved[key]
 
+    def upload(self, array: np.ndarray) -> Array:
+        """An array of the step's own, on the device."""
+        return self._lane.upload(array)
+
+    def part_on_device(self, key: str, region: tuple[slice, ...]) -> Array:
+        """Like on_device(key)[region], but the rest of the array does not travel."""
+        part = self._moved.get(key, self._arrays[key])[region]
+        return self._lane.upload(part) if isinstance(part, np.ndarray) else part
+
     def on_host(self, key: str) -> np.ndarray:
         array = self._arrays[key]
         return array if isinstance(array, np.ndarray) else self._lane.download([array])[0]

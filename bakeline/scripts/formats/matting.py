@@ -1,0 +1,60 @@
+"""Images with alpha mattes: in files of their own, or as the images' fourth channel."""
+
+import os
+from collections.abc import Iterator, Sequence
+
+from absl import flags
+
+from bakeline.data.importers import files
+from bakeline.scripts import console
+from bakeline.scripts.formats import Conversion
+
+_STARTER_CONFIG = """\
+shuffle: false
+num_epochs: 1        # For training, set shuffle to true and this to 0, which is endless.
+kernel_device: AUTO  # Or GPU, or CPU.
+step { estimate_foreground {} }
+# For random backgrounds, replace the color with input_path: "backgrounds.tfrecord".
+step { composite_background { color: [0, 177, 64] } }
+"""
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    flags.DEFINE_multi_string(
+        "images",
+        None,
+        "Required. PNG, JPEG, TIFF, WebP or .npy files. For several, use commas or a quoted glob.",
+        flag_values=values,
+    )
+    flags.DEFINE_multi_string(
+        "alphas",
+        None,
+        "The mattes, white on the subject, given like --images. Globs are paired by name, and "
+        "lists by position. Default: the images' own alpha channels.",
+        flag_values=values,
+    )
+
+
+def prepare(values: flags.FlagValues) -> Conversion:
+    console.require(values, "images")
+    images = files.find(values.images, flag="--images")
+    alphas: Sequence[str | None] = [None] * len(images)
+    if values.alphas:
+        alphas = files.pair(
+            images,
+            files.find(values.alphas, flag="--alphas"),
+            listed=files.is_listed([*values.images, *values.alphas]),
+            flags=("--images", "--alphas"),
+        )
+    return Conversion(records=_records(images, alphas), count=len(images), config=_STARTER_CONFIG)
+
+
+def _records(images: Sequence[str], alphas: Sequence[str | None]) -> Iterator[bytes]:
+    from bakeline.data.importers import mattes
+    from bakeline.data.layouts import tensor
+
+    as_float = any(map(mattes.is_deep, images))  # a dataset's images share one dtype
+    for image_path, alpha_path in zip(images, alphas, strict=True):
+        image, alpha = mattes.read(image_path, alpha_path, as_float=as_float)
+        name = os.fsencode(os.path.basename(image_path))
+        yield tensor.encode({"image": image, "alpha": alpha, "name": name})

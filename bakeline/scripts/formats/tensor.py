@@ -1,0 +1,103 @@
+"""Arrays of any dtype in .npy files, one record for each."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+from absl import flags
+
+from bakeline.data.importers import files
+from bakeline.errors import DataError
+from bakeline.scripts import console
+from bakeline.scripts.formats import Conversion
+
+_STARTER_CONFIG = """\
+shuffle: false
+num_epochs: 1  # For training, set shuffle to true and this to 0, which is endless.
+"""
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    flags.DEFINE_multi_string(
+        "images",
+        None,
+        "The files of the key `image`. For several, use commas or a quoted glob.",
+        flag_values=values,
+    )
+    flags.DEFINE_multi_string(
+        "tensors",
+        None,
+        "KEY=FILES, once for each other key, as in --tensors='mask=masks/*.npy'. Globs are "
+        "paired by name, and lists by position.",
+        flag_values=values,
+    )
+
+
+def prepare(values: flags.FlagValues) -> Conversion:
+    columns = _paired(_patterns_by_key(values))
+    console.start_tensorflow()
+    for key, paths in columns.items():
+        _check_alike(key, paths)
+    count = len(next(iter(columns.values())))
+    return Conversion(records=_records(columns), count=count, config=_STARTER_CONFIG)
+
+
+def _patterns_by_key(values: flags.FlagValues) -> dict[str, list[str]]:
+    patterns = {"image": list(values.images)} if values.images else {}
+    for text in values.tensors or ():
+        key, _, pattern = text.partition("=")
+        if not key or not pattern:
+            raise console.UsageError(f"--tensors={text} must be KEY=FILES, as in mask=a.npy.")
+        patterns.setdefault(key, []).append(pattern)
+    if not patterns:
+        raise console.UsageError("--images or --tensors must be given.")
+    return patterns
+
+
+def _paired(patterns: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
+    """Each key's files, in the order of the first key's."""
+    flag = {key: "--images" if key == "image" else f"--tensors={key}" for key in patterns}
+    found = {key: files.find(given, flag=flag[key]) for key, given in patterns.items()}
+    first, *others = patterns
+    for key in others:
+        listed = files.is_listed([*patterns[first], *patterns[key]])
+        found[key] = files.pair(
+            found[first], found[key], listed=listed, flags=(flag[first], flag[key])
+        )
+    return found
+
+
+def _open(path: str) -> np.ndarray:
+    """Maps the file, so that its header is checked against its size and nothing is unpickled."""
+    try:
+        return np.lib.format.open_memmap(path, mode="r")
+    except (ValueError, IsADirectoryError) as error:
+        raise DataError(
+            f"{path} cannot be read ({error}). Give .npy files of numbers, bools or text."
+        ) from error
+
+
+def _check_alike(key: str, paths: Sequence[str]) -> None:
+    from bakeline.data.layouts import tensor
+
+    first = None
+    for path in paths:
+        array = _open(path)
+        spec = tensor.spec_of(key, tensor.stored_dtype(path, array.dtype), array.shape)
+        first = first or spec
+        if spec != first:
+            raise DataError(
+                f"{path} is {spec.dtype.name} {spec.shape}, but {paths[0]} is {first.dtype.name} "
+                f"{first.shape}. The arrays of one key need one dtype, rank and channel count."
+            )
+
+
+def _records(columns: Mapping[str, Sequence[str]]) -> Iterator[bytes]:
+    from bakeline.data.layouts import tensor
+
+    for paths in zip(*columns.values(), strict=True):
+        arrays = dict(zip(columns, map(_open, paths), strict=True))
+        try:
+            yield tensor.encode({"name": os.fsencode(os.path.basename(paths[0])), **arrays})
+        except DataError as error:
+            raise DataError(f"{paths[0]}: {error}") from None
