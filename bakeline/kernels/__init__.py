@@ -15,11 +15,16 @@ from bakeline.kernels.image_entropy import (
     scaled_entropy_gradient,
 )
 from bakeline.kernels.mask import points_to_mask, skeleton_to_mask
+from bakeline.kernels.resample import resample_nearest, resample_volume
 from bakeline.kernels.skeletons import PackedSkeletons, pack_skeletons
+from bakeline.kernels.tones import Tone
+from bakeline.kernels.warp import Warp
 
 __all__ = [
     "Baked",
     "PackedSkeletons",
+    "Tone",
+    "Warp",
     "average_baked_skeletons",
     "bake_points",
     "bake_skeleton",
@@ -30,6 +35,8 @@ __all__ = [
     "index_skeleton_by_embed",
     "pack_skeletons",
     "points_to_mask",
+    "resample_nearest",
+    "resample_volume",
     "scaled_entropy_gradient",
     "skeleton_to_mask",
 ]

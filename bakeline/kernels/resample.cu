@@ -1,0 +1,197 @@
+// Resamples a volume through a packed Warp, and changes its intensities.
+//
+// A thread makes one voxel, and neighbouring threads are neighbours along Z. An in-plane warp keeps
+// such columns whole, so reads coalesce as well as writes, whatever the rotation.
+//
+// Macros: CHANNELS always. BITS, the unsigned type of what is only copied, and IMAGE select the
+// resampling kernels. WARPS selects the tone kernels.
+
+struct Tone {
+  float centre, gain, offset, noise, low, high;
+  unsigned long long seed;
+};
+
+// The centred sum of a SplitMix64 hash's bytes, scaled to a standard deviation of 1.
+__device__ float nearly_normal(unsigned long long seed, unsigned long long index) {
+  unsigned long long bits = seed + index * 0x9E3779B97F4A7C15ull;
+  bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9ull;
+  bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EBull;
+  bits ^= bits >> 31;
+  const unsigned long long alternate = 0x00FF00FF00FF00FFull;
+  const unsigned long long pairs = (bits & alternate) + ((bits >> 8) & alternate);
+  return float(int((pairs * 0x0001000100010001ull) >> 48) - 1020) * 0.004784196f;
+}
+
+// tones is [count, CHANNELS], offset to the value's channel.
+__device__ float toned(float value, long long index, const Tone* __restrict__ tones, int count) {
+  for (int i = 0; i < count; ++i) {
+    const Tone& tone = tones[i * CHANNELS];
+    value = (value - tone.centre) * tone.gain + tone.offset;
+    if (tone.noise != 0) value += tone.noise * nearly_normal(tone.seed, index);
+    value = value < tone.low ? tone.low : value > tone.high ? tone.high : value;
+  }
+  return value;
+}
+
+#ifdef BITS
+
+// Warp.pack describes the layout.
+constexpr int MATRIX_SIZE = 12, FIELD_HEADER = MATRIX_SIZE + 3;
+
+// The indices on either side of a position, clamped, and the second one's weight.
+struct Bracket {
+  int below, above;
+  float weight;
+};
+
+__device__ Bracket bracket(float position, int size) {
+  const float clamped = position > 0 ? fminf(position, float(size - 1)) : 0.0f;
+  const int below = int(clamped);
+  const float weight = clamped - float(below);
+  return {below, below + (weight > 0), weight};
+}
+
+__device__ float blend(float a, float b, float weight) {
+  return weight > 0 ? a + (b - a) * weight : a;
+}
+
+// Interpolates one channel of an array [X, ny, nz, STEP]. Most warps land on whole slices, and
+// need only half of the loads.
+template <int STEP, typename T, typename Index>
+__device__ float interpolate(const T* __restrict__ values, Index ny, Index nz, Bracket x, Bracket y,
+                             Bracket z) {
+  const auto in_slice = [&](int k) {
+    const auto at = [&](int i, int j) { return float(values[((i * ny + j) * nz + k) * STEP]); };
+    return blend(blend(at(x.below, y.below), at(x.below, y.above), y.weight),
+                 blend(at(x.above, y.below), at(x.above, y.above), y.weight), x.weight);
+  };
+  const float value = in_slice(z.below);
+  return z.weight > 0 ? blend(value, in_slice(z.above), z.weight) : value;
+}
+
+__device__ float3 product(const float* __restrict__ m, float3 p) {
+  return {m[0] * p.x + m[1] * p.y + m[2] * p.z + m[3], m[4] * p.x + m[5] * p.y + m[6] * p.z + m[7],
+          m[8] * p.x + m[9] * p.y + m[10] * p.z + m[11]};
+}
+
+// Finds this thread's voxel and its position in the source; false if it has none. Each X plane has
+// whole blocks of its own, which keeps the divisions in 32 bits.
+__device__ bool locate(const float* __restrict__ warp, long long warp_size, unsigned new_ny,
+                       unsigned new_nz, long long& voxel, float3& p) {
+  const unsigned plane = new_ny * new_nz, blocks = (plane + blockDim.x - 1) / blockDim.x;
+  const unsigned x = blockIdx.x / blocks, within = blockIdx.x % blocks * blockDim.x + threadIdx.x;
+  if (within >= plane) return false;
+  voxel = (long long)x * plane + within;
+  p = product(warp, {float(x), float(within / new_nz), float(within % new_nz)});
+  for (const float* field = warp + MATRIX_SIZE; field < warp + warp_size;) {
+    const int ni = field[MATRIX_SIZE], nj = field[MATRIX_SIZE + 1], nk = field[MATRIX_SIZE + 2];
+    const float3 g = product(field, p);
+    const Bracket i = bracket(g.x, ni), j = bracket(g.y, nj), k = bracket(g.z, nk);
+    const float* nodes = field + FIELD_HEADER;
+    p.x += interpolate<3>(nodes, nj, nk, i, j, k);
+    p.y += interpolate<3>(nodes + 1, nj, nk, i, j, k);
+    p.z += interpolate<3>(nodes + 2, nj, nk, i, j, k);
+    field = nodes + 3 * ni * nj * nk;
+  }
+  return true;
+}
+
+// The index of the source's nearest voxel, or -1 outside.
+__device__ long long nearest(float3 p, int nx, int ny, int nz) {
+  const float x = p.x + 0.5f, y = p.y + 0.5f, z = p.z + 0.5f;
+  if (!(x >= 0 && x < nx && y >= 0 && y < ny && z >= 0 && z < nz)) return -1;
+  return ((long long)int(x) * ny + int(y)) * nz + int(z);
+}
+
+extern "C" __global__ void resample_nearest(const float* __restrict__ warp, long long warp_size,
+                                            long long nx, long long ny, long long nz,
+                                            long long new_ny, long long new_nz,
+                                            const BITS* __restrict__ source,
+                                            BITS* __restrict__ result) {
+  long long voxel;
+  float3 p;
+  if (!locate(warp, warp_size, new_ny, new_nz, voxel, p)) return;
+  const long long from = nearest(p, nx, ny, nz);
+  for (int c = 0; c < CHANNELS; ++c) {
+    result[voxel * CHANNELS + c] = from < 0 ? 0 : source[from * CHANNELS + c];
+  }
+}
+
+#ifdef IMAGE
+extern "C" __global__ void resample(const float* __restrict__ warp, long long warp_size,
+                                    long long nx, long long ny, long long nz, long long new_ny,
+                                    long long new_nz, const IMAGE* __restrict__ image,
+                                    const BITS* __restrict__ labels, const Tone* __restrict__ tones,
+                                    long long tone_count, float* __restrict__ new_image,
+                                    BITS* __restrict__ new_labels) {
+  long long voxel;
+  float3 p;
+  if (!locate(warp, warp_size, new_ny, new_nz, voxel, p)) return;
+  const long long from = nearest(p, nx, ny, nz);
+  new_labels[voxel] = from < 0 ? 0 : labels[from];
+  const Bracket x = bracket(p.x, nx), y = bracket(p.y, ny), z = bracket(p.z, nz);
+  for (int c = 0; c < CHANNELS; ++c) {
+    const float value = from < 0 ? 0.0f : interpolate<CHANNELS>(image + c, ny, nz, x, y, z);
+    new_image[voxel * CHANNELS + c] = toned(value, voxel * CHANNELS + c, tones + c, tone_count);
+  }
+}
+#endif  // IMAGE
+#endif  // BITS
+
+#ifdef WARPS
+
+__device__ double warp_sum(double value) {
+  for (int lanes = 16; lanes; lanes /= 2) value += __shfl_xor_sync(~0u, value, lanes);
+  return value;
+}
+
+// WARPS warps sum each channel's values and their squares into sums [CHANNELS, WARPS, 2]. There
+// are no atomics, so every run adds in the same order. Summing about the first value keeps a small
+// variance under a large mean.
+extern "C" __global__ void sum_moments(const float* __restrict__ image, long long voxels,
+                                       double* __restrict__ sums) {
+  const unsigned thread = blockIdx.x * blockDim.x + threadIdx.x, channel = thread / (32 * WARPS);
+  const double first = image[channel];
+  double total = 0, squares = 0;
+#pragma unroll 8
+  for (long long voxel = thread % (32 * WARPS); voxel < voxels; voxel += 32 * WARPS) {
+    const double difference = image[voxel * CHANNELS + channel] - first;
+    total += difference;
+    squares += difference * difference;
+  }
+  total = warp_sum(total);
+  squares = warp_sum(squares);
+  if (thread % 32 == 0) {
+    sums[thread / 32 * 2] = total;
+    sums[thread / 32 * 2 + 1] = squares;
+  }
+}
+
+// A block of one warp finishes a channel's sums, and writes the statistics into its tone.
+extern "C" __global__ void settle_tone(const float* __restrict__ image, long long voxels,
+                                       const double* __restrict__ sums, long long standardize,
+                                       Tone* tones) {
+  const unsigned channel = blockIdx.x;
+  double total = 0, squares = 0;
+  for (int warp = threadIdx.x; warp < WARPS; warp += 32) {
+    total += sums[(channel * WARPS + warp) * 2];
+    squares += sums[(channel * WARPS + warp) * 2 + 1];
+  }
+  const double shift = warp_sum(total) / voxels;
+  const double variance = warp_sum(squares) / voxels - shift * shift;
+  if (threadIdx.x) return;
+  Tone& tone = tones[channel];
+  tone.centre = image[channel] + shift;
+  if (!standardize) {
+    tone.offset += tone.centre;
+  } else if (variance > 0) {
+    tone.gain /= sqrt(variance);
+  }
+}
+
+extern "C" __global__ void adjust(float* __restrict__ image, long long size,
+                                  const Tone* __restrict__ tones, long long tone_count) {
+  const long long index = (long long)blockIdx.x * blockDim.x + threadIdx.x;
+  if (index < size) image[index] = toned(image[index], index, tones + index % CHANNELS, tone_count);
+}
+#endif  // WARPS

@@ -1,0 +1,147 @@
+"""Changes of intensity: the CPU twins of the tone kernels in resample.cu, and their callers."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from bakeline.errors import ConfigError
+from bakeline.kernels import cuda, threads
+from bakeline.kernels.arrays import Array, module_of
+from bakeline.kernels.threads import cpu_kernel
+
+_ROW = np.dtype(
+    [(name, "f4") for name in ("centre", "gain", "offset", "noise", "low", "high")]
+    + [("seed", "u8")]
+)
+_STATISTICS = (None, "contrast", "standardize")
+_WARPS = 1024  # That sum one channel. A fixed number, so the order of additions is fixed too.
+_PER_BYTE_SUM = np.float32(0.004784196)  # 1 over the standard deviation of a sum of 8 random bytes
+
+
+class Tone(NamedTuple):
+    """One change of intensity: clip((value - centre) * gain + offset + noise * N, *limits).
+
+    centre and gain are one number, or one for each channel. N is nearly normal, with a standard
+    deviation of 1, and depends only on the seed and the value's index.
+
+    With statistics, centre is each channel's own mean at this point of the chain. "contrast" then
+    adds that mean back, and "standardize" divides by the standard deviation, unless that is 0.
+    """
+
+    centre: float | Sequence[float] = 0.0
+    gain: float | Sequence[float] = 1.0
+    offset: float = 0.0
+    noise: float = 0.0
+    seed: int = 0
+    limits: tuple[float, float] = (-math.inf, math.inf)
+    statistics: Literal["contrast", "standardize"] | None = None
+
+
+def pack(tones: Sequence[Tone], channels: int) -> np.ndarray:
+    """Returns uint8 [T, C, bytes]: each tone's settings for each channel."""
+    rows = []
+    for tone in tones:
+        if tone.statistics not in _STATISTICS:
+            raise ConfigError(f"statistics is {tone.statistics!r}; give one of {_STATISTICS}.")
+        centres, gains = _each(tone.centre, "centre", channels), _each(tone.gain, "gain", channels)
+        rest = (tone.offset, tone.noise, *tone.limits, tone.seed % 2**64)
+        rows += [(centre, gain, *rest) for centre, gain in zip(centres, gains, strict=True)]
+    return np.array(rows, _ROW).view(np.uint8).reshape(len(tones), channels, _ROW.itemsize)
+
+
+def _each(value: float | Sequence[float], name: str, channels: int) -> Sequence[float]:
+    values = [value] if isinstance(value, float | int | np.generic) else list(value)
+    if len(values) not in (1, channels):
+        raise ConfigError(f"{name} is {values}; give one value, or {channels}: one a channel.")
+    return values * (channels // len(values))
+
+
+def count_leading(tones: Sequence[Tone]) -> int:
+    """Returns how many tones come before the first that needs the whole image's statistics."""
+    return next((i for i, tone in enumerate(tones) if tone.statistics), len(tones))
+
+
+def apply(image: Array, tones: Sequence[Tone], table: Array, *, done: int) -> None:
+    """Applies tones[done:] in place to a contiguous float32 image [..., C].
+
+    table is from pack, on the image's device. The statistics are written into it, so the host
+    never waits for them.
+    """
+    if image.size == 0:
+        return
+    starts = [i for i in range(done, len(tones)) if i == done or tones[i].statistics]
+    run = _run_on_cpu if isinstance(image, np.ndarray) else _run_on_gpu
+    for start, stop in itertools.pairwise([*starts, len(tones)]):
+        run(image, table[start:stop], tones[start].statistics)
+
+
+def _run_on_gpu(image: Array, table: Array, statistics: str | None) -> None:
+    channels = image.shape[-1]
+    voxels = image.size // channels
+    measure, settle, adjust = (
+        cuda.kernel("resample.cu", name, CHANNELS=channels, WARPS=_WARPS)
+        for name in ("sum_moments", "settle_tone", "adjust")
+    )
+    if statistics:
+        sums = module_of(image).empty((channels, _WARPS, 2), np.float64)
+        cuda.launch(measure, 32 * _WARPS * channels, image, voxels, sums)
+        standardize = int(statistics == "standardize")
+        cuda.launch(settle, 32 * channels, image, voxels, sums, standardize, table, block=32)
+    cuda.launch(adjust, image.size, image, image.size, table, len(table))
+
+
+def _run_on_cpu(image: np.ndarray, table: np.ndarray, statistics: str | None) -> None:
+    values, rows = image.reshape(-1, image.shape[-1]), table.view(_ROW)[..., 0]
+    if statistics:
+        _settle(values, statistics == "standardize", rows[0])
+    threads.split(_adjust, len(values), values, rows, elements=values.size // 8)
+
+
+@cpu_kernel
+def _settle(values: Array, standardize: bool, row: Array) -> None:
+    """Writes each channel's statistics into its tone."""
+    for channel in range(len(row)):
+        # Summing about the first value keeps a small variance under a large mean.
+        first, total, squares = np.float64(values[0, channel]), 0.0, 0.0
+        for voxel in range(len(values)):
+            difference = values[voxel, channel] - first
+            total += difference
+            squares += difference * difference
+        shift, tone = total / len(values), row[channel]
+        variance = squares / len(values) - shift * shift
+        tone.centre = first + shift
+        if not standardize:
+            tone.offset += tone.centre
+        elif variance > 0:
+            tone.gain /= math.sqrt(variance)
+
+
+@cpu_kernel
+def _adjust(start: int, stop: int, values: Array, rows: Array) -> None:
+    channels = values.shape[1]
+    for step in range(len(rows)):
+        for channel in range(channels):
+            tone = rows[step, channel]
+            centre, gain, offset, noise = tone.centre, tone.gain, tone.offset, tone.noise
+            low, high, seed = tone.low, tone.high, tone.seed
+            for voxel in range(np.uint64(start), np.uint64(stop)):
+                value = (values[voxel, channel] - centre) * gain + offset
+                if noise != 0:
+                    value += noise * _normal(seed, np.int64(voxel) * channels + channel)
+                values[voxel, channel] = low if value < low else high if value > high else value
+
+
+@cpu_kernel
+def _normal(seed: np.uint64, index: int) -> np.float32:
+    """The centred sum of a SplitMix64 hash's bytes. Unlike a logarithm, it is exact anywhere."""
+    bits = seed + np.uint64(index) * np.uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    bits ^= bits >> np.uint64(31)
+    alternate = np.uint64(0x00FF00FF00FF00FF)
+    pairs = (bits & alternate) + ((bits >> np.uint64(8)) & alternate)
+    total = (pairs * np.uint64(0x0001000100010001)) >> np.uint64(48)
+    return np.float32(np.int64(total) - 1020) * _PER_BYTE_SUM

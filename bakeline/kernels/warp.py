@@ -1,0 +1,214 @@
+"""Where each voxel of a new volume comes from: crops, flips, affine and elastic maps, composed.
+
+Positions are in voxels, with the first voxel's centre at 0.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bakeline.errors import ConfigError, DataError
+from bakeline.kernels import checks
+from bakeline.kernels.arrays import Array, read_only
+from bakeline.kernels.threads import cpu_inline, cpu_kernel
+
+MAX_STRAIN = 0.45
+"""Of a displacement grid: the sum over X, Y and Z of its greatest displacement over its spacing.
+
+Below a half, the field is a contraction. So it cannot fold, and iterating finds its inverse.
+"""
+
+MATRIX_SIZE = 12  # Floats that a packed matrix takes.
+_FIELD_HEADER = MATRIX_SIZE + 3
+_TOLERANCE = 1e-4  # Voxels; the inverse of a field is iterated until it moves less.
+_MOST_ITERATIONS = 200
+
+
+class Field(NamedTuple):
+    """A displacement grid, restated in the source's space so that later steps leave it alone."""
+
+    to_grid: np.ndarray  # [4, 4]: from a position in the source to one among the nodes
+    nodes: np.ndarray  # [I, J, K, 3]
+
+
+@dataclass(frozen=True, eq=False)
+class Warp:
+    """A map from a new volume's voxels to positions in a source. Start from Warp.identity.
+
+    A voxel goes through the matrix, and is then displaced by each field, the newest first.
+    """
+
+    shape: tuple[int, int, int]
+    matrix: np.ndarray  # [4, 4]
+    fields: tuple[Field, ...] = ()
+
+    @classmethod
+    def identity(cls, shape: Sequence[int]) -> "Warp":
+        """The map that leaves a volume of this shape as it is."""
+        return cls(checks.check_shape(shape), np.eye(4))
+
+    def crop(self, corner: Sequence[float], shape: Sequence[int]) -> "Warp":
+        """Moves the frame to a window, which may reach outside it."""
+        matrix = self.matrix.copy()
+        matrix[:, 3] = self.matrix @ (*corner, 1)
+        return Warp(checks.check_shape(shape), matrix, self.fields)
+
+    def flip(self, flips: Sequence[bool]) -> "Warp":
+        """Mirrors along those of X, Y and Z for which flips is true."""
+        mirror = np.eye(4)
+        for axis, (flip, size) in enumerate(zip(flips, self.shape, strict=True)):
+            if flip:
+                mirror[axis, axis], mirror[axis, 3] = -1, size - 1
+        return Warp(self.shape, self.matrix @ mirror, self.fields)
+
+    def transform(self, linear: ArrayLike) -> "Warp":
+        """Moves the contents by a matrix [3, 3], about the frame's centre."""
+        forward, back = np.asarray(linear, np.float64), np.eye(4)
+        if forward.shape != (3, 3) or not 0 < abs(np.linalg.det(forward)) < np.inf:
+            raise ConfigError(f"linear is {forward.tolist()}; give an invertible 3x3 matrix.")
+        centre = (np.array(self.shape) - 1) / 2
+        back[:3, :3] = np.linalg.inv(forward)
+        back[:3, 3] = centre - back[:3, :3] @ centre
+        return Warp(self.shape, self.matrix @ back, self.fields)
+
+    def displace(self, nodes: ArrayLike, spacing: Sequence[float]) -> "Warp":
+        """Gives each voxel p what was at p + d(p), where d interpolates nodes [I, J, K, 3].
+
+        Node (i, j, k) lies at (i, j, k) * spacing. Beyond the grid, its outermost values hold.
+        """
+        grid, steps = np.asarray(nodes, np.float64), np.array(checks.check_spacing(spacing))
+        if grid.ndim != 4 or grid.shape[3] != 3 or grid.size == 0:
+            raise ConfigError(f"nodes has shape {grid.shape}; it must be [I, J, K, 3].")
+        strain = (_reach(grid) / steps).sum()
+        if not strain <= MAX_STRAIN:
+            raise ConfigError(
+                f"The greatest displacements over the spacings add up to {strain:g}, so the volume "
+                f"could fold over itself. Keep the sum within {MAX_STRAIN}."
+            )
+        to_grid = np.linalg.inv(self.matrix * (*steps, 1))
+        return replace(self, fields=(*self.fields, Field(to_grid, grid @ self.matrix[:3, :3].T)))
+
+    def narrow(self, source_shape: Sequence[int]) -> tuple[tuple[slice, ...], "Warp"]:
+        """Returns the part of a source that is sampled, and the same map onto that part alone."""
+        spans = self.matrix[:3, :3] * (np.array(self.shape) - 1)
+        reach = sum(_reach(field.nodes) for field in self.fields)
+        low = np.floor(self.matrix[:3, 3] + np.minimum(spans, 0).sum(1) - reach).tolist()
+        high = np.ceil(self.matrix[:3, 3] + np.maximum(spans, 0).sum(1) + reach).tolist()
+        region = tuple(
+            slice(min(max(int(first), 0), size), min(max(int(last) + 1, 0), size))
+            for first, last, size in zip(low, high, source_shape, strict=True)
+        )
+        shift = np.eye(4)
+        shift[:3, 3] = [part.start for part in region]
+        matrix = self.matrix.copy()
+        matrix[:3, 3] -= shift[:3, 3]
+        fields = tuple(Field(field.to_grid @ shift, field.nodes) for field in self.fields)
+        return region, Warp(self.shape, matrix, fields)
+
+    def move_points(self, points: ArrayLike) -> np.ndarray:
+        """Returns float32 [P, 3]: where the source's points [P, 3] are in the new volume."""
+        moved = np.array(points, np.float32, order="C")
+        if moved.ndim != 2 or moved.shape[1] != 3:
+            raise DataError(f"points has shape {moved.shape}; it must be [P, 3].")
+        for field in self.fields:
+            _undo_field(moved, read_only(np.concatenate(_parts(field), dtype=np.float32)))
+        _undo_matrix(moved, np.linalg.inv(self.matrix))
+        return moved
+
+    def pack(self) -> np.ndarray:
+        """Returns the floats that kernels read: the matrix, then each field in its turn.
+
+        A matrix is its first three rows. A field is to_grid, then I, J and K, then the nodes.
+        """
+        parts = [part for field in reversed(self.fields) for part in _parts(field)]
+        return read_only(np.concatenate([self.matrix[:3].ravel(), *parts], dtype=np.float32))
+
+
+def _reach(nodes: np.ndarray) -> np.ndarray:
+    return np.abs(nodes).reshape(-1, 3).max(axis=0)
+
+
+def _parts(field: Field) -> list[np.ndarray]:
+    return [field.to_grid[:3].ravel(), np.array(field.nodes.shape[:3]), field.nodes.ravel()]
+
+
+@cpu_inline
+def locate(packed: Array, x: int, y: int, z: int) -> tuple:
+    """Returns a new voxel's float32 position in the source."""
+    px, py, pz = _product(packed, 0, np.float32(x), np.float32(y), np.float32(z))
+    at = MATRIX_SIZE
+    while at < len(packed):
+        dx, dy, dz, at = _displacement(packed, at, px, py, pz)
+        px, py, pz = px + dx, py + dy, pz + dz
+    return px, py, pz
+
+
+@cpu_kernel
+def bracket(position: np.float32, size: int) -> tuple:
+    """Returns the indices on either side of a position, clamped, and the second one's weight."""
+    clamped = min(position, np.float32(size - 1)) if position > 0 else np.float32(0)
+    below = int(clamped)
+    weight = clamped - np.float32(below)
+    return below, below + (weight > 0), weight
+
+
+@cpu_kernel
+def blend(a: np.float32, b: np.float32, weight: np.float32) -> np.float32:
+    return a + (b - a) * weight if weight > 0 else a
+
+
+@cpu_inline
+def _product(m: Array, at: int, x: np.float32, y: np.float32, z: np.float32) -> tuple:
+    return (
+        m[at] * x + m[at + 1] * y + m[at + 2] * z + m[at + 3],
+        m[at + 4] * x + m[at + 5] * y + m[at + 6] * z + m[at + 7],
+        m[at + 8] * x + m[at + 9] * y + m[at + 10] * z + m[at + 11],
+    )
+
+
+@cpu_kernel
+def _displacement(packed: Array, at: int, x: np.float32, y: np.float32, z: np.float32) -> tuple:
+    """Returns the value of the field that starts at packed[at], and where the next one starts."""
+    gx, gy, gz = _product(packed, at, x, y, z)
+    sizes, first = at + MATRIX_SIZE, at + _FIELD_HEADER
+    ni, nj, nk = int(packed[sizes]), int(packed[sizes + 1]), int(packed[sizes + 2])
+    (i0, i1, u), (j0, j1, v), (k0, k1, w) = bracket(gx, ni), bracket(gy, nj), bracket(gz, nk)
+
+    def in_plane(start: int) -> np.float32:
+        row0, row1 = start + 3 * i0 * nj * nk, start + 3 * i1 * nj * nk
+        near = blend(packed[row0 + 3 * j0 * nk], packed[row0 + 3 * j1 * nk], v)
+        return blend(near, blend(packed[row1 + 3 * j0 * nk], packed[row1 + 3 * j1 * nk], v), u)
+
+    low, high = first + 3 * k0, first + 3 * k1
+    return (
+        blend(in_plane(low), in_plane(high), w),
+        blend(in_plane(low + 1), in_plane(high + 1), w),
+        blend(in_plane(low + 2), in_plane(high + 2), w),
+        first + 3 * ni * nj * nk,
+    )
+
+
+@cpu_kernel
+def _undo_field(points: Array, field: Array) -> None:
+    """Replaces each point by the p for which p + d(p) is that point."""
+    for i in range(len(points)):
+        x, y, z = points[i, 0], points[i, 1], points[i, 2]
+        dx = dy = dz = np.float32(0)
+        for _ in range(_MOST_ITERATIONS):
+            ex, ey, ez, _end = _displacement(field, 0, x - dx, y - dy, z - dz)
+            change = abs(ex - dx) + abs(ey - dy) + abs(ez - dz)
+            dx, dy, dz = ex, ey, ez
+            if change < _TOLERANCE:
+                break
+        points[i, 0], points[i, 1], points[i, 2] = x - dx, y - dy, z - dz
+
+
+@cpu_kernel
+def _undo_matrix(points: Array, inverse: Array) -> None:
+    flat = inverse.ravel()
+    for i in range(len(points)):
+        moved = _product(flat, 0, points[i, 0], points[i, 1], points[i, 2])
+        points[i, 0], points[i, 1], points[i, 2] = moved
