@@ -1,8 +1,12 @@
 """Loads the libraries that the benchmarks compare with. bakeline does not depend on them."""
 
 import importlib
+import importlib.util
 import sys
+from collections.abc import Callable
+from pathlib import Path
 from types import ModuleType
+from typing import Any
 from unittest import mock
 
 # SKOOTS imports these for its models and configs. Its skeleton functions never call them.
@@ -29,3 +33,18 @@ def load_skoots() -> ModuleType | None:
             file=sys.stderr,
         )
         return None
+
+
+def load_pymatting(name: str) -> Callable[..., Any] | None:
+    """Returns a function of pymatting.foreground, or None after saying how to install it."""
+    if "pymatting" not in sys.modules:
+        spec = importlib.util.find_spec("pymatting")
+        if spec is None or spec.origin is None:
+            print("PyMatting is not timed: pip install pymatting", file=sys.stderr)
+            return None
+        # Its __init__ files compile every solver it has, so bare packages stand in for them.
+        for package in ("pymatting", "pymatting.util", "pymatting.foreground"):
+            folder = Path(spec.origin).parent / package.partition(".")[2]
+            sys.modules[package] = ModuleType(package)
+            sys.modules[package].__path__ = [str(folder)]
+    return getattr(importlib.import_module(f"pymatting.foreground.{name}"), name)

@@ -91,7 +91,9 @@ extern "C" __global__ void __launch_bounds__(TINY_PIXELS)
     for (int sweep = 0; sweep < sweeps; ++sweep) {
       const float2* old = colours[now];
       now ^= 1;
-      if (inside) colours[now][i] = relax(stencil, colour, old[left], old[right], old[up], old[down]);
+      if (inside) {
+        colours[now][i] = relax(stencil, colour, old[left], old[right], old[up], old[down]);
+      }
       __syncthreads();
     }
     coarse_height = height;

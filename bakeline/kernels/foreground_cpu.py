@@ -38,7 +38,7 @@ def solve(
     shape = (-1, *image.shape[-3:])
     image, alpha = read_only(image.reshape(shape)), read_only(alpha.reshape(shape[:-1]))
     batch, out_of_range = len(image), np.zeros(1, np.bool_)
-    coarse = (image[:, :1, :1].copy(),) * 2
+    coarse: tuple[Array, ...] = (image[:, :1, :1].copy(),) * 2
     for count, (height, width, sweeps) in enumerate(levels, 1):
         if count < len(levels):
             fine = tuple(np.empty((2, batch, height, width, 3), np.float32))

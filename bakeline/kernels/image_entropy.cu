@@ -46,7 +46,11 @@ __device__ inline void store(const Vector (&vectors)[LOADS], long long first, lo
                              REAL* __restrict__ values) {
   if (can_use_vectors(values, first, count)) {
 #pragma unroll
-    for (int k = 0; k < LOADS; ++k) *(Vector*)(values + place(first, k)) = vectors[k];
+    for (int k = 0; k < LOADS; ++k) {
+      float4 bytes;  // The compiler splits a plain assignment of a Vector into four stores.
+      memcpy(&bytes, &vectors[k], sizeof bytes);
+      __stcs((float4*)(values + place(first, k)), bytes);
+    }
     return;
   }
 #pragma unroll
@@ -186,7 +190,9 @@ extern "C" __global__ void __launch_bounds__(BLOCK)
       const REAL slope = (whole - exponent) + (fraction - fast_log2(square) / 2);
       const REAL length = slope * fast_rsqrt(square);
 #pragma unroll
-      for (int j = 0; j < PARTS; ++j) pixel[j] = square == 0 ? 0 : pixel[j] * scale * length * factor;
+      for (int j = 0; j < PARTS; ++j) {
+        pixel[j] = square == 0 ? 0 : pixel[j] * scale * length * factor;
+      }
     }
     store(vectors, first, count, gradient);
   }

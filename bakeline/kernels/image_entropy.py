@@ -22,6 +22,7 @@ _NATIVE_TYPES = frozenset(map(np.dtype, (np.float32, np.float64, np.complex64, n
 _BLOCK, _BYTES_PER_STEP = 256, 256 * 64  # These mirror image_entropy.cu.
 _MAX_BLOCKS = 512  # for each image
 _PIECE = 4096  # The pixels that the CPU takes at a time.
+_BITS_OF_ROOT_HALF = int(np.sqrt(0.5).view(np.int64))
 
 
 def entropy(images: Array) -> Array:
@@ -64,10 +65,13 @@ def entropy_statistics(images: Array) -> Array:
     return give_back(statistics, images)
 
 
-def scaled_entropy_gradient(images: Array, statistics: Array, upstream: Array) -> Array:
+def scaled_entropy_gradient(
+    images: Array, statistics: Array, upstream: Array, *, out: Array | None = None
+) -> Array:
     """Returns entropy_gradient(images) times upstream [B], in one pass over images [B, H, W].
 
     statistics is entropy_statistics(images). It and upstream are moved to the images' device.
+    The result is written to out if given: a C-contiguous NumPy or CuPy array of its kind.
     """
     values = adopt(images)
     gpu = gpu_of(values)
@@ -81,8 +85,18 @@ def scaled_entropy_gradient(images: Array, statistics: Array, upstream: Array) -
                 f"statistics has shape {statistics.shape} and upstream {upstream.shape}; images "
                 f"of shape {values.shape} need {(*batch, 2)} and {batch}."
             )
-        gradient = _differentiate(values, statistics, upstream)
+        if out is not None and not _can_hold(out, values):
+            raise DataError(
+                f"out must be C-contiguous {values.dtype} of shape {values.shape}, on the images' "
+                "device."
+            )
+        gradient = _differentiate(values, statistics, upstream, out)
     return give_back(gradient, images)
+
+
+def _can_hold(out: Array, images: Array) -> bool:
+    alike = (out.shape, out.dtype, gpu_of(out)) == (images.shape, images.dtype, gpu_of(images))
+    return alike and out.flags.c_contiguous
 
 
 def _prepare(images: Array) -> Array:
@@ -126,9 +140,11 @@ def _measure(images: Array) -> tuple[Array, Array]:
     return entropies, statistics
 
 
-def _differentiate(images: Array, statistics: Array, upstream: Array | None) -> Array:
+def _differentiate(
+    images: Array, statistics: Array, upstream: Array | None, out: Array | None = None
+) -> Array:
     count, pixels = math.prod(images.shape[:-2]), images.shape[-2] * images.shape[-1]
-    gradient = module_of(images).empty(images.shape, images.dtype)
+    gradient = module_of(images).empty(images.shape, images.dtype) if out is None else out
     if isinstance(images, np.ndarray):
         arguments = (
             read_only(images.reshape(count, pixels)),
@@ -158,15 +174,15 @@ def _kernel(name: str, dtype: np.dtype) -> Any:
 
 @cpu_kernel
 def _sum_pieces(start: int, stop: int, images: Array, sums: Array) -> None:
+    sizes, logs = np.empty(_PIECE), np.empty(_PIECE)
     for index in range(start, stop):
         sample, piece = divmod(index, sums.shape[2])
         pixels = images[sample, piece * _PIECE : (piece + 1) * _PIECE]
+        _fill_sizes_and_logs(pixels, sizes, logs)
         total = weighted = 0.0
         for i in range(len(pixels)):
-            size = _magnitude(pixels[i])
-            if size != 0:
-                total += size
-                weighted += size * math.log(size)
+            total += sizes[i]
+            weighted += sizes[i] * logs[i]
         sums[sample, 0, piece], sums[sample, 1, piece] = total, weighted
 
 
@@ -174,21 +190,41 @@ def _sum_pieces(start: int, stop: int, images: Array, sums: Array) -> None:
 def _differentiate_pieces(
     start: int, stop: int, images: Array, statistics: Array, upstream: Array, gradient: Array
 ) -> None:
+    sizes, logs = np.empty(_PIECE), np.empty(_PIECE)
     for index in range(start, stop):
         sample, piece = divmod(index, -(-images.shape[1] // _PIECE))
         pixels = images[sample, piece * _PIECE : (piece + 1) * _PIECE]
         slopes = gradient[sample, piece * _PIECE : (piece + 1) * _PIECE]
+        _fill_sizes_and_logs(pixels, sizes, logs)
         total = statistics[sample, 1]
         mean_log, factor = np.log(total) - statistics[sample, 0], upstream[sample] / total
         for i in range(len(pixels)):
-            size = _magnitude(pixels[i])
-            slope = (mean_log - math.log(size)) * factor
-            slopes[i] = pixels[i] * (1 / size) * slope if size != 0 else 0
+            slope = pixels[i] * (1 / sizes[i]) * ((mean_log - logs[i]) * factor)
+            slopes[i] = slope if sizes[i] != 0 else 0
+
+
+@cpu_kernel
+def _fill_sizes_and_logs(pixels: Array, sizes: Array, logs: Array) -> None:
+    """Writes each pixel's magnitude and its logarithm, which is finite even for 0."""
+    if pixels.real.itemsize == 8:  # These can overflow when squared.
+        for i in range(len(pixels)):
+            sizes[i] = abs(pixels[i])
+            logs[i] = math.log(sizes[i]) if sizes[i] != 0 else 0
+        return
+    for i in range(len(pixels)):
+        x, y = np.float64(pixels[i].real), np.float64(pixels[i].imag)
+        sizes[i] = math.sqrt(x * x + y * y)
+    for i in range(len(pixels)):
+        logs[i] = _log(sizes[i])
 
 
 @cpu_inline
-def _magnitude(pixel: Any) -> float:
-    x, y = np.float64(pixel.real), np.float64(pixel.imag)
-    square = x * x + y * y
-    # hypot is slow, and only 64-bit pixels can leave this range.
-    return math.sqrt(square) if 1e-290 < square < 1e290 else math.hypot(x, y)
+def _log(value: float) -> float:
+    """math.log to within 1e-12, in operations that the compiler can vectorise."""
+    bits = np.float64(value).view(np.int64)
+    exponent = (bits - _BITS_OF_ROOT_HALF) >> 52
+    mantissa = np.int64(bits - (exponent << 52)).view(np.float64)  # from 0.707 to 1.414
+    s = (mantissa - 1) / (mantissa + 1)  # The log of the mantissa is 2 atanh(s).
+    t = s * s
+    series = 1 + t * (1 / 3 + t * (1 / 5 + t * (1 / 7 + t * (1 / 9 + t * (1 / 11 + t * (1 / 13))))))
+    return float(exponent * math.log(2) + 2 * s * series)
