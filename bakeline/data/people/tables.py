@@ -1,0 +1,85 @@
+"""Reads lists of images, however an editor or a spreadsheet saved them."""
+
+import codecs
+import csv
+import io
+from typing import NamedTuple
+
+from bakeline.data.people.files import IMAGE_SUFFIXES
+from bakeline.errors import DataError
+
+
+class Line(NamedTuple):
+    place: str  # the file and line number, for errors
+    cells: list[str]
+
+
+class Table(NamedTuple):
+    columns: list[str]  # the header in lower case, or empty
+    lines: list[Line]
+
+
+def is_image(cell: str) -> bool:
+    return cell.lower().endswith(IMAGE_SUFFIXES)
+
+
+def read_table(path: str) -> Table:
+    """The rows of a CSV file with an image name in each, less its title, comments and blank rows."""
+    text = _read_text(path)
+    readings = [_split(text, delimiter, path) for delimiter in ",;\t| "]
+    lines = max(readings, key=_fit)
+    first = next((n for n, line in enumerate(lines) if _is_data(line.cells)), None)
+    if first is None:
+        raise DataError(f"{path} lists no images. Each row needs a file name, such as a/b.jpg.")
+    return Table([cell.lower() for cell in lines[first - 1].cells] if first else [], lines[first:])
+
+
+def _is_data(cells: list[str]) -> bool:
+    has_id = len(cells) > 1 and cells[0].lstrip("-").isdigit()
+    return has_id or any(map(is_image, cells))
+
+
+def _fit(lines: list[Line]) -> tuple[int, int]:
+    """How well a delimiter did: the rows with an image name, and those with a number beside it."""
+    named = [line.cells for line in lines if any(map(is_image, line.cells))]
+    return sum(any(map(_is_number, cells)) for cells in named), len(named)
+
+
+def _is_number(cell: str) -> bool:
+    return cell == "nan" or cell.lstrip("+-").replace(".", "", 1).isdigit()
+
+
+def _split(text: str, delimiter: str, path: str) -> list[Line]:
+    if delimiter != "," and delimiter not in text:
+        return []
+    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
+    try:
+        lines = [
+            Line(f"{path}, line {reader.line_num}", [cell.strip() for cell in row])
+            for row in reader
+        ]
+    except csv.Error as error:
+        raise DataError(f"{path}, line {reader.line_num}: {error}. Is a quote open?") from error
+    return [line for line in lines if any(line.cells) and not line.cells[0].startswith("#")]
+
+
+def _read_text(path: str) -> str:
+    try:
+        with open(path, "rb") as file:
+            data = file.read()
+    except OSError as error:
+        raise DataError(f"{path} cannot be read: {error.strerror}.") from error
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encodings = ["utf-16"]
+    elif data[:2].count(0) == 1:  # UTF-16 without a mark
+        encodings = ["utf-16-le" if data[0] else "utf-16-be"]
+    else:
+        encodings = ["utf-8-sig", "cp1252"]
+    for encoding in encodings:
+        try:
+            text = data.decode(encoding)
+        except UnicodeDecodeError:
+            continue
+        if "\0" not in text:
+            return text
+    raise DataError(f"{path} is not a text file. Save it as CSV in UTF-8.")
