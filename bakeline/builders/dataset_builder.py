@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from bakeline.builders import reader_plan
+from bakeline.builders import people_builder, reader_plan
 from bakeline.data import pipeline
 from bakeline.data.bridge.resident import ResidentBatches
 from bakeline.data.bridge.user_step import UserStep
@@ -34,6 +34,8 @@ _ORDER_OF_2018 = (
 def build(input_reader_config: Any, *arguments: Any, **options: Any) -> tf.data.Dataset:
     """Builds the dataset that a config describes.
 
+    A dict, or a list of them, gives a person dataset, which is indexed like a list.
+
     Both of the Object Detection API's argument orders work:
 
         build(reader, batch_size, transform_input_data_fn, input_context, reduce_to_frame_fn)
@@ -56,6 +58,10 @@ def build(input_reader_config: Any, *arguments: Any, **options: Any) -> tf.data.
     Raises:
         ValueError: the config is wrong, or a path matches no file.
     """
+    if people_builder.is_config(input_reader_config):
+        if arguments or options:
+            raise TypeError("build() takes only a dict config. dataloader_builder makes batches.")
+        return people_builder.build(input_reader_config)
     reader = reader_plan.as_reader(input_reader_config)
     if _is_order_of_2018(arguments):
         if len(arguments) > len(_ORDER_OF_2018):
