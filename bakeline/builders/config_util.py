@@ -1,11 +1,14 @@
-"""Loads config files: a bare InputReader, or a whole Object Detection API pipeline."""
+"""Loads config files: a bare InputReader or a whole pipeline, for detection or segmentation."""
 
 import os
 from collections.abc import Mapping
 from typing import Any
 
+from bakeline.builders import segmentation_config
+from bakeline.builders.segmentation_config import read_config as read_config
 from bakeline.builders.text_proto import TextProto
 from bakeline.errors import ConfigError
+from bakeline.protos import segmentation_reader_pb2
 from bakeline.protos.image_resizer_pb2 import ImageResizer
 from bakeline.protos.input_reader_pb2 import InputReader
 from bakeline.protos.model_pb2 import DetectionModel
@@ -30,9 +33,16 @@ _PARTLY_DECLARED = (
 )
 
 
-def read_input_reader(path: str | os.PathLike[str]) -> InputReader:
-    """Loads a file that holds one bare InputReader. Its paths are not looked at until `build`."""
-    return TextProto.from_file(path).merge_into(InputReader())
+def read_input_reader(path: str | os.PathLike[str]) -> Any:
+    """Loads a file that holds one bare InputReader. Its paths are not looked at until `build`.
+
+    The message is segmentation_reader_pb2's if the text has that dialect's fields or several
+    blocks, and otherwise input_reader_pb2's.
+    """
+    text = TextProto.from_file(path)
+    if segmentation_config.is_reader(text.fields):
+        return text.merge_into(segmentation_reader_pb2.InputReader())
+    return text.merge_into(InputReader())
 
 
 def get_configs_from_pipeline_file(
@@ -40,7 +50,8 @@ def get_configs_from_pipeline_file(
 ) -> dict[str, Any]:
     """Loads a pipeline.config into the dict of `create_configs_from_pipeline_proto`.
 
-    Network, optimizer and metric fields are skipped. Paths are not looked at until `build`.
+    Network, optimizer and metric fields are skipped. Paths are not looked at until `build`. A
+    segmentation pipeline has no `model`, but `ood_config` and `ood_{train,eval}_input_config`.
 
     Args:
         pipeline_config_path: a text TrainEvalPipelineConfig.
@@ -48,6 +59,8 @@ def get_configs_from_pipeline_file(
     """
     pipeline = TrainEvalPipelineConfig()
     text = TextProto.from_file(pipeline_config_path)
+    if segmentation_config.is_pipeline(text.fields):
+        return segmentation_config.configs_of(text, TextProto(config_override or "", "override"))
     text.merge_into(pipeline, partial=_PARTLY_DECLARED)
     if text.fields and not pipeline.ListFields():
         raise text.error(

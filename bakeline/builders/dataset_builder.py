@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from bakeline.builders import people_builder, reader_plan
+from bakeline.builders import people_builder, reader_plan, segmentation_plan
 from bakeline.data import pipeline
 from bakeline.data.bridge.resident import ResidentBatches
 from bakeline.data.bridge.user_step import UserStep
@@ -15,6 +15,7 @@ from bakeline.data.example import Example
 from bakeline.data.padding import PadToSizes, spatial_sizes
 from bakeline.data.plan import Plan
 from bakeline.errors import ConfigError
+from bakeline.protos import segmentation_reader_pb2
 from bakeline.protos.input_reader_pb2 import InputReader
 
 __all__ = ["build", "build_on_device", "make_initializable_iterator"]
@@ -42,6 +43,10 @@ def build(input_reader_config: Any, *arguments: Any, **options: Any) -> tf.data.
         build(reader, transform_input_data_fn, batch_size, max_num_boxes, num_classes,
               spatial_image_shape, num_additional_channels)
 
+    A segmentation reader takes the arguments of `segmentation_plan.lower`:
+
+        build(reader, num_epoch, *, batch_size, steps, eval_input_type, pad_to_shape)
+
     Args:
         input_reader_config: an InputReader.
         batch_size: None gives single examples. With input_context, the size over all replicas.
@@ -62,6 +67,8 @@ def build(input_reader_config: Any, *arguments: Any, **options: Any) -> tf.data.
         if arguments or options:
             raise TypeError("build() takes only a dict config. dataloader_builder makes batches.")
         return people_builder.build(input_reader_config)
+    if isinstance(input_reader_config, segmentation_reader_pb2.InputReader):
+        return pipeline.run(segmentation_plan.lower(input_reader_config, *arguments, **options))
     reader = reader_plan.as_reader(input_reader_config)
     if _is_order_of_2018(arguments):
         if len(arguments) > len(_ORDER_OF_2018):

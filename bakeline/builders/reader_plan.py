@@ -14,11 +14,11 @@ from bakeline.data import files, sampling, view
 from bakeline.data.bridge import KernelDevice
 from bakeline.data.example import FilterStep, SplitStep
 from bakeline.data.framing import RecordFile
-from bakeline.data.layouts import tensor, volume
+from bakeline.data.layouts import declared, segmentation, tensor, volume
 from bakeline.data.order.by_identity import WithIdentity
 from bakeline.data.plan import Batching, Identities, Layout, Order, Plan, Service, Shard, Source
 from bakeline.data.steps import volume_pass
-from bakeline.errors import ConfigError
+from bakeline.errors import ConfigError, did_you_mean
 from bakeline.protos import input_reader_pb2
 from bakeline.protos.input_reader_pb2 import InputReader
 
@@ -199,19 +199,53 @@ def _find_sources(reader: InputReader) -> list[tuple[tuple[RecordFile, ...], flo
 
 
 def _layout(reader: InputReader, samples: Sequence[sampling.Sample]) -> Layout:
+    if reader.feature:
+        return _declared_layout(reader, samples[0].features[0])
     layout = reader.layout
     if layout == input_reader_pb2.DETECT:
         if samples[0].has(volume.VERSION_KEY):
             layout = input_reader_pb2.VOLUME
         elif reader.input_type == input_reader_pb2.TF_SEQUENCE_EXAMPLE or samples[0].is_sequence:
             layout = input_reader_pb2.SEQUENCE
+        elif segmentation.recognizes(samples[0].features[0].feature):
+            layout = input_reader_pb2.SEGMENTATION
         elif tensor.describes(samples[0].features[0]):
             layout = input_reader_pb2.TENSOR
+    if layout == input_reader_pb2.SEGMENTATION:
+        return _segmentation_layout(reader, samples)
     if layout == input_reader_pb2.TENSOR:
         return tensor.TensorLayout.from_samples([f for sample in samples for f in sample.features])
     if layout == input_reader_pb2.VOLUME:
         return volume.VolumeLayout.from_samples([f for sample in samples for f in sample.features])
     return decoder_builder.build(reader, sequence=layout == input_reader_pb2.SEQUENCE)
+
+
+def _declared_layout(reader: InputReader, first: tf.train.Features) -> Layout:
+    if reader.layout != input_reader_pb2.DETECT:
+        raise ConfigError("The reader has both a layout and features. Keep one of the two.")
+    features = tuple(declared.Feature(**step_builder.plain_fields(f)) for f in reader.feature)
+    for feature in features:
+        may_be_empty = -1 in feature.shape and feature.type in ("INT64", "FLOAT", "BYTES")
+        if feature.key not in first.feature:
+            problem = (
+                f'The first record has no feature "{feature.key}", only {sorted(first.feature)}.'
+                f"{did_you_mean(feature.key, first.feature)}"
+            )
+            if not may_be_empty:
+                raise ConfigError(problem)
+            _LOG.warning("%s It is read as an empty list.", problem)
+    return declared.DeclaredLayout(features)
+
+
+def _segmentation_layout(reader: InputReader, samples: Sequence[sampling.Sample]) -> Layout:
+    for field, value in reader.ListFields():
+        if value and field.name.startswith(("load_", "label_map", "num_keypoints", "num_add")):
+            _LOG.warning(
+                "%s has no effect on segmentation records. To read them as detection records, "
+                "set layout: DETECTION.",
+                field.name,
+            )
+    return segmentation.SegmentationLayout.from_samples([f for s in samples for f in s.features])
 
 
 def _order(reader: InputReader, layout: Layout, sources: Sequence[Source]) -> Order:

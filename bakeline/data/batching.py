@@ -1,10 +1,12 @@
 """Stacks examples into batches, padding those whose shapes differ."""
 
+import functools
+from collections.abc import Mapping
 from typing import Any
 
 import tensorflow as tf
 
-from bakeline.data import losses
+from bakeline.data import keys, losses
 from bakeline.data.plan import Batching
 
 REMAINDER = losses.Loss(
@@ -15,12 +17,18 @@ REMAINDER = losses.Loss(
 def batch(
     dataset: tf.data.Dataset, batching: Batching, ledger: losses.Ledger, *, endless: bool
 ) -> tf.data.Dataset:
-    """Pads each axis of unknown size, at its end, to the batch's largest: with 0, False or ""."""
+    """Pads each axis of unknown size, at its end, to the batch's largest.
+
+    The padding is 0, False or "", and in label maps the ignore label.
+    """
     specs = tf.nest.flatten(dataset.element_spec)
     dense = all(isinstance(spec, tf.TensorSpec) for spec in specs)
     ranked = dense and all(spec.shape.rank is not None for spec in specs)
     padded = ranked and not all(spec.shape.is_fully_defined() for spec in specs)
-    stack = dataset.padded_batch if padded else dataset.batch
+    stack = dataset.batch
+    if padded:
+        fills = _fills(dataset.element_spec, batching.ignore_label)
+        stack = functools.partial(dataset.padded_batch, padding_values=fills)
     if endless or not batching.drop_remainder or batching.size == 1:
         return stack(batching.size, drop_remainder=batching.drop_remainder)
 
@@ -41,3 +49,18 @@ def batch(
         return tf.nest.pack_sequence_as(static, shaped)
 
     return full.map(with_static_size)
+
+
+def _fills(spec: Any, ignore_label: int) -> Any:
+    """A padding value for each tensor of an element. None is TensorFlow's default."""
+    if isinstance(spec, Mapping):
+        labels = keys.of_kind(spec, keys.Kind.LABEL_MAP)
+        parts = [
+            tf.constant(ignore_label, part.dtype) if key in labels else _fills(part, ignore_label)
+            for key, part in sorted(spec.items())
+        ]
+    elif isinstance(spec, tuple):
+        parts = [_fills(part, ignore_label) for part in spec]
+    else:
+        return None
+    return tf.nest.pack_sequence_as(spec, tf.nest.flatten(parts))

@@ -40,6 +40,11 @@ class Context:
         self._step_index = step_index
         self._draws = 0  # counts while tracing, so the graph itself holds no state
 
+    @property
+    def file(self) -> tf.Tensor:
+        """Which of the plan's files the example came from, as an int64 scalar."""
+        return self._origin[2]
+
     def seed(self) -> tf.Tensor:
         """Returns an int64 [2] seed for a stateless op, another one at each call."""
         self._draws += 1

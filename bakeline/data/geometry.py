@@ -36,6 +36,7 @@ GRIDS: dict[Kind, Grid] = {
     Kind.IMAGE: Grid(rank=3, axis=0, smooth=True),
     Kind.LAYER: Grid(rank=3, axis=0, smooth=True),
     Kind.CLASS_MASKS: Grid(rank=3, axis=0, smooth=False),
+    Kind.LABEL_MAP: Grid(rank=3, axis=0, smooth=False),
     Kind.MASKS: Grid(rank=3, axis=1, smooth=False),
 }
 
@@ -199,6 +200,9 @@ def _pad_pixels(
     def change(key: str, value: tf.Tensor, grid: Grid) -> tf.Tensor:
         margins = tf.stack([before, size - before - grid.size(value)], axis=1)
         paddings = grid.spread(margins[0], margins[1], [0, 0])
+        if keys.KINDS[key] is Kind.LABEL_MAP:
+            ignored = tf.cast(fills.get(key, keys.IGNORE_LABEL), value.dtype)
+            return _with_size(tf.pad(value, paddings, constant_values=ignored), value, grid, size)
         padded = tf.pad(value, paddings)
         if key in fills:
             inside = tf.pad(tf.ones(grid.size(value), tf.bool), margins)

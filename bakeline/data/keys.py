@@ -11,6 +11,9 @@ from bakeline.data.standard_fields import InputDataFields as F
 
 ALPHA, FOREGROUND, BACKGROUND = "alpha", "foreground", "background"  # of matting
 MASK = "mask"  # of tensor records
+LABELS = "labels_class"  # of segmentation
+
+IGNORE_LABEL = 255  # pads a label map, unless its reader names another; 0 would be a class
 
 
 class Kind(enum.Enum):
@@ -18,6 +21,7 @@ class Kind(enum.Enum):
     DETACHED_IMAGE = enum.auto()  # [H, W, channels]; a copy that steps leave alone
     LAYER = enum.auto()  # [H, W, channels] or [H, W]; follows the image, and is padded with 0
     CLASS_MASKS = enum.auto()  # [H, W, C] or [H, W]; like a layer, but never interpolated
+    LABEL_MAP = enum.auto()  # [H, W, 1] class ids; never interpolated; padded with an ignore label
     BOXES = enum.auto()  # [N, 4]: ymin, xmin, ymax, xmax, as fractions of the image
     MASKS = enum.auto()  # [N, H, W]
     KEYPOINTS = enum.auto()  # [N, K, 2]: y, x, as fractions; NaN where not visible
@@ -37,6 +41,7 @@ KINDS: dict[str, Kind] = {
     FOREGROUND: Kind.LAYER,
     BACKGROUND: Kind.LAYER,
     MASK: Kind.CLASS_MASKS,
+    LABELS: Kind.LABEL_MAP,
     F.groundtruth_boxes: Kind.BOXES,
     F.groundtruth_instance_masks: Kind.MASKS,
     F.groundtruth_instance_boundaries: Kind.MASKS,

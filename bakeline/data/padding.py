@@ -29,7 +29,9 @@ class PadToSizes:
     def __call__(self, example: Example) -> Example:
         padded = dict(example)
         for key in keys.of_kind(example, *Kind):
-            if sizes := self._sizes(key, example[key]):
+            if keys.KINDS[key] is Kind.LABEL_MAP:
+                padded[key] = _fit_labels(example[key], (self.height, self.width))
+            elif sizes := self._sizes(key, example[key]):
                 padded[key] = fit(example[key], sizes)
         if self.boxes is not None and F.num_groundtruth_boxes in example:
             padded[F.num_groundtruth_boxes] = tf.minimum(
@@ -114,6 +116,11 @@ def fit(value: tf.Tensor, sizes: Sequence[Size]) -> tf.Tensor:
         [known if size is None else size for size, known in zip(target, static, strict=True)]
     )
     return value
+
+
+def _fit_labels(labels: tf.Tensor, sizes: Sequence[Size]) -> tf.Tensor:
+    inside = fit(tf.ones_like(labels, tf.bool), sizes)
+    return tf.where(inside, fit(labels, sizes), tf.cast(keys.IGNORE_LABEL, labels.dtype))
 
 
 def _pad_to(value: tf.Tensor, shape: Sequence[int | tf.Tensor]) -> tf.Tensor:

@@ -10,6 +10,7 @@ import tensorflow as tf
 from bakeline.data.bridge import KernelDevice, KernelStep
 from bakeline.data.example import Example, FilterStep, SplitStep, Step
 from bakeline.data.framing import RecordFile
+from bakeline.data.keys import IGNORE_LABEL
 
 
 class Layout(Protocol):
@@ -18,10 +19,24 @@ class Layout(Protocol):
 
 
 @dataclass(frozen=True)
+class Quota:
+    """What a source gives to each epoch, in place of a weight."""
+
+    count: int = 0  # its records, as declared; 0, for unknown, suits only a lone source
+    repetitions: int = 1
+
+    @property
+    def per_epoch(self) -> int:
+        return self.count * self.repetitions
+
+
+@dataclass(frozen=True)
 class Source:
     files: tuple[RecordFile, ...]
     record_bytes: int  # the size of a typical record, which bounds buffers and read-ahead
     weight: float = 1.0  # its share in a mix of sources
+    quota: Quota | None = None  # all sources of a plan have one, or none
+    generated: bytes = b""  # if set, its one file is only a name, and each record is this
 
 
 @dataclass(frozen=True)
@@ -69,6 +84,7 @@ class Service:
 class Batching:
     size: int
     drop_remainder: bool = True
+    ignore_label: int = IGNORE_LABEL  # pads label maps
 
 
 @dataclass(frozen=True)

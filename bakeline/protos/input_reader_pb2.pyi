@@ -19,6 +19,7 @@ GPU: KernelDevice
 INPUT_DEFAULT: InputType
 NUMERICAL_MASKS: InstanceMaskType
 PNG_MASKS: InstanceMaskType
+SEGMENTATION: RecordLayout
 SEQUENCE: RecordLayout
 SKIP: BadRecordPolicy
 TENSOR: RecordLayout
@@ -39,6 +40,30 @@ class ExternalInputReader(_message.Message):
     Extensions: _python_message._ExtensionDict
     def __init__(self) -> None: ...
 
+class Feature(_message.Message):
+    __slots__ = ["channels", "dtype", "key", "name", "shape", "type"]
+    class Type(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = []
+    BYTES: Feature.Type
+    CHANNELS_FIELD_NUMBER: _ClassVar[int]
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    FLOAT: Feature.Type
+    IMAGE: Feature.Type
+    INT64: Feature.Type
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    RAW: Feature.Type
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    TENSOR: Feature.Type
+    TYPE_FIELD_NUMBER: _ClassVar[int]
+    channels: int
+    dtype: str
+    key: str
+    name: str
+    shape: _containers.RepeatedScalarFieldContainer[int]
+    type: Feature.Type
+    def __init__(self, key: _Optional[str] = ..., type: _Optional[_Union[Feature.Type, str]] = ..., name: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., dtype: _Optional[str] = ..., channels: _Optional[int] = ...) -> None: ...
+
 class IdentityBatches(_message.Message):
     __slots__ = ["feature", "k", "p"]
     FEATURE_FIELD_NUMBER: _ClassVar[int]
@@ -50,13 +75,14 @@ class IdentityBatches(_message.Message):
     def __init__(self, feature: _Optional[str] = ..., p: _Optional[int] = ..., k: _Optional[int] = ...) -> None: ...
 
 class InputReader(_message.Message):
-    __slots__ = ["approximate_pixels", "compact_masks", "data_service", "drop_remainder", "expand_labels_hierarchy", "external_input_reader", "filenames_shuffle_buffer_size", "frame_index", "identity_batches", "include_source_id", "index_dir", "input_type", "kernel_device", "kernel_gpu_index", "keypoint_type_weight", "label_map_path", "layout", "load_context_features", "load_context_image_ids", "load_dense_pose", "load_instance_masks", "load_keypoint_depth_features", "load_multiclass_scores", "load_track_id", "mask_type", "max_number_of_boxes", "min_after_dequeue", "name", "num_additional_channels", "num_epochs", "num_keypoints", "num_parallel_batches", "num_parallel_map_calls", "num_prefetch_batches", "num_readers", "on_bad_record", "prefetch_size", "queue_capacity", "read_block_length", "sample_1_of_n_examples", "sample_from_datasets_weights", "seed", "shuffle", "shuffle_buffer_size", "shuffle_mode", "step", "strict", "tf_record_input_reader", "use_display_name", "use_keypoint_label_map"]
+    __slots__ = ["approximate_pixels", "compact_masks", "data_service", "drop_remainder", "expand_labels_hierarchy", "external_input_reader", "feature", "filenames_shuffle_buffer_size", "frame_index", "identity_batches", "include_source_id", "index_dir", "input_type", "kernel_device", "kernel_gpu_index", "keypoint_type_weight", "label_map_path", "layout", "load_context_features", "load_context_image_ids", "load_dense_pose", "load_instance_masks", "load_keypoint_depth_features", "load_multiclass_scores", "load_track_id", "mask_type", "max_number_of_boxes", "min_after_dequeue", "name", "num_additional_channels", "num_epochs", "num_keypoints", "num_parallel_batches", "num_parallel_map_calls", "num_prefetch_batches", "num_readers", "on_bad_record", "prefetch_size", "queue_capacity", "read_block_length", "sample_1_of_n_examples", "sample_from_datasets_weights", "seed", "shuffle", "shuffle_buffer_size", "shuffle_mode", "step", "strict", "tf_record_input_reader", "use_display_name", "use_keypoint_label_map"]
     APPROXIMATE_PIXELS_FIELD_NUMBER: _ClassVar[int]
     COMPACT_MASKS_FIELD_NUMBER: _ClassVar[int]
     DATA_SERVICE_FIELD_NUMBER: _ClassVar[int]
     DROP_REMAINDER_FIELD_NUMBER: _ClassVar[int]
     EXPAND_LABELS_HIERARCHY_FIELD_NUMBER: _ClassVar[int]
     EXTERNAL_INPUT_READER_FIELD_NUMBER: _ClassVar[int]
+    FEATURE_FIELD_NUMBER: _ClassVar[int]
     FILENAMES_SHUFFLE_BUFFER_SIZE_FIELD_NUMBER: _ClassVar[int]
     FRAME_INDEX_FIELD_NUMBER: _ClassVar[int]
     IDENTITY_BATCHES_FIELD_NUMBER: _ClassVar[int]
@@ -107,6 +133,7 @@ class InputReader(_message.Message):
     drop_remainder: bool
     expand_labels_hierarchy: bool
     external_input_reader: ExternalInputReader
+    feature: _containers.RepeatedCompositeFieldContainer[Feature]
     filenames_shuffle_buffer_size: int
     frame_index: int
     identity_batches: IdentityBatches
@@ -151,7 +178,7 @@ class InputReader(_message.Message):
     tf_record_input_reader: TFRecordInputReader
     use_display_name: bool
     use_keypoint_label_map: bool
-    def __init__(self, name: _Optional[str] = ..., tf_record_input_reader: _Optional[_Union[TFRecordInputReader, _Mapping]] = ..., external_input_reader: _Optional[_Union[ExternalInputReader, _Mapping]] = ..., shuffle: bool = ..., shuffle_buffer_size: _Optional[int] = ..., filenames_shuffle_buffer_size: _Optional[int] = ..., num_epochs: _Optional[int] = ..., sample_1_of_n_examples: _Optional[int] = ..., num_readers: _Optional[int] = ..., read_block_length: _Optional[int] = ..., sample_from_datasets_weights: _Optional[_Iterable[float]] = ..., drop_remainder: bool = ..., num_parallel_batches: _Optional[int] = ..., num_parallel_map_calls: _Optional[int] = ..., num_prefetch_batches: _Optional[int] = ..., prefetch_size: _Optional[int] = ..., queue_capacity: _Optional[int] = ..., min_after_dequeue: _Optional[int] = ..., input_type: _Optional[_Union[InputType, str]] = ..., label_map_path: _Optional[str] = ..., use_display_name: bool = ..., expand_labels_hierarchy: bool = ..., load_instance_masks: bool = ..., mask_type: _Optional[_Union[InstanceMaskType, str]] = ..., num_keypoints: _Optional[int] = ..., load_keypoint_depth_features: bool = ..., use_keypoint_label_map: bool = ..., num_additional_channels: _Optional[int] = ..., load_multiclass_scores: bool = ..., load_context_features: bool = ..., load_context_image_ids: bool = ..., load_dense_pose: bool = ..., load_track_id: bool = ..., max_number_of_boxes: _Optional[int] = ..., keypoint_type_weight: _Optional[_Iterable[float]] = ..., include_source_id: bool = ..., frame_index: _Optional[int] = ..., seed: _Optional[int] = ..., step: _Optional[_Iterable[_Union[_preprocessor_pb2.PreprocessingStep, _Mapping]]] = ..., kernel_device: _Optional[_Union[KernelDevice, str]] = ..., kernel_gpu_index: _Optional[int] = ..., layout: _Optional[_Union[RecordLayout, str]] = ..., strict: bool = ..., approximate_pixels: bool = ..., compact_masks: bool = ..., shuffle_mode: _Optional[_Union[ShuffleMode, str]] = ..., index_dir: _Optional[str] = ..., data_service: _Optional[_Union[DataService, _Mapping]] = ..., on_bad_record: _Optional[_Union[BadRecordPolicy, str]] = ..., identity_batches: _Optional[_Union[IdentityBatches, _Mapping]] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., tf_record_input_reader: _Optional[_Union[TFRecordInputReader, _Mapping]] = ..., external_input_reader: _Optional[_Union[ExternalInputReader, _Mapping]] = ..., shuffle: bool = ..., shuffle_buffer_size: _Optional[int] = ..., filenames_shuffle_buffer_size: _Optional[int] = ..., num_epochs: _Optional[int] = ..., sample_1_of_n_examples: _Optional[int] = ..., num_readers: _Optional[int] = ..., read_block_length: _Optional[int] = ..., sample_from_datasets_weights: _Optional[_Iterable[float]] = ..., drop_remainder: bool = ..., num_parallel_batches: _Optional[int] = ..., num_parallel_map_calls: _Optional[int] = ..., num_prefetch_batches: _Optional[int] = ..., prefetch_size: _Optional[int] = ..., queue_capacity: _Optional[int] = ..., min_after_dequeue: _Optional[int] = ..., input_type: _Optional[_Union[InputType, str]] = ..., label_map_path: _Optional[str] = ..., use_display_name: bool = ..., expand_labels_hierarchy: bool = ..., load_instance_masks: bool = ..., mask_type: _Optional[_Union[InstanceMaskType, str]] = ..., num_keypoints: _Optional[int] = ..., load_keypoint_depth_features: bool = ..., use_keypoint_label_map: bool = ..., num_additional_channels: _Optional[int] = ..., load_multiclass_scores: bool = ..., load_context_features: bool = ..., load_context_image_ids: bool = ..., load_dense_pose: bool = ..., load_track_id: bool = ..., max_number_of_boxes: _Optional[int] = ..., keypoint_type_weight: _Optional[_Iterable[float]] = ..., include_source_id: bool = ..., frame_index: _Optional[int] = ..., seed: _Optional[int] = ..., step: _Optional[_Iterable[_Union[_preprocessor_pb2.PreprocessingStep, _Mapping]]] = ..., kernel_device: _Optional[_Union[KernelDevice, str]] = ..., kernel_gpu_index: _Optional[int] = ..., layout: _Optional[_Union[RecordLayout, str]] = ..., strict: bool = ..., approximate_pixels: bool = ..., compact_masks: bool = ..., shuffle_mode: _Optional[_Union[ShuffleMode, str]] = ..., index_dir: _Optional[str] = ..., data_service: _Optional[_Union[DataService, _Mapping]] = ..., on_bad_record: _Optional[_Union[BadRecordPolicy, str]] = ..., identity_batches: _Optional[_Union[IdentityBatches, _Mapping]] = ..., feature: _Optional[_Iterable[_Union[Feature, _Mapping]]] = ...) -> None: ...
 
 class TFRecordInputReader(_message.Message):
     __slots__ = ["input_path"]

@@ -16,12 +16,13 @@ from absl import flags
 from tqdm import tqdm
 
 from bakeline.scripts import console
-from bakeline.scripts.formats import Conversion, matting, records, tensor, volume
+from bakeline.scripts.formats import Conversion, matting, records, segmentation, tensor, volume
 
 _log = logging.getLogger(__name__)
 
 FORMATS = {
     "volume": volume,
+    "segmentation": segmentation,
     "matting": matting,
     "tensor": tensor,
     "records": records,
@@ -67,7 +68,7 @@ def write(conversion: Conversion, values: flags.FlagValues) -> tuple[str, Path]:
     shards = f"@{values.num_shards}" if values.num_shards else ""
     # Absolute, so that the config works from any directory.
     input_path = _quoted(f"{output.absolute()}{shards}")
-    text = f"tf_record_input_reader {{ input_path: {input_path} }}\n{conversion.config}"
+    text = f"tf_record_input_reader {{ input_path: {input_path}{conversion.block} }}\n{conversion.config}"
     paths = writing.shard_paths(output, values.num_shards)
     with tqdm(
         conversion.records, "Converting", conversion.count, unit=" records", disable=None

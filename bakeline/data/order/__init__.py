@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from bakeline.data.order import by_identity, indexed, seeds, streaming
+from bakeline.data.order import by_identity, indexed, quotas, seeds, streaming
 from bakeline.data.order.reading import Reader
 from bakeline.data.plan import Plan
 
@@ -18,6 +18,8 @@ def read_records(plan: Plan) -> tf.data.Dataset:
     def records(seed: tf.Tensor) -> tf.data.Dataset:
         # sample_from_datasets() would mix TensorFlow's global seed into ours.
         tf.compat.v1.get_default_graph().seed = None
+        if plan.sources[0].quota:
+            return quotas.read(plan, reader, seed)
         return (by_identity if plan.order.identities else mode).read(plan, reader, seed)
 
     return seeds.iteration_seed(plan.seed).flat_map(records)

@@ -24,7 +24,7 @@ _LARGE_BUFFER_BYTES = 4 << 30
 
 
 def read(plan: Plan, reader: Reader, seed: tf.Tensor | int) -> Dataset:
-    _warn_of_large_buffers(plan)
+    warn_of_large_buffers(plan)
     reader = reader.loaded()
     streams = [_read_source(plan, reader, index, seed) for index in range(len(plan.sources))]
     records = streams[0]
@@ -72,10 +72,10 @@ def _read_source(plan: Plan, reader: Reader, index: int, seed: tf.Tensor | int) 
         block_length=order.block_length,
         num_parallel_calls=None if plan.service else _reading_threads(order, source, readers),
     )
-    return _shuffled(records, order.record_buffer, shuffle_seed) if order.shuffle else records
+    return shuffled(records, order.record_buffer, shuffle_seed) if order.shuffle else records
 
 
-def _shuffled(dataset: Dataset, buffer_size: int, seed: tf.Tensor) -> Dataset:
+def shuffled(dataset: Dataset, buffer_size: int, seed: tf.Tensor) -> Dataset:
     """Dataset.shuffle, less its seed generator, which inside a function would block checkpoints."""
     specs = tf.nest.flatten(dataset.element_spec)
     variant = tf.raw_ops.ShuffleDataset(
@@ -87,9 +87,9 @@ def _shuffled(dataset: Dataset, buffer_size: int, seed: tf.Tensor) -> Dataset:
         output_types=[spec.dtype for spec in specs],
         output_shapes=[spec.shape for spec in specs],
     )
-    shuffled = tf.data.experimental.from_variant(variant, dataset.element_spec)
-    shuffled.source = dataset  # its callbacks live only as long as the Python object
-    return shuffled
+    result = tf.data.experimental.from_variant(variant, dataset.element_spec)
+    result.source = dataset  # its callbacks live only as long as the Python object
+    return result
 
 
 def _visits(order: Order, files: range, seed: tf.Tensor) -> Dataset:
@@ -99,7 +99,7 @@ def _visits(order: Order, files: range, seed: tf.Tensor) -> Dataset:
     def of_epoch(epoch: tf.Tensor) -> Dataset:
         numbers = Dataset.range(files.start, files.stop, files.step)
         if order.shuffle:
-            numbers = _shuffled(numbers, order.file_buffer, mix(seed, epoch))
+            numbers = shuffled(numbers, order.file_buffer, mix(seed, epoch))
         return Dataset.zip(Dataset.from_tensors(epoch).repeat(), numbers)
 
     return Dataset.range(order.epochs or schedule.ENDLESS).flat_map(of_epoch)
@@ -138,7 +138,7 @@ def _reading_threads(order: Order, source: Source, readers: int) -> int | None:
     return min(readers, 2 * (os.cpu_count() or 1))
 
 
-def _warn_of_large_buffers(plan: Plan) -> None:
+def warn_of_large_buffers(plan: Plan) -> None:
     if plan.shuffle_buffer_bytes > _LARGE_BUFFER_BYTES:
         _LOG.warning(
             "A full shuffle buffer of %d records takes about %.1f GB. Lower shuffle_buffer_size, "

@@ -15,3 +15,4 @@ class Conversion:
     records: Iterable[bytes]  # Lazy: made one by one while writing.
     count: int
     config: str  # The starter config's fields, less the input path.
+    block: str = ""  # Those that go beside the input path, each with a space before it.

@@ -1,0 +1,161 @@
+"""Segmentation records: DeepLab's, which hold their pixels, and those that hold file paths.
+
+What `encode` writes is DeepLab's layout with two more keys, VERSION_KEY and CONSTANT_LABEL.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import tensorflow as tf
+
+from bakeline.data import cityscapes, keys, losses
+from bakeline.data.dataset_util import bytes_feature, int64_feature
+from bakeline.data.example import Example
+from bakeline.data.layouts import images
+from bakeline.data.layouts.parsing import checked
+from bakeline.data.segmentation import label_png, noise
+from bakeline.data.standard_fields import InputDataFields as F
+
+VERSION = 1
+VERSION_KEY = "bakeline/segmentation/version"
+CONSTANT_LABEL = "bakeline/segmentation/constant_label"  # of each pixel, if there is no label PNG
+UNLABELLED = 254  # the constant label's default
+
+_IMAGE, _NAME = "image/encoded", "image/filename"
+_HEIGHT, _WIDTH = "image/height", "image/width"
+_LABELS, _LABELS_FORMAT = "image/segmentation/class/encoded", "image/segmentation/class/format"
+_LABELS_PATH = "image/segmentation/filename"
+_NOISE = "bakeline/segmentation/noise"
+
+_TEXTS = (_IMAGE, _NAME, _LABELS, _LABELS_PATH, _NOISE)
+_NUMBERS = {_HEIGHT: 0, _WIDTH: 0, VERSION_KEY: VERSION, CONSTANT_LABEL: UNLABELLED}
+
+INPUT_IMAGE_NAMES = {
+    F.image: "input_image",
+    keys.LABELS: "label_mask",
+    "image_name": "input_image_path",
+    "height": "input_image_height",
+    "width": "input_image_width",
+}
+
+UNREAD_LABELS = losses.Loss(
+    "label file(s) not read, so that their images count as unlabelled", "Save labels as PNG."
+)
+
+
+def encode(
+    *,
+    image: bytes,
+    name: bytes,
+    height: int,
+    width: int,
+    labels: bytes = b"",
+    constant_label: int = UNLABELLED,
+) -> bytes:
+    """Serializes a JPEG or PNG image and, if it has any, its labels as a gray PNG."""
+    texts = {
+        _IMAGE: image,
+        _NAME: name,
+        "image/format": b"png" if image.startswith(b"\x89PNG") else b"jpeg",
+        _LABELS: labels,
+        _LABELS_FORMAT: b"png",
+    }
+    numbers = {_HEIGHT: height, _WIDTH: width, "image/channels": 3, VERSION_KEY: VERSION}
+    return _serialized(texts, numbers if labels else {**numbers, CONSTANT_LABEL: constant_label})
+
+
+def noise_record(kind: str, height: int, width: int) -> bytes:
+    """A record that decodes to fresh noise each time, of one of noise.KINDS."""
+    texts = {_NOISE: kind.encode(), _NAME: f"{kind.title()}/rand".encode()}
+    numbers = {_HEIGHT: height, _WIDTH: width, CONSTANT_LABEL: cityscapes.OOD_LABEL}
+    return _serialized(texts, numbers)
+
+
+def _serialized(texts: dict[str, bytes], numbers: dict[str, int]) -> bytes:
+    features = {key: bytes_feature(text) for key, text in texts.items()}
+    features |= {key: int64_feature(number) for key, number in numbers.items()}
+    example = tf.train.Example(features=tf.train.Features(feature=features))
+    return example.SerializeToString(deterministic=True)
+
+
+def recognizes(record_keys: Collection[str]) -> bool:
+    """Whether a record with these keys is for segmentation. One with boxes too is not."""
+    labelled = any(key in record_keys for key in (_LABELS, _LABELS_FORMAT, _LABELS_PATH))
+    return labelled and not any(key.startswith("image/object/") for key in record_keys)
+
+
+def with_input_image_names(example: Example) -> Example:
+    return {INPUT_IMAGE_NAMES.get(key, key): value for key, value in example.items()}
+
+
+@dataclass(frozen=True)
+class SegmentationLayout:
+    """Gives `image` uint8 [H, W, 3], `labels_class` uint8 [H, W, 1] and `image_name`."""
+
+    with_size: bool = True  # adds the stored image's `height` and `width`, int64
+    with_noise: bool = False
+
+    @classmethod
+    def from_samples(cls, samples: Sequence[tf.train.Features]) -> "SegmentationLayout":
+        """Only the programs that read embedded pixels expect the size."""
+        return cls(
+            with_size=any(_IMAGE in sample.feature for sample in samples),
+            with_noise=any(_NOISE in sample.feature for sample in samples),
+        )
+
+    def decode(self, record: tf.Tensor) -> Example:
+        stored = _parse(record)
+        image = self._image(stored)
+        size = tf.shape(image)[:2]
+        example = {F.image: image, keys.LABELS: _labels(stored, size), "image_name": stored[_NAME]}
+        if self.with_size:
+            example["height"], example["width"] = tf.unstack(tf.cast(size, tf.int64), 2)
+        return example
+
+    def _image(self, stored: Example) -> tf.Tensor:
+        def read() -> tf.Tensor:
+            embedded, path = stored[_IMAGE], stored[_NAME]
+            path = checked(
+                path,
+                tf.not_equal(embedded, "") | tf.not_equal(path, ""),
+                f"The record has no image: it needs {_IMAGE}, or a path in {_NAME}.",
+            )
+            return images.decode_image(_embedded_or_read(embedded, path))
+
+        def generate() -> tf.Tensor:
+            size = tf.cast(tf.stack([stored[_HEIGHT], stored[_WIDTH]]), tf.int32)
+            return noise.generate(stored[_NOISE], size, losses.ambient_context())
+
+        return tf.cond(tf.equal(stored[_NOISE], ""), read, generate) if self.with_noise else read()
+
+
+def _parse(record: tf.Tensor) -> Example:
+    features = {key: tf.io.FixedLenFeature([], tf.string, "") for key in _TEXTS}
+    features |= {key: tf.io.FixedLenFeature([], tf.int64, n) for key, n in _NUMBERS.items()}
+    stored = tf.io.parse_single_example(record, features)
+    version = tf.cast(stored[VERSION_KEY], tf.int32)
+    newer = ("The record is of version", version, "and needs a newer bakeline.")
+    return {**stored, _NAME: checked(stored[_NAME], version <= VERSION, *newer)}
+
+
+def _embedded_or_read(embedded: tf.Tensor, path: tf.Tensor) -> tf.Tensor:
+    return tf.cond(tf.equal(embedded, ""), lambda: tf.io.read_file(path), lambda: embedded)
+
+
+def _labels(stored: Example, size: tf.Tensor) -> tf.Tensor:
+    embedded, path = stored[_LABELS], stored[_LABELS_PATH]
+    ending = tf.strings.lower(tf.strings.substr(b"....." + path, -5, 5))
+    labelled = tf.not_equal(embedded, "") | tf.equal(tf.strings.substr(ending, 1, 4), ".png")
+    # Writers mark an unlabelled image with any other path. One that names a picture is a slip.
+    pictured = tf.strings.regex_full_match(ending, r".*\.(bmp|gif|jpe?g|tiff?|webp)")
+    unread = tf.cast(~labelled & pictured & tf.not_equal(path, stored[_NAME]), tf.int32)
+    labelled = losses.report(UNREAD_LABELS, unread, labelled, examples=path[None])
+
+    labels = tf.cond(
+        labelled,
+        lambda: label_png.decode(_embedded_or_read(embedded, path)),
+        lambda: tf.fill([size[0], size[1], 1], tf.cast(stored[CONSTANT_LABEL], tf.uint8)),
+    )
+    own = tf.shape(labels)[:2]
+    words = ("The labels are", own[0], "x", own[1], "but the image is", size[0], "x", size[1])
+    return checked(labels, tf.reduce_all(tf.equal(own, size)), *words, "pixels. Are they a pair?")

@@ -1,0 +1,1 @@
+"""Semantic segmentation: label PNGs, noise sources, and the steps of its config dialect."""

@@ -1,0 +1,74 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DEEPLAB: KeyNames
+DESCRIPTOR: _descriptor.FileDescriptor
+INPUT_IMAGE: KeyNames
+
+class InputReader(_message.Message):
+    __slots__ = ["drop_remainder", "equal_mix", "height", "ignore_label", "key_names", "min_after_dequeue", "num_epochs", "num_examples", "num_parallel_calls", "num_readers", "prefetch_queue_capacity", "queue_capacity", "rheight", "rwidth", "seed", "shuffle", "shuffle_buffer", "strict", "tf_record_input_reader", "width"]
+    DROP_REMAINDER_FIELD_NUMBER: _ClassVar[int]
+    EQUAL_MIX_FIELD_NUMBER: _ClassVar[int]
+    HEIGHT_FIELD_NUMBER: _ClassVar[int]
+    IGNORE_LABEL_FIELD_NUMBER: _ClassVar[int]
+    KEY_NAMES_FIELD_NUMBER: _ClassVar[int]
+    MIN_AFTER_DEQUEUE_FIELD_NUMBER: _ClassVar[int]
+    NUM_EPOCHS_FIELD_NUMBER: _ClassVar[int]
+    NUM_EXAMPLES_FIELD_NUMBER: _ClassVar[int]
+    NUM_PARALLEL_CALLS_FIELD_NUMBER: _ClassVar[int]
+    NUM_READERS_FIELD_NUMBER: _ClassVar[int]
+    PREFETCH_QUEUE_CAPACITY_FIELD_NUMBER: _ClassVar[int]
+    QUEUE_CAPACITY_FIELD_NUMBER: _ClassVar[int]
+    RHEIGHT_FIELD_NUMBER: _ClassVar[int]
+    RWIDTH_FIELD_NUMBER: _ClassVar[int]
+    SEED_FIELD_NUMBER: _ClassVar[int]
+    SHUFFLE_BUFFER_FIELD_NUMBER: _ClassVar[int]
+    SHUFFLE_FIELD_NUMBER: _ClassVar[int]
+    STRICT_FIELD_NUMBER: _ClassVar[int]
+    TF_RECORD_INPUT_READER_FIELD_NUMBER: _ClassVar[int]
+    WIDTH_FIELD_NUMBER: _ClassVar[int]
+    drop_remainder: bool
+    equal_mix: bool
+    height: int
+    ignore_label: _containers.RepeatedScalarFieldContainer[int]
+    key_names: KeyNames
+    min_after_dequeue: int
+    num_epochs: int
+    num_examples: int
+    num_parallel_calls: int
+    num_readers: int
+    prefetch_queue_capacity: int
+    queue_capacity: int
+    rheight: int
+    rwidth: int
+    seed: int
+    shuffle: bool
+    shuffle_buffer: int
+    strict: bool
+    tf_record_input_reader: _containers.RepeatedCompositeFieldContainer[TFRecordInputReader]
+    width: int
+    def __init__(self, tf_record_input_reader: _Optional[_Iterable[_Union[TFRecordInputReader, _Mapping]]] = ..., shuffle: bool = ..., shuffle_buffer: _Optional[int] = ..., queue_capacity: _Optional[int] = ..., num_epochs: _Optional[int] = ..., num_parallel_calls: _Optional[int] = ..., num_readers: _Optional[int] = ..., prefetch_queue_capacity: _Optional[int] = ..., ignore_label: _Optional[_Iterable[int]] = ..., num_examples: _Optional[int] = ..., height: _Optional[int] = ..., width: _Optional[int] = ..., rheight: _Optional[int] = ..., rwidth: _Optional[int] = ..., min_after_dequeue: _Optional[int] = ..., equal_mix: bool = ..., seed: _Optional[int] = ..., strict: bool = ..., drop_remainder: bool = ..., key_names: _Optional[_Union[KeyNames, str]] = ...) -> None: ...
+
+class TFRecordInputReader(_message.Message):
+    __slots__ = ["height", "input_path", "num_examples", "repetitions", "rheight", "rwidth", "width"]
+    HEIGHT_FIELD_NUMBER: _ClassVar[int]
+    INPUT_PATH_FIELD_NUMBER: _ClassVar[int]
+    NUM_EXAMPLES_FIELD_NUMBER: _ClassVar[int]
+    REPETITIONS_FIELD_NUMBER: _ClassVar[int]
+    RHEIGHT_FIELD_NUMBER: _ClassVar[int]
+    RWIDTH_FIELD_NUMBER: _ClassVar[int]
+    WIDTH_FIELD_NUMBER: _ClassVar[int]
+    height: int
+    input_path: _containers.RepeatedScalarFieldContainer[str]
+    num_examples: int
+    repetitions: int
+    rheight: int
+    rwidth: int
+    width: int
+    def __init__(self, input_path: _Optional[_Iterable[str]] = ..., num_examples: _Optional[int] = ..., repetitions: _Optional[int] = ..., height: _Optional[int] = ..., width: _Optional[int] = ..., rheight: _Optional[int] = ..., rwidth: _Optional[int] = ...) -> None: ...
+
+class KeyNames(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = []
