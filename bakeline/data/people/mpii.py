@@ -117,7 +117,7 @@ def _person(person: dict[str, Any]) -> Row:
 
 def _listed(value: Any) -> list[Any]:
     """A struct array, which SciPy gives as a list, a lone dict or an empty array."""
-    return [] if value is None else [value] if isinstance(value, dict) else list(value)
+    return [] if value is None else list(np.ravel(value))
 
 
 def _has(struct: Any, *keys: str) -> bool:

@@ -24,7 +24,7 @@ def is_image(cell: str) -> bool:
 
 
 def read_table(path: str) -> Table:
-    """The rows of a CSV file with an image name in each, less its title, comments and blank rows."""
+    """A CSV file whose rows each name an image, less its title, comments and blank rows."""
     text = _read_text(path)
     readings = [_split(text, delimiter, path) for delimiter in ",;\t| "]
     lines = max(readings, key=_fit)
