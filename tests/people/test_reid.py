@@ -70,7 +70,7 @@ def test_bad_lists_and_images(market, tmp_path, caplog):
     (market["data_dir"] / A).write_text("no image")
     with pytest.raises(DataError, match="0007_c3s1_3"):
         dataset[0]
-    config["source_file"].write_text(f"x7,{A}\n")
+    config["source_file"].write_text(f"#N/A,{A}\n2,{B}")
     with pytest.raises(DataError, match="line 1"):
         build(config)
     config["source_file"].write_text("1,gone.jpg\n")

@@ -94,7 +94,7 @@ def _parse(document: Any, path: str, image_dir: str) -> tuple[list[Row], dict[in
     classes.pop(0, None)  # unlabelled
     if not all(0 < raw < IGNORE_LABEL for raw in classes):
         raise ValueError(f"category ids must be 0 to {IGNORE_LABEL - 1}")
-    rows = {
+    rows: dict[int, Row] = {
         image["id"]: {
             "path": os.path.join(image_dir, image["file_name"]),
             "gt-path": path,

@@ -1,6 +1,7 @@
 """What all person datasets share: indexing, random draws, and joining several into one."""
 
 import bisect
+import copy
 import itertools
 import operator
 import secrets
@@ -65,7 +66,8 @@ class Dataset:
         key = (zlib.crc32(self.name.encode()), index, *occasion)
         rng = np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=key))
         row = self.data[index]
-        values = {**row, **self._load(row, rng)}
+        stored = {key: copy.copy(row[key]) for key in self.header if key in row}
+        values = stored | self._load(row, rng)
         return {key: field.wrap(values[key]) for key, field in self.header.items()}
 
     def as_tf_dataset(self) -> Any:

@@ -38,10 +38,10 @@ class Field(NamedTuple):
     dtype: type
 
     def wrap(self, value: Any) -> Array | Text:
-        """A copy of value, in the form that items hold."""
+        """The value in the form that items hold. An array of the right kind is not copied."""
         if self.dtype is str:
             return Text(value)
-        return np.array(value, self.dtype, order="C").view(Array)
+        return np.asarray(value, self.dtype, order="C").view(Array)
 
     def blank(self, shape: tuple[int, ...] | None = None) -> Array | Text:
         """The fill, in this shape or else the field's own, where a size that varies is 0."""

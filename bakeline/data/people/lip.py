@@ -58,7 +58,7 @@ def read_rows(data_dir: str, split: str, source_file: str | None) -> list[Row]:
     """The rows of a CSV file of an image's name and then x, y and visibility for each joint."""
     source_file = source_file or _find(data_dir, f"lip_{split}_set.csv")
     images, labels = _find(data_dir, f"{split}_images"), _find(data_dir, f"{split}_segmentations")
-    rows = []
+    rows: list[Row] = []
     for place, (name, *cells) in tables.read_table(source_file).lines:
         try:
             numbers = [float(cell or "nan") for cell in cells]

@@ -110,7 +110,7 @@ def read_list(source_file: str, data_dir: str) -> list[Row]:
         others = [cell for cell in cells if cell and cell not in names]
         if len(others) > 1 and pid_column is not None:
             others = cells[pid_column : pid_column + 1]
-        pid = _PID.fullmatch(others[0]) if len(others) == 1 else None
+        pid = _PID.fullmatch(others[0].replace("\N{MINUS SIGN}", "-")) if len(others) == 1 else None
         if not pid or len(names) != 1:
             raise DataError(
                 f"{place}: expected a whole-number pid and an image's path, but found {cells}. "

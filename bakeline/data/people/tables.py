@@ -3,6 +3,7 @@
 import codecs
 import csv
 import io
+import re
 from typing import NamedTuple
 
 from bakeline.data.people.files import IMAGE_SUFFIXES
@@ -60,7 +61,13 @@ def _split(text: str, delimiter: str, path: str) -> list[Line]:
         ]
     except csv.Error as error:
         raise DataError(f"{path}, line {reader.line_num}: {error}. Is a quote open?") from error
-    return [line for line in lines if any(line.cells) and not line.cells[0].startswith("#")]
+    return [line for line in lines if any(line.cells) and not _is_comment(line.cells)]
+
+
+def _is_comment(cells: list[str]) -> bool:
+    """A spreadsheet's #N/A beside an image is a damaged row, which must not vanish."""
+    is_error = re.fullmatch(r"#[A-Z][A-Z/0]+[!?]?", cells[0]) and any(map(is_image, cells))
+    return cells[0].startswith("#") and not is_error
 
 
 def _read_text(path: str) -> str:
