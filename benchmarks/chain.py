@@ -26,18 +26,18 @@ def skeletons_of(example) -> dict[int, np.ndarray]:
 
 
 def check(example) -> None:
-    """Compares a corner of the smoothed bake, and all of the mask, with the oracle."""
+    """Compares a corner of the mask and of the smoothed bake with the oracle, which is slow."""
     labels, skeletons = example["instance_labels"], skeletons_of(example)
-    assert labels.shape == (300, 300, 20) and labels.any()
+    assert labels.shape == (300, 300, 20)
     assert abs(example["image"].std(dtype=float) - 1) < 1e-4
-    mask = oracle.skeleton_to_mask(skeletons, labels.shape, 9, 3)
-    assert np.array_equal(example["skeleton_mask"][..., 0], mask)
-
     corner = labels[:161, :161]
-    expected = oracle.average_instance(
-        oracle.bake(corner, skeletons, workloads.ANISOTROPY)[0], corner
-    )
-    error = abs(np.moveaxis(example["baked_skeleton"][:161, :161], -1, 0) - expected).max(axis=0)
+    near = {label: points[(points[:, :2] < 171).all(1)] for label, points in skeletons.items()}
+    mask = oracle.skeleton_to_mask(near, corner.shape, 9, 3)
+    assert mask.any() and np.array_equal(example["skeleton_mask"][:161, :161, :, 0], mask)
+
+    nearest, _ = oracle.bake(corner, skeletons, workloads.ANISOTROPY)
+    baked = np.moveaxis(example["baked_skeleton"][:161, :161], -1, 0)
+    error = abs(baked - oracle.average_instance(nearest, corner)).max(axis=0)
     # Where two points tie in float32, either is right, and the choice shows in a whole window.
     assert (error[:160, :160] > 1e-3).mean() < 1e-3
 

@@ -13,7 +13,7 @@ from bakeline.kernels.arrays import Array, adopt, give_back, gpu_of, module_of, 
 from bakeline.kernels.devices import choose_gpu, use_gpu
 from bakeline.kernels.threads import cpu_kernel
 from bakeline.kernels.tones import Tone
-from bakeline.kernels.warp import Warp, blend, bracket, locate
+from bakeline.kernels.warp import Warp, bilinear, blend, bracket, locate_plane
 
 MAX_PLANE = 1 << 30
 """Of a result's Y * Z. The GPU counts a plane's voxels in 32 bits."""
@@ -130,10 +130,13 @@ def _nearest(position: np.float32, size: int) -> int:
 @cpu_kernel
 def _nearest_planes(start: int, stop: int, packed: Array, source: Array, result: Array) -> None:
     nx, ny, nz, channels = source.shape
+    _, height, depth, _ = result.shape
     for x in range(start, stop):
-        for y in range(result.shape[1]):
-            for z in range(result.shape[2]):
-                px, py, pz = locate(packed, x, y, z)
+        positions = locate_plane(packed, x, height, depth)
+        for y in range(height):
+            for z in range(depth):
+                n = y * depth + z
+                px, py, pz = positions[n, 0], positions[n, 1], positions[n, 2]
                 i, j, k = _nearest(px, nx), _nearest(py, ny), _nearest(pz, nz)
                 for c in range(channels):
                     if min(i, j, k) >= 0:
@@ -153,10 +156,13 @@ def _resample_planes(
     new_labels: Array,
 ) -> None:
     nx, ny, nz, channels = image.shape
+    _, height, depth = new_labels.shape
     for x in range(start, stop):
-        for y in range(new_image.shape[1]):
-            for z in range(new_image.shape[2]):
-                px, py, pz = locate(packed, x, y, z)
+        positions = locate_plane(packed, x, height, depth)
+        for y in range(height):
+            for z in range(depth):
+                n = y * depth + z
+                px, py, pz = positions[n, 0], positions[n, 1], positions[n, 2]
                 i, j, k = _nearest(px, nx), _nearest(py, ny), _nearest(pz, nz)
                 if min(i, j, k) < 0:
                     new_labels[x, y, z] = 0
@@ -168,14 +174,9 @@ def _resample_planes(
                 k0, k1, w = bracket(pz, nz)
                 for c in range(channels):
                     near = image[i0, j0, k0, c], image[i0, j1, k0, c]
-                    value = _bilinear(*near, image[i1, j0, k0, c], image[i1, j1, k0, c], u, v)
+                    value = bilinear(*near, image[i1, j0, k0, c], image[i1, j1, k0, c], u, v)
                     if w > 0:
                         near = image[i0, j0, k1, c], image[i0, j1, k1, c]
-                        above = _bilinear(*near, image[i1, j0, k1, c], image[i1, j1, k1, c], u, v)
+                        above = bilinear(*near, image[i1, j0, k1, c], image[i1, j1, k1, c], u, v)
                         value = blend(value, above, w)
                     new_image[x, y, z, c] = value
-
-
-@cpu_kernel
-def _bilinear(a: Any, b: Any, c: Any, d: Any, u: np.float32, v: np.float32) -> np.float32:
-    return blend(blend(np.float32(a), np.float32(b), v), blend(np.float32(c), np.float32(d), v), u)

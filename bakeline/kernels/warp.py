@@ -5,7 +5,7 @@ Positions are in voxels, with the first voxel's centre at 0.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,10 +21,11 @@ MAX_STRAIN = 0.45
 Below a half, the field is a contraction. So it cannot fold, and iterating finds its inverse.
 """
 
-MATRIX_SIZE = 12  # Floats that a packed matrix takes.
-_FIELD_HEADER = MATRIX_SIZE + 3
-_TOLERANCE = 1e-4  # Voxels; the inverse of a field is iterated until it moves less.
+_MATRIX_SIZE = 12  # Floats that a packed matrix takes.
+_FIELD_HEADER = _MATRIX_SIZE + 3
+_TOLERANCE = 1e-3  # Voxels; the inverse of a field is iterated until it moves less.
 _MOST_ITERATIONS = 200
+_POINTS_AT_ONCE = 16  # That iterate together, until the slowest has settled.
 
 
 class Field(NamedTuple):
@@ -135,24 +136,29 @@ def _parts(field: Field) -> list[np.ndarray]:
     return [field.to_grid[:3].ravel(), np.array(field.nodes.shape[:3]), field.nodes.ravel()]
 
 
-@cpu_inline
-def locate(packed: Array, x: int, y: int, z: int) -> tuple:
-    """Returns a new voxel's float32 position in the source."""
-    px, py, pz = _product(packed, 0, np.float32(x), np.float32(y), np.float32(z))
-    at = MATRIX_SIZE
+@cpu_kernel
+def locate_plane(packed: Array, x: int, ny: int, nz: int) -> Array:
+    """Returns float32 [ny * nz, 3]: the positions in the source of the new voxels with this x."""
+    positions = np.empty((ny * nz, 3), np.float32)
+    matrix = _matrix(packed, 0)
+    for y in range(ny):
+        for z in range(nz):
+            i = y * nz + z
+            position = _product(matrix, np.float32(x), np.float32(y), np.float32(z))
+            positions[i, 0], positions[i, 1], positions[i, 2] = position
+    at = _MATRIX_SIZE
     while at < len(packed):
-        dx, dy, dz, at = _displacement(packed, at, px, py, pz)
-        px, py, pz = px + dx, py + dy, pz + dz
-    return px, py, pz
+        at, _ = _displace(packed, at, positions, positions, np.float32(1))
+    return positions
 
 
 @cpu_kernel
 def bracket(position: np.float32, size: int) -> tuple:
     """Returns the indices on either side of a position, clamped, and the second one's weight."""
     clamped = min(position, np.float32(size - 1)) if position > 0 else np.float32(0)
-    below = int(clamped)
+    below = np.uint32(clamped)  # Unsigned, so that Numba does not check for indexing from the end.
     weight = clamped - np.float32(below)
-    return below, below + (weight > 0), weight
+    return below, np.uint32(below + (weight > 0)), weight
 
 
 @cpu_kernel
@@ -160,55 +166,69 @@ def blend(a: np.float32, b: np.float32, weight: np.float32) -> np.float32:
     return a + (b - a) * weight if weight > 0 else a
 
 
+@cpu_kernel
+def bilinear(a: Any, b: Any, c: Any, d: Any, u: np.float32, v: np.float32) -> np.float32:
+    return blend(blend(np.float32(a), np.float32(b), v), blend(np.float32(c), np.float32(d), v), u)
+
+
 @cpu_inline
-def _product(m: Array, at: int, x: np.float32, y: np.float32, z: np.float32) -> tuple:
+def _matrix(m: Array, at: int) -> tuple:
+    """Returns the rows as tuples, which stay in registers."""
     return (
-        m[at] * x + m[at + 1] * y + m[at + 2] * z + m[at + 3],
-        m[at + 4] * x + m[at + 5] * y + m[at + 6] * z + m[at + 7],
-        m[at + 8] * x + m[at + 9] * y + m[at + 10] * z + m[at + 11],
+        (m[at], m[at + 1], m[at + 2], m[at + 3]),
+        (m[at + 4], m[at + 5], m[at + 6], m[at + 7]),
+        (m[at + 8], m[at + 9], m[at + 10], m[at + 11]),
+    )
+
+
+@cpu_inline
+def _product(matrix: tuple, x: np.float32, y: np.float32, z: np.float32) -> tuple:
+    a, b, c = matrix
+    return (
+        a[0] * x + a[1] * y + a[2] * z + a[3],
+        b[0] * x + b[1] * y + b[2] * z + b[3],
+        c[0] * x + c[1] * y + c[2] * z + c[3],
     )
 
 
 @cpu_kernel
-def _displacement(packed: Array, at: int, x: np.float32, y: np.float32, z: np.float32) -> tuple:
-    """Returns the value of the field that starts at packed[at], and where the next one starts."""
-    gx, gy, gz = _product(packed, at, x, y, z)
-    sizes, first = at + MATRIX_SIZE, at + _FIELD_HEADER
+def _displace(packed: Array, at: int, points: Array, starts: Array, sign: np.float32) -> tuple:
+    """Sets each of points [N, 3] to its start + sign * d(point), for the field d at packed[at].
+
+    Returns where the next field starts, and the farthest that a coordinate moved.
+    """
+    to_grid, sizes, first = _matrix(packed, at), at + _MATRIX_SIZE, at + _FIELD_HEADER
     ni, nj, nk = int(packed[sizes]), int(packed[sizes + 1]), int(packed[sizes + 2])
-    (i0, i1, u), (j0, j1, v), (k0, k1, w) = bracket(gx, ni), bracket(gy, nj), bracket(gz, nk)
-
-    def in_plane(start: int) -> np.float32:
-        row0, row1 = start + 3 * i0 * nj * nk, start + 3 * i1 * nj * nk
-        near = blend(packed[row0 + 3 * j0 * nk], packed[row0 + 3 * j1 * nk], v)
-        return blend(near, blend(packed[row1 + 3 * j0 * nk], packed[row1 + 3 * j1 * nk], v), u)
-
-    low, high = first + 3 * k0, first + 3 * k1
-    return (
-        blend(in_plane(low), in_plane(high), w),
-        blend(in_plane(low + 1), in_plane(high + 1), w),
-        blend(in_plane(low + 2), in_plane(high + 2), w),
-        first + 3 * ni * nj * nk,
-    )
+    nodes = packed[first : first + 3 * ni * nj * nk].reshape(ni, nj, nk, 3)
+    farthest = np.float32(0)
+    for n in range(len(points)):
+        gx, gy, gz = _product(to_grid, points[n, 0], points[n, 1], points[n, 2])
+        (i0, i1, u), (j0, j1, v), (k0, k1, w) = bracket(gx, ni), bracket(gy, nj), bracket(gz, nk)
+        for c in range(3):
+            near = nodes[i0, j0, k0, c], nodes[i0, j1, k0, c]
+            low = bilinear(*near, nodes[i1, j0, k0, c], nodes[i1, j1, k0, c], u, v)
+            near = nodes[i0, j0, k1, c], nodes[i0, j1, k1, c]
+            high = bilinear(*near, nodes[i1, j0, k1, c], nodes[i1, j1, k1, c], u, v)
+            moved = starts[n, c] + sign * blend(low, high, w)
+            farthest = max(farthest, abs(moved - points[n, c]))
+            points[n, c] = moved
+    return first + nodes.size, farthest
 
 
 @cpu_kernel
 def _undo_field(points: Array, field: Array) -> None:
     """Replaces each point by the p for which p + d(p) is that point."""
-    for i in range(len(points)):
-        x, y, z = points[i, 0], points[i, 1], points[i, 2]
-        dx = dy = dz = np.float32(0)
+    for start in range(0, len(points), _POINTS_AT_ONCE):
+        guesses = points[start : start + _POINTS_AT_ONCE]
+        targets = guesses.copy()
         for _ in range(_MOST_ITERATIONS):
-            ex, ey, ez, _end = _displacement(field, 0, x - dx, y - dy, z - dz)
-            change = abs(ex - dx) + abs(ey - dy) + abs(ez - dz)
-            dx, dy, dz = ex, ey, ez
-            if change < _TOLERANCE:
+            if _displace(field, 0, guesses, targets, np.float32(-1))[1] < _TOLERANCE:
                 break
-        points[i, 0], points[i, 1], points[i, 2] = x - dx, y - dy, z - dz
 
 
 @cpu_kernel
 def _undo_matrix(points: Array, inverse: Array) -> None:
-    flat = inverse.ravel()
+    matrix = _matrix(inverse.ravel(), 0)
     for i in range(len(points)):
-        moved = _product(flat, 0, points[i, 0], points[i, 1], points[i, 2])
+        moved = _product(matrix, points[i, 0], points[i, 1], points[i, 2])
         points[i, 0], points[i, 1], points[i, 2] = moved

@@ -103,13 +103,9 @@ class RandomAffineVolume(GeometricStep):
         shear = math.tan(math.radians(random.uniform(-self.max_shear, self.max_shear)))
         cos, sin, aspect = scale * math.cos(angle), scale * math.sin(angle), height / width
         # Rotation times shear times scale, taken from physical lengths to voxels.
-        return warp.transform(
-            [
-                [cos, (cos * shear - sin) * aspect, 0],
-                [sin / aspect, sin * shear + cos, 0],
-                [0, 0, 1],
-            ]
-        )
+        new_x = (cos, (cos * shear - sin) * aspect, 0.0)
+        new_y = (sin / aspect, sin * shear + cos, 0.0)
+        return warp.transform([new_x, new_y, (0.0, 0.0, 1.0)])
 
 
 @dataclass(frozen=True)
