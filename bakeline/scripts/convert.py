@@ -68,7 +68,8 @@ def write(conversion: Conversion, values: flags.FlagValues) -> tuple[str, Path]:
     shards = f"@{values.num_shards}" if values.num_shards else ""
     # Absolute, so that the config works from any directory.
     input_path = _quoted(f"{output.absolute()}{shards}")
-    text = f"tf_record_input_reader {{ input_path: {input_path}{conversion.block} }}\n{conversion.config}"
+    block = f"input_path: {input_path}{conversion.block}"
+    text = f"tf_record_input_reader {{ {block} }}\n{conversion.config}"
     paths = writing.shard_paths(output, values.num_shards)
     with tqdm(
         conversion.records, "Converting", conversion.count, unit=" records", disable=None

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from bakeline.data import losses
+from bakeline.data import keys, losses
 from bakeline.data.batching import REMAINDER
 from bakeline.data.bridge import dlpack
 from bakeline.data.bridge.step import Array, Lane
@@ -93,6 +93,7 @@ class ResidentBatches:
             ({key: dlpack.to_numpy(t) for key, t in example.items()}, dlpack.to_numpy(origin))
             for example, origin in group
         ]
+        _pad_label_maps([arrays for arrays, _ in inputs], self._batching.ignore_label)
         first = inputs[0][0]
         texts = [key for key, array in first.items() if array.dtype.kind in "OS"]
         numeric = [
@@ -116,6 +117,16 @@ class ResidentBatches:
 
     def _delivered(self, batch: Batch) -> Batch:
         return {key: a if a.dtype == object else self._convert(a) for key, a in batch.items()}
+
+
+def _pad_label_maps(examples: list[dict[str, np.ndarray]], ignore_label: int) -> None:
+    """Brings them to one size, in place. A lane would pad with 0, which is a class."""
+    for key in keys.of_kind(examples[0], keys.Kind.LABEL_MAP):
+        largest = np.max([example[key].shape for example in examples], axis=0)
+        for example in examples:
+            if any(after := largest - example[key].shape):
+                margins = [(0, size) for size in after]
+                example[key] = np.pad(example[key], margins, constant_values=ignore_label)
 
 
 def _stack_texts(arrays: list[np.ndarray]) -> np.ndarray:
