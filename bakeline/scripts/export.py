@@ -1,0 +1,95 @@
+"""Writes a config's batches to one HDF5 or .npz file, in order.
+
+  bakeline export --config=a.config --output=a.h5
+
+The config is a reader, a pipeline file, or a person dataset or loader in JSON. An endless reader is
+read for one epoch, unless --num_batches is given. The last short batch is kept.
+"""
+
+import dataclasses
+import itertools
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from absl import flags
+
+from bakeline.errors import ConfigError
+from bakeline.scripts import console
+
+
+def main(argv: Sequence[str]) -> None:
+    values = _flags()
+    if console.wants_help(argv):
+        print(__doc__, console.describe_flags(values), sep="\n")
+        return
+    console.parse_flags(values, argv)
+    console.require(values, "config", "output")
+    console.start_tensorflow()
+    from bakeline.data import exporting
+
+    is_json = values.config.lower().endswith(".json")
+    batches = _people_batches(values) if is_json else _record_batches(values)
+    batches = (
+        _selected(batch, values["keys"].value)
+        for batch in itertools.islice(batches, values.num_batches)
+    )
+    count = exporting.write_batches(batches, values.output, overwrite=values.overwrite)
+    print(f"Wrote {count:,} example{'s' * (count != 1)} to {values.output}.")
+
+
+def _flags() -> flags.FlagValues:
+    values = flags.FlagValues()
+    flags.DEFINE_string("config", None, "Required. The config file.", flag_values=values)
+    flags.DEFINE_string(
+        "output", None, "Required. A file ending in .h5, .hdf5 or .npz.", flag_values=values
+    )
+    flags.DEFINE_string(
+        "reader",
+        None,
+        "A pipeline file's reader: train, eval... By default its first.",
+        flag_values=values,
+    )
+    flags.DEFINE_integer(
+        "batch_size", None, "By default the config's, or 1.", 1, flag_values=values
+    )
+    flags.DEFINE_integer("num_batches", None, "Stop after this many.", 1, flag_values=values)
+    flags.DEFINE_list("keys", None, "The keys to write. By default all.", flag_values=values)
+    flags.DEFINE_bool("overwrite", False, "Replace an existing file.", flag_values=values)
+    return values
+
+
+def _record_batches(values: flags.FlagValues) -> Iterable[Mapping[str, Any]]:
+    from bakeline.builders import config_file
+    from bakeline.data import pipeline
+    from bakeline.data.plan import Batching
+
+    chosen = config_file.load_one(values.config, values.reader)
+    plan = chosen.plan(values.batch_size or chosen.batch_size)
+    batching = dataclasses.replace(plan.batching or Batching(1), drop_remainder=False)
+    epochs = plan.order.epochs or (None if values.num_batches else 1)
+    order = dataclasses.replace(plan.order, epochs=epochs)
+    for batch in pipeline.run(dataclasses.replace(plan, order=order, batching=batching)):
+        yield batch if isinstance(batch, Mapping) else {**batch[0], **batch[1]}  # features, labels
+
+
+def _people_batches(values: flags.FlagValues) -> Iterable[Mapping[str, Any]]:
+    from bakeline.builders import dataloader_builder, text_proto
+
+    try:
+        config = json.loads(text_proto.read_text(values.config))
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise ConfigError(f"{values.config} is not valid JSON: {error}.") from None
+    if not (isinstance(config, dict) and {"sampler", "dataset"} & set(config)):
+        config = {"dataset": config}
+    if values.batch_size:
+        config["batch_size"] = values.batch_size
+    (loader,) = dataloader_builder.build(config)
+    for batch in loader:  # split_info holds row numbers within one batch
+        yield {key: value for key, value in batch.items() if key != "split_info"}
+
+
+def _selected(batch: Mapping[str, Any], keys: Sequence[str] | None) -> Mapping[str, Any]:
+    if missing := [key for key in keys or () if key not in batch]:
+        raise ConfigError(f"--keys names {missing}, but the batches have only {sorted(batch)}.")
+    return {key: batch[key] for key in keys or batch}

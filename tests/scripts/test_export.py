@@ -1,0 +1,49 @@
+import json
+
+import h5py
+import numpy as np
+from PIL import Image
+
+from bakeline.scripts import main
+from tests.detection.test_dataset_builder import record
+from tests.support import reader, write_numbered, write_records
+
+
+def export(config, text, output, *flags):
+    config.write_text(text)
+    return main.main(["export", f"--config={config}", f"--output={output}", *flags])
+
+
+def test_an_endless_reader_is_exported_for_one_whole_epoch(tmp_path):
+    config = reader(write_numbered(tmp_path, [5]), text="shuffle: false step { bake_skeleton {} }")
+    assert export(tmp_path / "c", str(config), tmp_path / "a.npz", "--batch_size=2") == 0
+    with np.load(tmp_path / "a.npz") as file:
+        assert file["name"].astype(int).tolist() == [0, 1, 2, 3, 4]
+        np.testing.assert_array_equal(file["baked_skeleton"], np.tile([0, 1, 0], (5, 2, 2, 1, 1)))
+    assert export(tmp_path / "c", str(config), tmp_path / "a.npz") == 1  # it exists
+
+
+def test_a_pipelines_features_and_labels_are_exported(tmp_path):
+    config = reader(write_records(tmp_path / "r", map(record, [1, 3])), text="shuffle: false")
+    text = f"""
+        model {{ ssd {{
+            num_classes: 3
+            feature_extractor {{ type: "ssd_mobilenet_v2" }}
+            image_resizer {{ fixed_shape_resizer {{ height: 2 width: 2 }} }}
+        }} }}
+        eval_input_reader {{ {config} }}"""
+    flags = ["--reader=eval", "--num_batches=3", "--keys=image,num_groundtruth_boxes"]
+    assert export(tmp_path / "c", text, tmp_path / "a.h5", *flags) == 0
+    with h5py.File(tmp_path / "a.h5") as file:
+        assert file["num_groundtruth_boxes"][:].tolist() == [1, 3, 1]
+        np.testing.assert_allclose(file["image"], np.full((3, 2, 2, 3), 18 / 255 - 1), atol=1e-6)
+
+
+def test_a_person_dataset_is_exported(tmp_path):
+    (tmp_path / "bounding_box_train").mkdir()
+    for pid in (4, 9):
+        Image.new("RGB", (2, 3)).save(tmp_path / f"bounding_box_train/{pid:04}_c1s1_000001_00.jpg")
+    text = json.dumps({"name": "market1501", "data_dir": str(tmp_path)})
+    assert export(tmp_path / "c.json", text, tmp_path / "a.npz") == 0
+    with np.load(tmp_path / "a.npz") as file:
+        assert (file["original_pid"].tolist(), file["img"].shape) == ([4, 9], (2, 3, 3, 2))
