@@ -11,6 +11,7 @@ from bakeline.data import padding, pipeline
 from bakeline.data.detection.outputs import HASH_BINS, HASH_KEY, StaticShapes
 from bakeline.data.detection.transform import Transform
 from bakeline.data.example import Example
+from bakeline.data.plan import Plan
 from bakeline.data.standard_fields import InputDataFields as F
 from bakeline.errors import ConfigError
 from bakeline.protos.eval_pb2 import EvalConfig
@@ -64,7 +65,7 @@ def train_input(
     reader = _as_reader("train_input_config", train_input_config)
     _require_type("model_config", model_config, DetectionModel)
     recipe = input_plan.for_training(train_config, reader, model_config, model)
-    return pipeline.run(recipe.lower(_batch_size(params, train_config), input_context))
+    return _run(recipe.lower(_batch_size(params, train_config), input_context))
 
 
 @tf.autograph.experimental.do_not_convert
@@ -84,7 +85,7 @@ def eval_input(
     reader = _as_reader("eval_input_config", eval_input_config)
     _require_type("model_config", model_config, DetectionModel)
     recipe = input_plan.for_evaluation(eval_config, reader, model_config, model)
-    return pipeline.run(recipe.lower(_batch_size(params, eval_config), input_context))
+    return _run(recipe.lower(_batch_size(params, eval_config), input_context))
 
 
 def create_train_input_fn(
@@ -241,6 +242,12 @@ def _as_tensors(values: Mapping[str, Any]) -> Example:
         key: tf.convert_to_tensor(value) if key in vars(F) else value
         for key, value in values.items()
     }
+
+
+def _run(plan: Plan) -> tf.data.Dataset:
+    options = tf.data.Options()
+    options.autotune.enabled = False  # no stage is tuned, yet it would time every op of each record
+    return pipeline.run(plan).with_options(options)
 
 
 def _batch_size(params: Params, config: TrainConfig | EvalConfig) -> int:

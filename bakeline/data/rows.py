@@ -13,6 +13,12 @@ def count(example: Example) -> tf.Tensor:
     return tf.shape(example[key])[0]
 
 
+def length(value: tf.Tensor) -> tf.Tensor:
+    """The size of the first axis."""
+    value = tf.convert_to_tensor(value)
+    return tf.size(value) if value.shape.rank == 1 else tf.shape(value)[0]  # one op, not two
+
+
 def score_rows(example: Example) -> tf.Tensor:
     """multiclass_scores as [N, C], or with no rows if it is empty. The decoder leaves it flat."""
     scores = example[F.multiclass_scores]
@@ -27,14 +33,17 @@ def take(example: Example, indices: tf.Tensor) -> Example:
 
     A list that the record lacks has length 0, and stays empty.
     """
-    taken = {}
-    wanted = tf.shape(indices)
-    for key in keys.of_kind(example, *keys.PER_BOX_KINDS):
-        value = score_rows(example) if key == F.multiclass_scores else example[key]
-        present = tf.sign(tf.gather(tf.shape(value), 0))
-        value = tf.gather(value, tf.slice(indices, [0], wanted * present))
-        was_flat = key == F.multiclass_scores and example[key].shape.rank == 1
-        taken[key] = tf.reshape(value, [-1]) if was_flat else value
+    taken = {key: example[key] for key in keys.of_kind(example, *keys.PER_BOX_KINDS)}
+    is_flat = F.multiclass_scores in taken and taken[F.multiclass_scores].shape.rank == 1
+    if is_flat:
+        taken[F.multiclass_scores] = score_rows(example)
+    # Each op costs more than its arithmetic here, so the keys share those that they can.
+    lengths = tf.convert_to_tensor([length(value) for value in taken.values()], tf.int32)
+    counts = tf.unstack(tf.expand_dims(tf.sign(lengths) * tf.size(indices), 1), len(taken))
+    for key, wanted in zip(list(taken), counts, strict=True):
+        taken[key] = tf.gather(taken[key], tf.slice(indices, [0], wanted))
+    if is_flat:
+        taken[F.multiclass_scores] = tf.reshape(taken[F.multiclass_scores], [-1])
     if F.num_groundtruth_boxes in example:
         taken[F.num_groundtruth_boxes] = tf.size(indices)
     return {**example, **taken}
@@ -42,7 +51,7 @@ def take(example: Example, indices: tf.Tensor) -> Example:
 
 def keep(example: Example, wanted: tf.Tensor) -> Example:
     """Keeps the rows where bool [N] wanted is true."""
-    return take(example, tf.cast(tf.where(wanted)[:, 0], tf.int32))
+    return take(example, tf.cast(tf.reshape(tf.where(wanted), [-1]), tf.int32))
 
 
 def concat(first: Example, second: Example) -> Example:

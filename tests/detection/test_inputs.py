@@ -217,3 +217,14 @@ def test_the_first_bad_record_of_a_batch_is_named(tmp_path):
     next(batches)
     with pytest.raises(tf.errors.InvalidArgumentError, match="record 10: The image is no JPEG"):
         next(batches)
+
+
+@pytest.mark.parametrize("by_text", [True, False])
+def test_a_box_without_a_class_is_removed_with_one_warning(tmp_path, caplog, by_text):
+    label_map = records.write_label_map(tmp_path / "labels", "a", "b")
+    extra = {"o/class/text": [b"a", b"dgo", b"b"]} if by_text else {}
+    stored = records.detection_record(records.pixels(), BOXES, labels=[1, -1, 2], extra=extra)
+    batch = first_batch(configs(tmp_path, [stored], reader=f'label_map_path: "{label_map}"'))
+    assert batch["num_groundtruth_boxes"].tolist() == [2]
+    (warning,) = (message for message in caplog.messages if "record 0" in message)
+    assert ("label map lacks ('dgo')" if by_text else "a class below 0 (-1)") in warning

@@ -1,7 +1,7 @@
 """Runs the stages of a Transform on a parsed record, and touches as few pixels as it can.
 
-Masks stay encoded through the leading flips and crops, so only the survivors are decoded. Those
-steps share one window, and everything is uint8 until it is resized. Masks stay uint8 after that.
+The leading flips and crops share one window, and come before decoding. So only that part of a JPEG
+is decoded, and only the masks that survive. All is uint8 until it is resized, and masks stay so.
 """
 
 from dataclasses import dataclass, replace
@@ -53,7 +53,7 @@ class FastTransform:
     transform: Transform
     augmentations: tuple[Step, ...] = ()
     max_masks: int | None = None  # masks beyond this many are not made
-    approximate: bool = False  # allows the shortcuts of jpeg.py
+    approximate: bool = False  # allows `PendingImage.rough_window`
 
     def __call__(self, example: Example, context: Context) -> Example:
         steps = views.fold(self.augmentations)
@@ -61,7 +61,7 @@ class FastTransform:
         later = steps[1:] if steps and steps[0] is window else steps
 
         example = self.transform.prepare_labels(example)
-        if self._can_approximate(example):
+        if self._can_wait(example) and (self.approximate or len(later) < len(steps)):
             copies: Example = {}
             example, size = self._decode_window(example, window, context, last=not later)
         else:
@@ -73,9 +73,10 @@ class FastTransform:
         example = self.transform.resize(self._without_spare_masks(example), size)
         return self.transform.finish({**example, **copies})
 
-    def _can_approximate(self, example: Example) -> bool:
+    def _can_wait(self, example: Example) -> bool:
+        """Whether the image is still encoded, and nothing needs the whole of it."""
         has_copies = self.transform.retain_original_image or F.image_additional_channels in example
-        return self.approximate and example[F.image].dtype == tf.string and not has_copies
+        return example[F.image].dtype == tf.string and not has_copies
 
     def _decode_window(
         self, example: Example, window: WindowStep, context: Context, *, last: bool
@@ -87,10 +88,13 @@ class FastTransform:
         view = window.reframe(View.of(example, pending.size), context)
 
         preprocess, least = self.transform.preprocess, None
-        if last and isinstance(preprocess, Preprocess):
+        if self.approximate and last and isinstance(preprocess, Preprocess):
             least = preprocess.resizer.scaled_size(view.size)
-        pixels = {F.image: pending.window(view.corner, view.size, least)}
-        flipped = replace(view, example=pixels, cropped=False).render()
+        if self.approximate:
+            pixels = pending.rough_window(view.corner, view.size, least)
+        else:
+            pixels = pending.window(view.corner, view.size)
+        flipped = replace(view, example={F.image: pixels}, cropped=False).render()
         return {**self._render(view, last=last), **flipped}, None if least is None else view.size
 
     def _render(self, view: View, *, last: bool) -> Example:

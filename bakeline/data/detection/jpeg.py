@@ -1,8 +1,4 @@
-"""Decodes only a window of a JPEG, and no finer than it is needed.
-
-The pixels differ a little from those of a whole decode: colour is upsampled by repeating it, and a
-large window is scaled down inside the codec. Other formats are decoded whole, and sliced.
-"""
+"""Decodes only a window of a JPEG. Other formats are decoded whole, and sliced."""
 
 import functools
 
@@ -11,6 +7,7 @@ import tensorflow as tf
 from bakeline.data.layouts import images
 
 _RATIOS = (1, 2, 4, 8)  # by which the codec can scale down
+_MARGIN = 8  # colour is interpolated, so the pixels at the edge of what is decoded are off
 
 
 class PendingImage:
@@ -18,7 +15,10 @@ class PendingImage:
 
     def __init__(self, encoded: tf.Tensor) -> None:
         self._encoded = encoded
-        self._is_jpeg = tf.equal(tf.strings.substr(encoded, 0, 3), b"\xff\xd8\xff")
+        # A file that is cut off must fail wherever the window is, so it is decoded whole.
+        last = tf.maximum(tf.strings.length(encoded) - 2, 0)
+        ends = tf.strings.substr(encoded, last * [0, 1], [2, 2])
+        self._is_jpeg = tf.reduce_all(tf.equal(ends, [b"\xff\xd8", b"\xff\xd9"]))
 
         def read_header() -> tuple[tf.Tensor, tf.Tensor]:
             return tf.io.extract_jpeg_shape(encoded)[:2], tf.zeros([0, 0, 3], tf.uint8)
@@ -29,8 +29,22 @@ class PendingImage:
 
         self.size, self._other_pixels = tf.cond(self._is_jpeg, read_header, decode)
 
-    def window(self, corner: tf.Tensor, size: tf.Tensor, least: tf.Tensor | None) -> tf.Tensor:
-        """Returns the window as uint8 [h, w, 3], perhaps scaled down, but not below size least."""
+    def window(self, corner: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
+        """Returns the window as uint8 [h, w, 3], with the very pixels of a whole decode."""
+
+        def decode() -> tuple[tf.Tensor, tf.Tensor]:
+            start = tf.maximum(corner - _MARGIN, 0)
+            stop = tf.minimum(corner + size + _MARGIN, self.size)
+            wider = tf.concat([start, stop - start], axis=0)
+            return tf.io.decode_and_crop_jpeg(self._encoded, wider, channels=3), corner - start
+
+        pixels, inner = tf.cond(self._is_jpeg, decode, lambda: (self._other_pixels, corner))
+        return _slice(pixels, inner, size)
+
+    def rough_window(
+        self, corner: tf.Tensor, size: tf.Tensor, least: tf.Tensor | None
+    ) -> tf.Tensor:
+        """Like `window`, but repeats colour, and scales down in the codec, not below size least."""
 
         def decode(ratio: int) -> tf.Tensor:
             window = tf.concat([corner, size], axis=0) // ratio
@@ -39,7 +53,7 @@ class PendingImage:
             )
 
         def cut() -> tf.Tensor:
-            return tf.slice(self._other_pixels, [corner[0], corner[1], 0], [size[0], size[1], 3])
+            return _slice(self._other_pixels, corner, size)
 
         ratios = _RATIOS[:1] if least is None else _RATIOS
         spare = 1 if least is None else tf.reduce_min(size // least)
@@ -47,3 +61,9 @@ class PendingImage:
         branches = [functools.partial(decode, ratio) for ratio in ratios]
         pixels = tf.switch_case(tf.where(self._is_jpeg, halvings, len(ratios)), [*branches, cut])
         return tf.ensure_shape(pixels, [None, None, 3])
+
+
+def _slice(pixels: tf.Tensor, corner: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
+    window = tf.slice(pixels, tf.concat([corner, [0]], axis=0), tf.concat([size, [3]], axis=0))
+    window.set_shape([None, None, 3])
+    return window

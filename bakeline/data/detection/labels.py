@@ -6,6 +6,7 @@ nothing to an example that lacks its keys.
 
 from collections.abc import Sequence
 
+import numpy as np
 import tensorflow as tf
 
 from bakeline.data import losses, rows
@@ -69,23 +70,24 @@ def shape_scores(example: Example, num_classes: int) -> Example:
 
 
 def drop_unusable_boxes(example: Example) -> Example:
-    """Removes the boxes that have a NaN, which the decoders report, or a class below 0."""
+    """Removes the boxes that have a NaN or a class below 0. The decoders report both."""
     if F.groundtruth_boxes not in example:
         return example
     boxes = example[F.groundtruth_boxes]
-    count = tf.shape(boxes)[0]
+    count = rows.length(boxes)
     for key in (F.groundtruth_classes, F.groundtruth_instance_masks):
         if key in example:
-            length = tf.shape(example[key])[0]
+            length = rows.length(example[key])
             problem = [f"Each box needs a row of {key}, but there are", length, "for", count]
-            boxes = _require(length >= count, problem, boxes)
+            count = _require(length >= count, problem, count)
     usable = ~tf.reduce_any(tf.math.is_nan(boxes), axis=1)
     if F.groundtruth_classes in example:
-        unknown = example[F.groundtruth_classes][: tf.shape(boxes)[0]] < 0
-        count = tf.reduce_sum(tf.cast(unknown, tf.int32))
-        # The decoder's reports hang on the boxes and say more, so under `strict` they come first.
-        with tf.control_dependencies([usable]):
-            usable = losses.report(_NO_CLASS, tf.identity(count), usable & ~unknown)
+        known = example[F.groundtruth_classes][:count] >= 0
+        if losses.current_origin() is None:  # no record of a reader's, so perhaps not yet reported
+            known = losses.report(_NO_CLASS, tf.math.count_nonzero(~known), known)
+        usable &= known
+    with tf.control_dependencies([count]):
+        usable = tf.identity(usable)
     return rows.keep(example, usable)
 
 
@@ -151,12 +153,16 @@ def encode_classes(example: Example, num_classes: int, *, use_scores: bool) -> E
 
 def _report_strays(example: Example, num_classes: int) -> tf.Tensor:
     ids = example[F.groundtruth_classes]
-    strays = tf.gather(ids, tf.where((ids < 1) | (ids > num_classes))[:, 0])
+    stray = (ids < 1) | (ids > num_classes)
     loss = losses.Loss(
         f"box(es) left without a class, for an id outside 1 to {num_classes}",
         "Check num_classes, and number the classes from 1.",
     )
-    return losses.report(loss, tf.size(strays), ids, examples=strays)
+
+    def find(ids: np.ndarray, stray: np.ndarray) -> list[losses.Finding]:
+        return [losses.Finding(loss, int(stray.sum()), ids[stray].tolist())]
+
+    return losses.investigate(tf.reduce_any(stray), find, [ids, stray], ids)
 
 
 def merge_equal_boxes(example: Example) -> Example:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import tensorflow as tf
 
 from bakeline.data import losses, padding
-from bakeline.data.example import Example
+from bakeline.data.example import Context, Example
 from bakeline.data.padding import PadToSizes, Size
 from bakeline.data.standard_fields import InputDataFields as F
 from bakeline.errors import ConfigError
@@ -13,6 +13,7 @@ from bakeline.errors import ConfigError
 HASH_KEY = "hash"
 HASH_BINS = 2**31
 
+_MASKS = F.groundtruth_instance_masks
 _FEATURES = (
     F.image,
     F.true_image_shape,
@@ -89,33 +90,39 @@ class StaticShapes:
 
 
 @dataclass(frozen=True)
-class FeaturesAndLabels:
-    """The last stage for one example. It leaves the number of masks to `fill_masks`."""
+class Outputs:
+    """The last step for one example, and the last change to a batch."""
 
     shapes: StaticShapes
     include_source_id: bool = False
+    mask_dtype: tf.DType | None = None  # None leaves the masks uint8, and their number free
 
-    @tf.autograph.experimental.do_not_convert
-    def __call__(self, example: Example) -> tuple[Example, Example]:
+    def pad(self, example: Example, context: Context) -> Example:
+        """A step that keeps the keys for `split`, and fixes each size but the number of masks."""
         example, sizes = dict(example), self.shapes.sizes
-        masks = example.pop(F.groundtruth_instance_masks, None)
+        masks = example.pop(_MASKS, None)
         example = self.shapes(example)
         if masks is not None:
-            masks = padding.fit(masks[: sizes.boxes], [None, sizes.height, sizes.width])
-            example[F.groundtruth_instance_masks] = masks
+            example[_MASKS] = padding.fit(masks[: sizes.boxes], [None, sizes.height, sizes.width])
+        return {key: example[key] for key in (*_FEATURES, *_LABELS, F.source_id) if key in example}
 
-        features = {key: example[key] for key in _FEATURES if key in example}
-        bucket = tf.strings.to_hash_bucket_fast(example[F.source_id], HASH_BINS)
-        features[HASH_KEY] = tf.cast(bucket, tf.int32)
+    @tf.autograph.experimental.do_not_convert
+    def split(self, batch: Example) -> tuple[Example, Example]:
+        """Returns the batch's features and labels."""
+        features = {key: batch[key] for key in _FEATURES if key in batch}
+        buckets = tf.strings.to_hash_bucket_fast(batch[F.source_id], HASH_BINS)
+        features[HASH_KEY] = tf.cast(buckets, tf.int32)
         if self.include_source_id:
-            features[F.source_id] = example[F.source_id]
-        labels = {key: example[key] for key in _LABELS if key in example}
+            features[F.source_id] = batch[F.source_id]
+        labels = {key: batch[key] for key in _LABELS if key in batch}
         if F.groundtruth_difficult in labels:
             labels[F.groundtruth_difficult] = tf.cast(labels[F.groundtruth_difficult], tf.int32)
+        if _MASKS in labels and self.mask_dtype is not None:
+            labels[_MASKS] = _fill_masks(labels[_MASKS], self.shapes.sizes.boxes, self.mask_dtype)
         return features, labels
 
 
-def fill_masks(masks: tf.Tensor, count: Size, dtype: tf.DType) -> tf.Tensor:
+def _fill_masks(masks: tf.Tensor, count: Size, dtype: tf.DType) -> tf.Tensor:
     """Turns a batch's compact masks [B, n, H, W] into [B, count, H, W] of dtype.
 
     That can be gigabytes, nearly all zeros. Made after batching, it is written only once.

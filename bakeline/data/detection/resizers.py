@@ -9,6 +9,7 @@ from typing import ClassVar
 
 import tensorflow as tf
 
+from bakeline.data import geometry
 from bakeline.data.padding import Size
 from bakeline.errors import ConfigError
 
@@ -78,7 +79,10 @@ class Resizer:
             return resize(image)
         # Only float32 is vectorised. The cast pays for itself unless most pixels go unread.
         small = tf.reduce_prod(tf.shape(image)[:2]) < 3 * tf.reduce_prod(target)
-        return tf.cond(small, lambda: resize(tf.cast(image, tf.float32)), lambda: resize(image))
+        scaled = tf.cond(small, lambda: resize(tf.cast(image, tf.float32)), lambda: resize(image))
+        if (known := tf.get_static_value(target)) is not None:  # the cond hides it
+            scaled.set_shape([*known, None])
+        return scaled
 
     def finish(self, scaled: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Pads a scaled image and turns it gray. Returns it with its true shape."""
@@ -99,28 +103,12 @@ class Resizer:
         """Resizes masks [N, H, W] along with an image of this size."""
         masks = tf.convert_to_tensor(masks)
         if (scaled := self.scaled_size(size)) is not None:
-            masks = self._scale_masks(masks, scaled)
+            masks = geometry.resize_nearest(masks, 1, scaled, align_corners=self.align_corners)
             size = scaled
         if (padded := self.padded_size(size)) is not None:
             after = padded - tf.shape(masks)[1:]
             masks = tf.pad(masks, [[0, 0], [0, after[0]], [0, after[1]]])
         return tf.ensure_shape(masks, [None, *self.static_size])
-
-    def _scale_masks(self, masks: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
-        """Gathers whole rows, several times faster than the resize op copies single pixels."""
-        count, height, width = tf.unstack(tf.shape(masks), 3)
-        columns = tf.transpose(tf.reshape(masks, [count * height, width]))
-        columns = tf.gather(columns, self._nearest(width, size[1]))
-        wide = tf.reshape(tf.transpose(columns), [count, height, size[1]])
-        return tf.gather(wide, self._nearest(height, size[0]), axis=1)
-
-    def _nearest(self, length: tf.Tensor, new_length: tf.Tensor) -> tf.Tensor:
-        """The positions that the resize op would sample, found by letting it resize them."""
-        positions = tf.reshape(tf.range(tf.maximum(length, 1)), [1, -1, 1, 1])
-        sampled = tf.raw_ops.ResizeNearestNeighbor(
-            images=positions, size=[new_length, 1], align_corners=self.align_corners
-        )
-        return tf.reshape(sampled, [-1])
 
     def _pad(self, image: tf.Tensor, after: tf.Tensor) -> tf.Tensor:
         return tf.pad(image, [[0, after[0]], [0, after[1]], [0, 0]])

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
-from bakeline.data import keys
+from bakeline.data import keys, rows
 from bakeline.data.example import Example
 from bakeline.data.layouts import images, parsing, suspects
 from bakeline.data.layouts.hierarchy import Hierarchy
@@ -153,6 +153,10 @@ class DetectionLayout:
     def _classes(self, stored: Example) -> tuple[Example, list[suspects.Check]]:
         """With a label map, a list's ids come from its text if it has any."""
         classes, checks = {}, []
+        labels = stored["image/object/class/label"]
+        if self.classes:
+            labels = either(tf.size(stored["image/object/class/text"]) > 0, labels[:0], labels)
+        checks.append(suspects.stored_classes(labels))
         for name, (folder, loss) in _CLASS_LISTS.items():
             classes[name] = stored[f"{folder}/label"]
             if self.classes:
@@ -208,13 +212,9 @@ def _numerical_masks(stored: Example) -> tf.Tensor:
     return tf.reshape(masks, [tf.shape(masks)[0], height, width])
 
 
-def _length(rows: tf.Tensor) -> tf.Tensor:
-    return tf.size(rows) if rows.shape.rank == 1 else tf.shape(rows)[0]  # one op, not two
-
-
 def _one_row_for_each_box(example: Example, boxes: tf.Tensor) -> suspects.Check:
     names = keys.of_kind(example, *keys.PER_BOX_KINDS)
-    lengths = {name: _length(example[name]) for name in names}
+    lengths = {name: rows.length(example[name]) for name in names}
     if F.multiclass_scores in lengths:  # flat, so any whole number for each box will do
         scores = lengths[F.multiclass_scores]
         whole = tf.equal(scores // tf.maximum(boxes, 1) * boxes, scores)

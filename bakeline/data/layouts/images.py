@@ -76,7 +76,7 @@ def wrap_raw_pixels(
 
     def as_png() -> tf.Tensor:
         pixels = tf.reshape(tf.io.decode_raw(encoded, tf.uint8), [height, width, -1])
-        return tf.io.encode_png(pixels, compression=0)
+        return tf.raw_ops.EncodePng(image=pixels, compression=0)  # the wrapper adds 20 ops
 
     sizes = height * width * tf.constant([1, 2, 3, 4])
     fits = tf.reduce_any(tf.equal(tf.strings.length(encoded), sizes)) & (height * width > 0)

@@ -21,6 +21,9 @@ UNKNOWN_IMAGE_CLASS = Loss(
     "image label(s) with text that the label map lacks",
     "They get class -1, which the input functions drop. Mend the label map or the records.",
 )
+_NEGATIVE_CLASS = Loss(
+    "box(es) with a class below 0", "The input functions drop them. Number the classes from 1."
+)
 UNKNOWN_KEYPOINT = Loss(
     "keypoint(s) dropped for want of a slot",
     "Give each name a keypoints entry in the label map, with an id below num_keypoints.",
@@ -104,6 +107,16 @@ def known_names(loss: Loss, vocabulary: Vocabulary, text: tf.Tensor, ids: tf.Ten
             yield Finding(loss, len(unknown), unknown, vocabulary.hint(unknown[0]))
 
     return Check(tf.reduce_all(tf.not_equal(ids, UNKNOWN)), [text, ids], diagnose)
+
+
+def stored_classes(ids: tf.Tensor) -> Check:
+    """No class that a record gives as a number should be below 0."""
+
+    def diagnose(ids: np.ndarray) -> Iterator[Finding]:
+        negative = ids[ids < 0].tolist()
+        yield Finding(_NEGATIVE_CLASS, len(negative), negative)
+
+    return Check(tf.reduce_all(ids >= 0), [ids], diagnose)
 
 
 def list_lengths(loss: Loss, lengths: Mapping[str, tf.Tensor], wanted: tf.Tensor) -> Check:
