@@ -4,7 +4,6 @@ Protobuf's own parser fills the message. A first pass over the text finds what t
 explain badly or drop in silence, and blanks out the fields that are to be skipped.
 """
 
-import codecs
 import contextlib
 import logging
 import os
@@ -18,7 +17,7 @@ import tensorflow as tf
 from google.protobuf import text_encoding, text_format
 from google.protobuf.message import Message
 
-from bakeline.data import files
+from bakeline.data import files, text_files
 from bakeline.errors import ConfigError, did_you_mean, nearest_name
 
 M = TypeVar("M", bound=Message)
@@ -56,20 +55,9 @@ def read_text(path: str | os.PathLike[str]) -> str:
         data = file.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
         raise ConfigError(f"{path} is over {MAX_BYTES >> 20} MiB, too large for a text config.")
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encodings = ["utf-16"]
-    elif data[:2].count(0) == 1:  # UTF-16 without a mark
-        encodings = ["utf-16-le" if data[0] else "utf-16-be"]
-    else:
-        encodings = ["utf-8-sig", "cp1252"]
-    for encoding in encodings:
-        try:
-            text = data.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
-            return re.sub(r"\r\n?", "\n", text)
-    raise ConfigError(f"{path} is not a text file. Save it as UTF-8, or check the path.")
+    if (text := text_files.decode(data)) is None:
+        raise ConfigError(f"{path} is not a text file. Save it as UTF-8, or check the path.")
+    return re.sub(r"\r\n?", "\n", text)
 
 
 @contextlib.contextmanager

@@ -8,14 +8,13 @@ Flags may also be kept in a file, one on each line: --flagfile=FILE.
 import glob
 import logging
 import os
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from absl import flags
 from tqdm import tqdm
 
-from bakeline.scripts import console
+from bakeline.scripts import console, formats
 from bakeline.scripts.formats import Conversion, matting, records, segmentation, tensor, volume
 
 _log = logging.getLogger(__name__)
@@ -64,10 +63,10 @@ def write(conversion: Conversion, values: flags.FlagValues) -> tuple[str, Path]:
     from bakeline.data import writing
 
     output = Path(values.output).expanduser()
-    config = output.with_name(re.sub(r"\.(tf)?records?(\.gz)?$", "", output.name) + ".config")
+    config = formats.beside(output, ".config")
     shards = f"@{values.num_shards}" if values.num_shards else ""
     # Absolute, so that the config works from any directory.
-    input_path = _quoted(f"{output.absolute()}{shards}")
+    input_path = formats.quoted(f"{output.absolute()}{shards}")
     block = f"input_path: {input_path}{conversion.block}"
     text = f"tf_record_input_reader {{ {block} }}\n{conversion.config}"
     paths = writing.shard_paths(output, values.num_shards)
@@ -80,7 +79,7 @@ def write(conversion: Conversion, values: flags.FlagValues) -> tuple[str, Path]:
             count=conversion.count,
             compression="" if values.compression == "NONE" else values.compression,
             overwrite=values.overwrite,
-            companions={config: text},
+            companions={config: text, **conversion.companions},
         )
     if stale := set(output.parent.glob(f"{glob.escape(output.name)}-?????-of-?????")) - set(paths):
         _log.warning(
@@ -127,16 +126,3 @@ def _help() -> str:
         module.define_flags(values)
         sections += [f"\n--format={name}: {module.__doc__}\n", console.describe_flags(values)]
     return "\n".join(sections)
-
-
-def _quoted(text: str) -> str:
-    """A text-proto string. Letters of any script stay readable; other odd bytes are escaped."""
-
-    def escaped(character: str) -> str:
-        if character in '"\\':
-            return f"\\{character}"
-        if character.isalnum() or " " <= character <= "~":
-            return character
-        return "".join(f"\\{byte:03o}" for byte in os.fsencode(character))
-
-    return f'"{"".join(map(escaped, text))}"'

@@ -53,6 +53,9 @@ def _run_lengths(counts: str | bytes) -> np.ndarray:
 def _from_polygons(polygons: list[list[float]], height: int, width: int) -> np.ndarray:
     if any(len(polygon) % 2 or not np.isfinite(polygon).all() for polygon in polygons):
         raise DataError("A polygon must be a flat list of finite x, y pairs.")
+    reach = 10 * max(height, width, 100)  # pycocotools allocates for each pixel of an outline.
+    if any(np.abs(polygon).max(initial=0) > reach for polygon in polygons):
+        raise DataError(f"A polygon has a point far outside its {width} x {height} image.")
     # pycocotools would take a list of four numbers for a box.
     areas = [list(polygon) for polygon in polygons if len(polygon) >= 6]
     if not areas:

@@ -1,18 +1,14 @@
 """Reads lists of images, however an editor or a spreadsheet saved them."""
 
-import codecs
-import csv
-import io
 import re
 from typing import NamedTuple
 
+from bakeline.data import text_files
 from bakeline.data.people.files import IMAGE_SUFFIXES
+from bakeline.data.text_files import Line
 from bakeline.errors import DataError
 
-
-class Line(NamedTuple):
-    place: str  # the file and line number, for errors
-    cells: list[str]
+_MAX_BYTES = 1 << 30
 
 
 class Table(NamedTuple):
@@ -26,8 +22,8 @@ def is_image(cell: str) -> bool:
 
 def read_table(path: str) -> Table:
     """A CSV file whose rows each name an image, less its title, comments and blank rows."""
-    text = _read_text(path)
-    readings = [_split(text, delimiter, path) for delimiter in ",;\t| "]
+    text = text_files.read(path, max_bytes=_MAX_BYTES)
+    readings = [_split(text, delimiter, path) for delimiter in text_files.DELIMITERS]
     lines = max(readings, key=_fit)
     first = next((n for n, line in enumerate(lines) if _is_data(line.cells)), None)
     if first is None:
@@ -53,40 +49,5 @@ def _is_number(cell: str) -> bool:
 def _split(text: str, delimiter: str, path: str) -> list[Line]:
     if delimiter != "," and delimiter not in text:
         return []
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
-    try:
-        lines = [
-            Line(f"{path}, line {reader.line_num}", [cell.strip() for cell in row])
-            for row in reader
-        ]
-    except csv.Error as error:
-        raise DataError(f"{path}, line {reader.line_num}: {error}. Is a quote open?") from error
-    return [line for line in lines if any(line.cells) and not _is_comment(line.cells)]
-
-
-def _is_comment(cells: list[str]) -> bool:
-    """A spreadsheet's #N/A beside an image is a damaged row, which must not vanish."""
-    is_error = re.fullmatch(r"#[A-Z][A-Z/0]+[!?]?", cells[0]) and any(map(is_image, cells))
-    return cells[0].startswith("#") and not is_error
-
-
-def _read_text(path: str) -> str:
-    try:
-        with open(path, "rb") as file:
-            data = file.read()
-    except OSError as error:
-        raise DataError(f"{path} cannot be read: {error.strerror}.") from error
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encodings = ["utf-16"]
-    elif data[:2].count(0) == 1:  # UTF-16 without a mark
-        encodings = ["utf-16-le" if data[0] else "utf-16-be"]
-    else:
-        encodings = ["utf-8-sig", "cp1252"]
-    for encoding in encodings:
-        try:
-            text = data.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
-            return text
-    raise DataError(f"{path} is not a text file. Save it as CSV in UTF-8.")
+    lines = text_files.csv_lines(text, delimiter, path)
+    return [line for line in lines if not line.cells[0].startswith("#")]

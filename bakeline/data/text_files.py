@@ -1,0 +1,85 @@
+"""Reads text and CSV files, however an editor or a spreadsheet saved them."""
+
+import codecs
+import csv
+import io
+import os
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from bakeline.errors import DataError
+
+DELIMITERS = ",;\t| "
+
+_MARKS = {  # UTF-32's little-endian mark starts with UTF-16's, so it comes first.
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+    codecs.BOM_UTF8: "utf-8-sig",
+}
+_XML_DECLARATION = re.compile(rb"""\s*<\?xml[^>]{0,100}?encoding\s*=\s*["']([\w.-]+)""")
+
+
+class Line(NamedTuple):
+    place: str  # the file and line number, for errors
+    cells: list[str]
+
+
+def decode(data: bytes, encoding: str | None = None) -> str | None:
+    """The text that data holds, or None if it is not text.
+
+    A byte-order mark decides; then encoding, or the one that XML declares. Failing those, it is
+    UTF-8 if it can be, and else the Windows code page.
+    """
+    for candidate in _encodings(data, encoding):
+        try:
+            text = data.decode(candidate)
+        except (ValueError, LookupError):
+            continue
+        if "\0" not in text:
+            return text.lstrip("\ufeff").rstrip("\x1a")  # a second mark; DOS's end of file
+    return None
+
+
+def read(path: str, *, max_bytes: int, encoding: str | None = None) -> str:
+    """A local file's text. One of over max_bytes is refused unread."""
+    try:
+        size = os.path.getsize(path)
+        with open(path, "rb") as file:
+            # A pipe or a device has size 0, and may never end.
+            data = b"" if size > max_bytes else file.read(size or max_bytes + 1)
+    except OSError as error:
+        raise DataError(f"{path} cannot be read: {error.strerror}.") from error
+    if max(size, len(data)) > max_bytes:
+        raise DataError(f"{path} is over the limit of {max_bytes >> 20:,} MiB. Split it up.")
+    if (text := decode(data, encoding)) is None:
+        raise DataError(f"{path} is not a text file. Save it as text in UTF-8, or check the path.")
+    return text
+
+
+def csv_lines(text: str, delimiter: str, path: str) -> Iterator[Line]:
+    """The rows that are not blank, with their cells stripped."""
+    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
+    start = 1  # A quoted cell may span lines.
+    try:
+        for row in reader:
+            if any(cells := [cell.strip() for cell in row]):
+                yield Line(f"{path}, line {start}", cells)
+            start = reader.line_num + 1
+    except csv.Error as error:
+        raise DataError(f"{path}, line {start}: {error}. Is a quote open?") from error
+
+
+def _encodings(data: bytes, given: str | None) -> list[str]:
+    for mark, encoding in _MARKS.items():
+        if data.startswith(mark):
+            return [encoding]
+    if data[:2].count(0) == 1:  # UTF-16 without a mark
+        return ["utf-16-le" if data[0] else "utf-16-be"]
+    if given:
+        return [given]
+    declared = match[1].decode() if (match := _XML_DECLARATION.match(data)) else "utf-8"
+    # Editors save a file in another encoding without changing what it declares.
+    return ["utf-8", "cp1252"] if declared.lower().startswith("utf") else [declared, "utf-8"]
