@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from bakeline.data.bridge.user_step import kernel_step
+    from bakeline.data.differentiable import entropy
 
-__all__ = ["kernel_step"]
+__all__ = ["entropy", "kernel_step"]
 __version__ = "0.1.0"
 
 # Imported on first use, so that bakeline.kernels and `bakeline --help` need no TensorFlow.
-_HOMES = {"kernel_step": "bakeline.data.bridge.user_step"}
+_HOMES = {"entropy": "bakeline.data.differentiable", "kernel_step": "bakeline.data.bridge.user_step"}
 
 
 def __getattr__(name: str) -> Any:

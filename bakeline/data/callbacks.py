@@ -34,11 +34,15 @@ def is_remote() -> bool:
 
 
 def eager_call(
-    function: Callable[..., Any], inputs: Sequence[tf.Tensor], dtypes: Sequence[tf.DType]
+    function: Callable[..., Any],
+    inputs: Sequence[tf.Tensor],
+    dtypes: Sequence[tf.DType],
+    *,
+    device: str = "CPU:0",
 ) -> list[tf.Tensor]:
-    """Calls function on host tensors, which it can share through DLPack."""
+    """Calls function on tensors that it can share through DLPack. Device "" lets TF choose."""
     _in_use.set()
-    with tf.device("CPU:0"):
+    with tf.device(device):
         return tf.py_function(function, list(inputs), list(dtypes))
 
 
