@@ -15,12 +15,25 @@ from absl import flags
 from tqdm import tqdm
 
 from bakeline.scripts import console, formats
-from bakeline.scripts.formats import Conversion, matting, records, segmentation, tensor, volume
+from bakeline.scripts.formats import (
+    Conversion,
+    box_list,
+    coco,
+    matting,
+    records,
+    segmentation,
+    tensor,
+    voc,
+    volume,
+)
 
 _log = logging.getLogger(__name__)
 
 FORMATS = {
     "volume": volume,
+    "coco": coco,
+    "voc": voc,
+    "csv": box_list,
     "segmentation": segmentation,
     "matting": matting,
     "tensor": tensor,

@@ -1,0 +1,108 @@
+"""What COCO, Pascal VOC and CSV files have in common: images, each with its boxed objects."""
+
+import logging
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from bakeline.errors import DataError
+
+_LOG = logging.getLogger("bakeline")
+
+_PLACES_SHOWN = 3
+
+Box = tuple[float, float, float, float]  # xmin, ymin, xmax, ymax
+
+
+@dataclass(slots=True)
+class Instance:
+    """One object. Coordinates are pixels of the image as its annotator saw it."""
+
+    place: str  # the file, and the line or annotation
+    name: str
+    box: Box | None  # None: that of the segmentation
+    area: float | None = None
+    is_crowd: bool = False
+    difficult: bool = False
+    truncated: bool = False
+    view: str = ""
+    segmentation: Any = None  # COCO's polygons or RLE
+    keypoints: Sequence[float] = ()  # x, y, visibility, x, y, visibility...
+
+
+@dataclass(slots=True)
+class AnnotatedImage:
+    place: str
+    name: str  # as the annotations give it
+    path: str | None  # None if there is no such file
+    source_id: str
+    stated_size: tuple[float, float] | None  # width, height
+    instances: list[Instance] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Annotations:
+    images: list[AnnotatedImage]
+    class_ids: dict[str, int] = field(default_factory=dict)  # if the format numbers its classes
+    keypoint_names: dict[str, list[str]] = field(default_factory=dict)  # by class
+
+
+class Problem(NamedTuple):
+    what: str
+    cure: str
+    is_error: bool = False  # Readers leave the box or image out, which needs the user's consent.
+
+
+class Problems:
+    """Counts what is wrong with the input, so that one run reports all of it."""
+
+    def __init__(self) -> None:
+        self._counts: dict[Problem, int] = {}
+        self._places: dict[Problem, list[str]] = {}
+
+    def add(self, problem: Problem, place: str) -> None:
+        self._counts[problem] = self._counts.get(problem, 0) + 1
+        if self._counts[problem] <= _PLACES_SHOWN:
+            self._places.setdefault(problem, []).append(place)
+
+    def report(self, *, skip_bad: bool = False, strict: bool = False) -> None:
+        """Logs the warnings and raises the errors."""
+        errors = [p for p in self._counts if strict or (p.is_error and not skip_bad)]
+        for problem in self._counts:
+            if problem not in errors:
+                _LOG.warning("%s%s", "Left out: " * problem.is_error, self._describe(problem))
+        if errors:
+            way_on = "--strict allows none of these." if strict else "--skip_bad leaves these out."
+            raise DataError("\n".join([*map(self._describe, errors), way_on]))
+
+    def _describe(self, problem: Problem) -> str:
+        count, places = self._counts[problem], self._places[problem]
+        more = [f"and {count - len(places):,} more"] if count > len(places) else []
+        return "\n    ".join([f"{count:,} {problem.what}. {problem.cure}", *places, *more])
+
+
+def number(value: Any, place: str, name: str) -> float:
+    """A number, or text that spells one. An empty value is NaN."""
+    if value is None or value == "":
+        return math.nan
+    try:
+        return float(value)
+    except (TypeError, ValueError, OverflowError):
+        raise DataError(
+            f"{place}: {name} is {str(value)[:40]!r}. Write a number, such as 12 or 12.5."
+        ) from None
+
+
+def yes_or_no(value: Any, place: str, name: str) -> bool:
+    text = str(value).strip().lower()
+    if text in ("1", "1.0", "true", "yes"):
+        return True
+    if text in ("0", "0.0", "false", "no", "", "none", "unspecified"):
+        return False
+    raise DataError(f"{place}: {name} is {text[:40]!r}. Write 0 or 1.")
+
+
+def stated_size(width: float, height: float) -> tuple[float, float] | None:
+    """Annotation tools write 0 for a size that they do not know."""
+    return (width, height) if 1 <= width < math.inf and 1 <= height < math.inf else None

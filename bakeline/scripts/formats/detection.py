@@ -1,0 +1,218 @@
+"""What the coco, voc and csv formats share: flags, checks, the label map and the starter config."""
+
+from __future__ import annotations
+
+import collections
+import logging
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from absl import flags
+from tqdm import tqdm
+
+from bakeline.data.importers import files
+from bakeline.data.importers.annotations import Annotations, Problem, Problems
+from bakeline.errors import ConfigError, DataError, did_you_mean
+from bakeline.scripts import console, formats
+from bakeline.scripts.formats import Conversion
+
+if TYPE_CHECKING:
+    from bakeline.data.importers.fitting import FittedImage
+
+_log = logging.getLogger(__name__)
+
+_AT_ONCE = 16  # records in memory
+_CLASSES_SHOWN = 10
+_DEFAULT_MAX_BOXES = 100  # the reader's max_number_of_boxes
+
+_UNKNOWN_CLASS = Problem("box(es) of a class that the label map lacks", "Add or rename it.", True)
+_NO_MASK = Problem(
+    "box(es) without a segmentation", "They get blank masks of weight 0. --nomasks writes none."
+)
+_ALIKE = Problem("class name(s) like another but for case", "They are kept apart: is that meant?")
+
+
+def define_flags(values: flags.FlagValues, *, annotations: str) -> None:
+    flags.DEFINE_multi_string("annotations", None, f"Required. {annotations}", flag_values=values)
+    flags.DEFINE_multi_string(
+        "images",
+        None,
+        "The images' folder. Default: the usual places near the annotations.",
+        flag_values=values,
+    )
+    for name, meaning in {
+        "label_map": "Take class ids from this label map. Without it, OUTPUT_label_map.pbtxt is "
+        "written.",
+        "encoding": "Of annotations that are neither Unicode nor Windows-1252, such as gbk.",
+    }.items():
+        flags.DEFINE_string(name, None, meaning, flag_values=values)
+    flags.register_validator("encoding", _is_encoding, "No such encoding.", flag_values=values)
+    flags.DEFINE_enum(
+        "exif",
+        None,
+        ["upright", "stored"],
+        "How images with an EXIF rotation were shown for labelling. Default: as their stated size "
+        "implies.",
+        flag_values=values,
+    )
+    flags.DEFINE_enum(
+        "wrong_size",
+        None,
+        ["rescale", "ignore"],
+        "Where an image is not of its stated size: rescale its annotations, or ignore that size.",
+        flag_values=values,
+    )
+    for name, meaning in {
+        "skip_bad": "Leave out bad boxes and images, with a warning, instead of stopping.",
+        "strict": "Make an error of every warning.",
+    }.items():
+        flags.DEFINE_bool(name, False, meaning, flag_values=values)
+
+
+def inputs(values: flags.FlagValues) -> tuple[list[str], list[str]]:
+    """The paths that --annotations and --images match."""
+    console.require(values, "annotations")
+    if values.skip_bad and values.strict:
+        raise console.UsageError("--skip_bad and --strict contradict each other.")
+    folders = files.find(values.images, flag="--images") if values.images else []
+    if not_folders := [path for path in folders if not os.path.isdir(path)]:
+        raise console.UsageError(f"--images takes folders, and {not_folders[0]} is a file.")
+    return files.find(values.annotations, flag="--annotations"), folders
+
+
+def conversion(
+    found: Annotations,
+    problems: Problems,
+    values: flags.FlagValues,
+    *,
+    masks: bool = False,
+    normalized: bool = False,
+) -> Conversion:
+    """Checks what a reader found. With masks, segmentations are written if there are any."""
+    console.start_tensorflow()
+    from bakeline.data.importers import detection_records, fitting
+
+    if values.label_map:
+        label_map, companions = Path(values.label_map).expanduser(), {}
+        class_ids = _read_label_map(label_map)
+        _drop_unknown_classes(found, class_ids, problems)
+    else:
+        label_map = formats.beside(Path(values.output).expanduser(), "_label_map.pbtxt")
+        class_ids = found.class_ids or _number_classes(found, problems)
+        companions = {label_map: _label_map_text(class_ids, found.keypoint_names)}
+
+    fitted = fitting.fit(
+        found.images,
+        problems,
+        exif=values.exif,
+        wrong_size=values.wrong_size,
+        normalized=normalized,
+    )
+    images = list(tqdm(fitted, "Checking", len(found.images), unit=" images", disable=None))
+    instances = [each for image in images for each in image.instances]
+    masks = masks and any(each.segmentation for each in instances)
+    for each in instances:
+        if masks and not each.segmentation:
+            problems.add(_NO_MASK, each.place)
+    problems.report(skip_bad=values.skip_bad, strict=values.strict)
+    if not images:
+        raise DataError("There are no images to write. Check --annotations and --images.")
+    _log.info(_summary(images, label_map))
+
+    num_keypoints = max((len(each.keypoints) // 3 for each in instances), default=0)
+    encoder = detection_records.Encoder(class_ids, found.keypoint_names, num_keypoints, masks)
+    most_boxes = max(len(image.instances) for image in images)
+    config = _starter_config(label_map, masks, num_keypoints, most_boxes)
+    return Conversion(_records(images, encoder), len(images), config, companions=companions)
+
+
+def _is_encoding(name: str | None) -> bool:
+    try:
+        "a".encode(name or "utf-8")
+    except (LookupError, ValueError):
+        return False
+    return True
+
+
+def _read_label_map(path: Path) -> dict[str, int]:
+    """Ids by name and by display name. As in the decoder, the larger id wins a clash."""
+    from bakeline.builders import label_map_util
+
+    label_map = label_map_util.load_labelmap(path)
+    if not label_map.item:
+        raise ConfigError(f"{path} has no items. Leave --label_map out to have one written.")
+    ids = label_map_util.get_label_map_dict(label_map)
+    for name, number in label_map_util.get_label_map_dict(label_map, True).items():
+        ids[name] = max(number, ids.get(name, 0))
+    return {name: number for name, number in ids.items() if name}
+
+
+def _drop_unknown_classes(found: Annotations, ids: Mapping[str, int], problems: Problems) -> None:
+    hints: dict[str, str] = {}
+    for image in found.images:
+        for each in image.instances:
+            if each.name not in ids:
+                if each.name not in hints and len(hints) < _CLASSES_SHOWN:
+                    hints[each.name] = did_you_mean(each.name, ids)
+                place = f'{each.place}: "{each.name}".{hints.get(each.name, "")}'
+                problems.add(_UNKNOWN_CLASS, place)
+        image.instances = [each for each in image.instances if each.name in ids]
+
+
+def _number_classes(found: Annotations, problems: Problems) -> dict[str, int]:
+    """From 1, in sorted order, so that the order of the files does not matter."""
+    places = {each.name: each.place for image in found.images for each in image.instances}
+    names = sorted(filter(None, places), key=lambda name: name.zfill(9) if name.isdigit() else name)
+    spellings: dict[str, str] = {}
+    for name in names:
+        if (other := spellings.setdefault(name.casefold(), name)) != name:
+            problems.add(_ALIKE, f'{places[name]}: "{name}" and "{other}"')
+    return {name: number for number, name in enumerate(names, start=1)}
+
+
+def _label_map_text(ids: Mapping[str, int], keypoint_names: Mapping[str, Sequence[str]]) -> str:
+    lines = []
+    for name, number in ids.items():
+        lines += ["item {", f"  id: {number}", f"  name: {formats.quoted(name)}"]
+        for slot, label in enumerate(keypoint_names.get(name, ())):
+            lines.append(f"  keypoints {{ id: {slot} label: {formats.quoted(label)} }}")
+        lines.append("}")
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _starter_config(label_map: Path, masks: bool, num_keypoints: int, most_boxes: int) -> str:
+    lines = [f"label_map_path: {formats.quoted(str(label_map.absolute()))}"]
+    if masks:
+        lines += ["load_instance_masks: true", "mask_type: PNG_MASKS"]
+    if num_keypoints:
+        lines.append(f"num_keypoints: {num_keypoints}")
+    if most_boxes > _DEFAULT_MAX_BOXES:
+        lines.append(f"max_number_of_boxes: {most_boxes}")
+    lines += [
+        "shuffle: false",
+        "num_epochs: 1  # For training, set shuffle to true and this to 0, which is endless.",
+    ]
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _summary(images: Sequence[FittedImage], label_map: Path) -> str:
+    counts = collections.Counter(each.name for image in images for each in image.instances)
+    classes = [f"{name} {count:,}" for name, count in counts.most_common(_CLASSES_SHOWN)]
+    if len(counts) > _CLASSES_SHOWN:
+        classes.append(f"and {len(counts) - _CLASSES_SHOWN:,} more classes")
+    empty = sum(not image.instances for image in images)
+    return (
+        f"Images: {len(images):,} ({empty:,} without boxes). "
+        f"Boxes: {counts.total():,} ({', '.join(classes) or 'no classes'}). Label map: {label_map}"
+    )
+
+
+def _records(
+    images: Sequence[FittedImage], encode: Callable[[FittedImage], bytes]
+) -> Iterator[bytes]:
+    with ThreadPoolExecutor(os.cpu_count()) as pool:  # Reading, SHA-256 and zlib release the GIL.
+        for first in range(0, len(images), _AT_ONCE):
+            yield from pool.map(encode, images[first : first + _AT_ONCE])
