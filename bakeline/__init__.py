@@ -11,7 +11,10 @@ __all__ = ["entropy", "kernel_step"]
 __version__ = "0.1.0"
 
 # Imported on first use, so that bakeline.kernels and `bakeline --help` need no TensorFlow.
-_HOMES = {"entropy": "bakeline.data.differentiable", "kernel_step": "bakeline.data.bridge.user_step"}
+_HOMES = {
+    "entropy": "bakeline.data.differentiable",
+    "kernel_step": "bakeline.data.bridge.user_step",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -103,7 +103,7 @@ class CompositeBackground(KernelStep):
 
     def run(self, work: Workspace) -> Mapping[str, Array]:
         white, alpha = _white(work, self.white_level), _alpha(work)[..., None]
-        results = {}
+        results: dict[str, Array] = {}
         if FOREGROUND in work:
             foreground = _stored_foreground(work, white)
         else:
