@@ -94,6 +94,7 @@ class SegmentationLayout:
 
     with_size: bool = True  # adds the stored image's `height` and `width`, int64
     with_noise: bool = False
+    decoding: images.Decoding = images.PLAIN
 
     @classmethod
     def from_samples(cls, samples: Sequence[tf.train.Features]) -> "SegmentationLayout":
@@ -107,7 +108,8 @@ class SegmentationLayout:
         stored = _parse(record)
         image = self._image(stored)
         size = tf.shape(image)[:2]
-        example = {F.image: image, keys.LABELS: _labels(stored, size), "image_name": stored[_NAME]}
+        labels = _labels(stored, size, self.decoding.max_pixels)
+        example = {F.image: image, keys.LABELS: labels, "image_name": stored[_NAME]}
         if self.with_size:
             example["height"], example["width"] = tf.unstack(tf.cast(size, tf.int64), 2)
         return example
@@ -120,7 +122,7 @@ class SegmentationLayout:
                 tf.not_equal(embedded, "") | tf.not_equal(path, ""),
                 f"The record has no image: it needs {_IMAGE}, or a path in {_NAME}.",
             )
-            return images.decode_image(_embedded_or_read(embedded, path))
+            return images.decode_image(_embedded_or_read(embedded, path), self.decoding)
 
         def generate() -> tf.Tensor:
             size = tf.cast(tf.stack([stored[_HEIGHT], stored[_WIDTH]]), tf.int32)
@@ -142,7 +144,7 @@ def _embedded_or_read(embedded: tf.Tensor, path: tf.Tensor) -> tf.Tensor:
     return tf.cond(tf.equal(embedded, ""), lambda: tf.io.read_file(path), lambda: embedded)
 
 
-def _labels(stored: Example, size: tf.Tensor) -> tf.Tensor:
+def _labels(stored: Example, size: tf.Tensor, max_pixels: int) -> tf.Tensor:
     embedded, path = stored[_LABELS], stored[_LABELS_PATH]
     ending = tf.strings.lower(tf.strings.substr(b"....." + path, -5, 5))
     labelled = tf.not_equal(embedded, "") | tf.equal(tf.strings.substr(ending, 1, 4), ".png")
@@ -153,9 +155,9 @@ def _labels(stored: Example, size: tf.Tensor) -> tf.Tensor:
 
     labels = tf.cond(
         labelled,
-        lambda: label_png.decode(_embedded_or_read(embedded, path)),
+        lambda: label_png.decode(_embedded_or_read(embedded, path), max_pixels),
         lambda: tf.fill([size[0], size[1], 1], tf.cast(stored[CONSTANT_LABEL], tf.uint8)),
     )
     own = tf.shape(labels)[:2]
     words = ("The labels are", own[0], "x", own[1], "but the image is", size[0], "x", size[1])
-    return checked(labels, tf.reduce_all(tf.equal(own, size)), *words, "pixels. Are they a pair?")
+    return checked(labels, tf.reduce_all(tf.equal(own, size)), *words, "pixels. Pair them anew.")

@@ -8,6 +8,7 @@ import zlib
 
 import tensorflow as tf
 
+from bakeline.data.layouts import image_headers
 from bakeline.data.layouts.parsing import checked
 
 _SIGNATURE = b"\x89PNG\r\n\x1a\n"
@@ -23,7 +24,7 @@ def _palette_to_gray_mask() -> list[int]:
     return [*change, *(zlib.crc32(summed) ^ zlib.crc32(bytes(len(summed)))).to_bytes(4, "big")]
 
 
-def decode(encoded: tf.Tensor) -> tf.Tensor:
+def decode(encoded: tf.Tensor, max_pixels: int = image_headers.MAX_PIXELS) -> tf.Tensor:
     """Returns uint8 [H, W, 1]. Colours, and ids above 255, are errors."""
     is_png = tf.equal(tf.strings.substr(encoded, 0, len(_SIGNATURE)), _SIGNATURE)
     encoded = checked(
@@ -31,6 +32,7 @@ def decode(encoded: tf.Tensor) -> tf.Tensor:
         is_png & (tf.strings.length(encoded) > _HEADER_BYTES),
         "The labels are no PNG file. Store class ids in a gray or palette PNG.",
     )
+    encoded = image_headers.limited(encoded, image_headers.png_size(encoded), max_pixels)
     header = _bytes_at(encoded, 0, _HEADER_BYTES)
     depth, color_type = header[_DEPTH], header[_COLOR_TYPE]
     has_palette = tf.equal(color_type, _PALETTE)

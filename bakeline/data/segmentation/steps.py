@@ -25,9 +25,18 @@ def _require_size(example: Example, fits: tf.Tensor, *cure: Any) -> Example:
 
 
 def _with_static_size(example: Example, size: Sequence[int | None]) -> Example:
+    """Declares a size that `_require_size` has checked.
+
+    With ensure_shape, the graph optimizer would take the size as known before the check too.
+    """
+
+    def declared(value: tf.Tensor) -> tf.Tensor:
+        known = [*size, *value.shape[2:]]
+        return tf.reshape(value, [side or tf.shape(value)[i] for i, side in enumerate(known)])
+
     pixels = keys.of_kind(example, Kind.IMAGE, Kind.LABEL_MAP)
-    with tf.control_dependencies([example[F.image]]):  # so that a check of ours speaks first
-        return {**example, **{key: tf.ensure_shape(example[key], [*size, None]) for key in pixels}}
+    with tf.control_dependencies([example[F.image]]):
+        return {**example, **{key: declared(example[key]) for key in pixels}}
 
 
 def _pad(example: Example, size: Any, ignore_label: int) -> Example:
@@ -74,7 +83,8 @@ class FitToBlock:
         if any(block.resize for block in self.by_file):
             example = geometry.only_if(resize & ~fits, resized, example)
         sides = ({b.height for b in self.by_file}, {b.width for b in self.by_file})
-        return _with_static_size(example, [min(s) or None if len(s) == 1 else None for s in sides])
+        shared = [side.pop() if len(side) == 1 else None for side in sides]
+        return _with_static_size(example, [side or None for side in shared])
 
 
 @dataclass(frozen=True)
@@ -215,15 +225,15 @@ class PadToShape:
         checks.positive(self, *(f for f in ("height", "width") if getattr(self, f) is not None))
 
     def __call__(self, example: Example, context: Context) -> Example:
+        known = geometry.image_of(example).shape
+        for field, side in (("height", known[0]), ("width", known[1])):
+            if side and side > (getattr(self, field) or side):
+                raise checks.wrong(self, field, f"pad_to_shape cannot cut the image's {side}")
         own = geometry.image_size(example)
         size = tf.stack([self.height or own[0], self.width or own[1]])
-        cure = "of pad_to_shape. Raise that, or resize the image."
-        example = _require_size(
-            example, own <= size, "and exceeds the", size[0], "x", size[1], cure
-        )
-        known = geometry.image_of(example).shape
-        with tf.control_dependencies([example[F.image]]):
-            example = _pad(example, tf.identity(size), self.ignore_label)
+        words = ("and exceeds the", size[0], "x", size[1], "of pad_to_shape. Raise that.")
+        example = _require_size(example, own <= size, *words)
+        example = _pad(example, tf.maximum(size, own), self.ignore_label)
         return _with_static_size(example, [self.height or known[0], self.width or known[1]])
 
 
