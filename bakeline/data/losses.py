@@ -56,15 +56,18 @@ class Ledger:
         self._lock = threading.Lock()
         weakref.finalize(self, _log_totals, self._tallies)
 
-    def add(self, loss: Loss, count: int, finding: str) -> None:
+    def describe(self, finding: Finding, origin: Origin | None) -> str:
+        return f"{origin.name(self.files)}: {finding}" if origin else str(finding)
+
+    def add(self, finding: Finding, origin: Origin | None) -> None:
         with self._lock:
-            tally = self._tallies.setdefault(loss, _Tally())
-            tally.count += count
+            tally = self._tallies.setdefault(finding.loss, _Tally())
+            tally.count += finding.items
             tally.reports += 1
             if tally.reports == tally.next_warning:
                 tally.next_warning *= 10
                 so_far = f" That makes {tally.count} so far." if tally.reports > 1 else ""
-                _LOG.warning("%s%s", finding, so_far)
+                _LOG.warning("%s%s", self.describe(finding, origin), so_far)
 
 
 def _log_totals(tallies: dict[Loss, _Tally]) -> None:
@@ -166,17 +169,18 @@ def investigate(
         _defer(current, suspect, find, evidence)
         return through
 
-    def described(origin: np.ndarray, *values: Any) -> list[tuple[Finding, str]]:
-        record = f"{Origin(*origin).name(ledger.files)}: " if origin.size else ""
-        return [(finding, f"{record}{finding}") for finding in find(*values) if finding.items]
+    def found(origin: np.ndarray, *values: Any) -> list[tuple[Finding, Origin | None]]:
+        record = Origin(*origin.tolist()) if origin.size else None
+        return [(finding, record) for finding in find(*values) if finding.items]
 
     def warn(*values: Any) -> bool:
-        for finding, text in described(*values):
-            ledger.add(finding.loss, finding.items, text)
+        for finding, record in found(*values):
+            ledger.add(finding, record)
         return False
 
     def refusal(*values: Any) -> str:
-        return next((f"{text} (The reader is strict.)" for _, text in described(*values)), "")
+        texts = (ledger.describe(*pair) for pair in found(*values))
+        return next((f"{text} (The reader is strict.)" for text in texts), "")
 
     def reported() -> tf.Tensor:
         inputs = [tf.zeros([0], tf.int64) if origin is None else origin, *evidence]

@@ -14,6 +14,8 @@ from bakeline.errors import ConfigError
 
 Size = int | None  # None leaves an axis as it is
 
+_BOXES = ("box(es)", "max_number_of_boxes or max_num_boxes")
+
 
 @dataclass(frozen=True)
 class PadToSizes:
@@ -65,7 +67,7 @@ class PadToSizes:
         if carrier not in example:
             return padded
         limits = [
-            (F.groundtruth_boxes, 0, self.boxes, "box(es)", "max_number_of_boxes or max_num_boxes"),
+            (F.groundtruth_boxes, 0, self.boxes, *_BOXES),
             (F.groundtruth_classes, 1, self.classes, "class column(s)", "num_classes"),
             (
                 F.groundtruth_dp_part_ids,
@@ -85,10 +87,18 @@ class PadToSizes:
             ):
                 continue
             if (known := example[key].shape[axis]) is None or known > limit:
-                loss = losses.Loss(f"{items} cut at the limit of {limit}", f"Raise {setting}.")
+                loss = _cut(limit, items, setting)
                 excess = tf.shape(example[key])[axis] - limit
                 padded[carrier] = losses.report(loss, excess, padded[carrier])
         return padded
+
+
+def boxes_cut(limit: int) -> losses.Loss:
+    return _cut(limit, *_BOXES)
+
+
+def _cut(limit: int, items: str, setting: str) -> losses.Loss:
+    return losses.Loss(f"{items} cut at the limit of {limit}", f"Raise {setting}.")
 
 
 def fit(value: tf.Tensor, sizes: Sequence[Size]) -> tf.Tensor:

@@ -86,7 +86,7 @@ class ResidentBatches:
             finding = losses.Finding(REMAINDER, len(group))
             if self._ledger.strict:
                 raise DataError(f"{finding} (The reader is strict.)")
-            self._ledger.add(REMAINDER, len(group), str(finding))
+            self._ledger.add(finding, None)
 
     def _make(self, group: list[tuple[Example, tf.Tensor]]) -> Batch:
         inputs = [

@@ -151,16 +151,19 @@ def encode_classes(example: Example, num_classes: int, *, use_scores: bool) -> E
     return encoded
 
 
-def _report_strays(example: Example, num_classes: int) -> tf.Tensor:
-    ids = example[F.groundtruth_classes]
-    stray = (ids < 1) | (ids > num_classes)
-    loss = losses.Loss(
+def strays(num_classes: int) -> losses.Loss:
+    return losses.Loss(
         f"box(es) left without a class, for an id outside 1 to {num_classes}",
         "Check num_classes, and number the classes from 1.",
     )
 
+
+def _report_strays(example: Example, num_classes: int) -> tf.Tensor:
+    ids = example[F.groundtruth_classes]
+    stray = (ids < 1) | (ids > num_classes)
+
     def find(ids: np.ndarray, stray: np.ndarray) -> list[losses.Finding]:
-        return [losses.Finding(loss, int(stray.sum()), ids[stray].tolist())]
+        return [losses.Finding(strays(num_classes), int(stray.sum()), ids[stray].tolist())]
 
     return losses.investigate(tf.reduce_any(stray), find, [ids, stray], ids)
 

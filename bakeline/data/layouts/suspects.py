@@ -50,6 +50,7 @@ _INVERTED = Loss(
     "box(es) with a maximum below the minimum", "Store corners, not sizes, with the smaller as min."
 )
 _FLAT = Loss("box(es) of zero area", "They can make a loss NaN. Leave them out of the records.")
+HARMLESS = (_OUTSIDE, _FLAT)  # as a rule: training keeps such boxes, and most models bear them
 
 _ROUNDING = 1e-5  # what float32 sums such as x + width overshoot by
 _LARGEST_FRACTION = 2

@@ -27,6 +27,10 @@ class Vocabulary:
         names = tuple(name for name in ids if name)
         return cls(names, tuple(ids[name] for name in names))
 
+    @functools.cached_property
+    def by_name(self) -> dict[str, int]:
+        return dict(zip(self.names, self.ids, strict=True))
+
     def lookup(self, text: tf.Tensor) -> tf.Tensor:
         """Returns the int64 [N] ids of string [N] text, and UNKNOWN where no name is equal.
 

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import tensorflow as tf
 
-from bakeline.data import callbacks, framing, index, losses
+from bakeline.data import callbacks, framing, index, losses, scanning
 from bakeline.data.example import Origin
 from bakeline.data.plan import Plan
 from bakeline.errors import ConfigError
@@ -30,12 +30,14 @@ class Reader:
         self._plan = plan
         self._offsets: tf.Tensor | None = None
         if plan.order.is_global:
-            _refuse_compressed(plan)
+            refuse_compressed(plan)
         self._is_indexed = plan.order.is_global or plan.skip_bad_records
         if self._is_indexed:
             self.index = index.open_index(plan.files, plan.index_dir)
             if not plan.skip_bad_records:
                 self.index.require_intact()
+        else:
+            scanning.refuse_long_records(plan.files)
 
     def loaded(self) -> "Reader":
         """A reader for the graph being traced, which loads the index each time that it runs."""
@@ -126,7 +128,7 @@ class Reader:
         return callbacks.fail(explain, [origin, tf.cast(offset, tf.int64)], plain=plain)
 
 
-def _refuse_compressed(plan: Plan) -> None:
+def refuse_compressed(plan: Plan) -> None:
     if compressed := [file for file in plan.files if file.compression]:
         path = compressed[0].path
         raise ConfigError(

@@ -20,7 +20,7 @@ Dataset: TypeAlias = tf.data.Dataset
 _LOG = logging.getLogger("bakeline")
 
 _READ_AHEAD_BYTES = 2 << 30
-_LARGE_BUFFER_BYTES = 4 << 30
+LARGE_BUFFER_BYTES = 4 << 30
 
 
 def read(plan: Plan, reader: Reader, seed: tf.Tensor | int) -> Dataset:
@@ -139,10 +139,12 @@ def _reading_threads(order: Order, source: Source, readers: int) -> int | None:
 
 
 def warn_of_large_buffers(plan: Plan) -> None:
-    if plan.shuffle_buffer_bytes > _LARGE_BUFFER_BYTES:
-        _LOG.warning(
-            "A full shuffle buffer of %d records takes about %.1f GB. Lower shuffle_buffer_size, "
-            "or set shuffle_mode: GLOBAL, which needs no buffer.",
-            plan.order.record_buffer,
-            plan.shuffle_buffer_bytes / 1e9,
-        )
+    if plan.shuffle_buffer_bytes > LARGE_BUFFER_BYTES:
+        _LOG.warning("%s", large_buffer_advice(plan.order.record_buffer, plan.shuffle_buffer_bytes))
+
+
+def large_buffer_advice(records: int, size: int) -> str:
+    return (
+        f"A full shuffle buffer of {records} records takes about {size / 1e9:.1f} GB. Lower "
+        "shuffle_buffer_size, or set shuffle_mode: GLOBAL, which needs no buffer."
+    )
