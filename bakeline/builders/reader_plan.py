@@ -9,8 +9,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from bakeline.builders import decoder_builder, step_builder
-from bakeline.data import files, sampling, view
+from bakeline.builders import decoder_builder, image_options, step_builder
+from bakeline.data import files, framing, sampling, view
 from bakeline.data.bridge import KernelDevice
 from bakeline.data.example import FilterStep, SplitStep
 from bakeline.data.framing import RecordFile
@@ -34,6 +34,8 @@ _POSITIVE_FIELDS = (
     "read_block_length",
     "num_parallel_batches",
     "num_parallel_map_calls",
+    "max_record_bytes",
+    "max_image_pixels",
 )
 
 
@@ -150,6 +152,11 @@ def _check(reader: InputReader) -> None:
         unused = not reader.shuffle and "shuffle" in name
         if getattr(reader, name) == 0 and not unused:
             raise ConfigError(f"{name} is 0; give 1 or more, or leave it unset.")
+    if reader.max_record_bytes > framing.MAX_RECORD_BYTES:
+        raise ConfigError(
+            f"max_record_bytes is {reader.max_record_bytes}, but protobuf parses no record above "
+            f"{framing.MAX_RECORD_BYTES} (2 GiB). Leave it unset, and write smaller records."
+        )
     if reader.num_prefetch_batches < -1:
         raise ConfigError(
             f"num_prefetch_batches is {reader.num_prefetch_batches}; give 0 or more, or -1 to "
@@ -183,9 +190,9 @@ def _replica_batch_size(size: Any, context: tf.distribute.InputContext | None) -
 def _find_sources(reader: InputReader) -> list[tuple[tuple[RecordFile, ...], float]]:
     """Each source's files and weight."""
     paths = reader.tf_record_input_reader.input_path
-    weights = reader.sample_from_datasets_weights
+    weights, limit = reader.sample_from_datasets_weights, reader.max_record_bytes
     if not weights:
-        return [(files.find_record_files(paths), 1.0)]
+        return [(files.find_record_files(paths, limit), 1.0)]
     if (
         len(weights) != len(paths)
         or not all(0 <= w < math.inf for w in weights)
@@ -195,7 +202,8 @@ def _find_sources(reader: InputReader) -> list[tuple[tuple[RecordFile, ...], flo
             f"sample_from_datasets_weights is {list(weights)}. Give one weight for each of the "
             f"{len(paths)} input paths, none negative and not all 0."
         )
-    return [(files.find_record_files([p]), w) for p, w in zip(paths, weights, strict=True) if w]
+    weighted = zip(paths, weights, strict=True)
+    return [(files.find_record_files([p], limit), w) for p, w in weighted if w]
 
 
 def _layout(reader: InputReader, samples: Sequence[sampling.Sample]) -> Layout:
@@ -213,6 +221,8 @@ def _layout(reader: InputReader, samples: Sequence[sampling.Sample]) -> Layout:
             layout = input_reader_pb2.TENSOR
     if layout == input_reader_pb2.SEGMENTATION:
         return _segmentation_layout(reader, samples)
+    if layout in (input_reader_pb2.TENSOR, input_reader_pb2.VOLUME):
+        image_options.refuse(reader, "tensor and volume records, which are read as they are stored")
     if layout == input_reader_pb2.TENSOR:
         return tensor.TensorLayout.from_samples([f for sample in samples for f in sample.features])
     if layout == input_reader_pb2.VOLUME:
@@ -234,7 +244,7 @@ def _declared_layout(reader: InputReader, first: tf.train.Features) -> Layout:
             if not may_be_empty:
                 raise ConfigError(problem)
             _LOG.warning("%s It is read as an empty list.", problem)
-    return declared.DeclaredLayout(features)
+    return declared.DeclaredLayout(features, image_options.decoding(reader))
 
 
 def _segmentation_layout(reader: InputReader, samples: Sequence[sampling.Sample]) -> Layout:
@@ -245,7 +255,8 @@ def _segmentation_layout(reader: InputReader, samples: Sequence[sampling.Sample]
                 "set layout: DETECTION.",
                 field.name,
             )
-    return segmentation.SegmentationLayout.from_samples([f for s in samples for f in s.features])
+    layout = segmentation.SegmentationLayout.from_samples([f for s in samples for f in s.features])
+    return dataclasses.replace(layout, decoding=image_options.decoding(reader))
 
 
 def _order(reader: InputReader, layout: Layout, sources: Sequence[Source]) -> Order:

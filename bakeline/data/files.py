@@ -18,11 +18,13 @@ _LOG = logging.getLogger("bakeline")
 _UNESCAPED = {"\a": "/a", "\b": "/b", "\f": "/f", "\n": "/n", "\r": "/r", "\t": "/t", "\v": "/v"}
 
 
-def find_record_files(patterns: Sequence[str]) -> tuple[RecordFile, ...]:
+def find_record_files(
+    patterns: Sequence[str], max_record_bytes: int = framing.MAX_RECORD_BYTES
+) -> tuple[RecordFile, ...]:
     """Expands each pattern in turn and detects compression. Empty files are left out."""
     paths = [path for pattern in patterns for path in expand(pattern)]
     with ThreadPoolExecutor(16) as pool:  # remote file systems answer slowly
-        found = list(pool.map(framing.identify, paths))
+        found = list(pool.map(lambda path: framing.identify(path, max_record_bytes), paths))
     empty = [path for path, file in zip(paths, found, strict=True) if file is None]
     if len(empty) == len(paths):
         raise DataError(

@@ -28,6 +28,7 @@ _CURE = "Copy the file again in binary mode, or write it anew."
 class RecordFile:
     path: str
     compression: str = ""  # as TFRecordDataset names it: "", "GZIP" or "ZLIB"
+    max_record_bytes: int = MAX_RECORD_BYTES
 
 
 class _Stream(Protocol):
@@ -97,11 +98,11 @@ def _opened(file: RecordFile, offset: int = 0) -> Iterator[_Stream]:
         raise DataError(f"{file.path} cannot be read: {error.message}") from error
 
 
-def identify(path: str) -> RecordFile | None:
+def identify(path: str, max_record_bytes: int = MAX_RECORD_BYTES) -> RecordFile | None:
     """Detects a file's compression from its bytes. Returns None if it holds no record."""
     # Plain comes first, because a record's length can begin with GZIP's magic number.
     for compression in ("", *_WINDOW_BITS):
-        file = RecordFile(path, compression)
+        file = RecordFile(path, compression, max_record_bytes)
         with contextlib.suppress(zlib.error), _opened(file) as stream:
             header = stream.read(HEADER_BYTES)
             if not header:
@@ -122,7 +123,9 @@ def payloads(file: RecordFile, *, number: int = 0, offset: int = 0) -> Iterator[
     with _opened(file, offset) as stream:
         while True:
             try:
-                payload = _next_payload(stream)
+                payload = _next_payload(stream, file.max_record_bytes)
+            except _TooLongError as error:
+                raise DataError(f"{_place(file, number, offset)}: {error}") from None
             except (_FramingError, zlib.error) as error:
                 raise DataError(f"{_place(file, number, offset)}: {error}. {_CURE}") from None
             if payload is None:
@@ -155,7 +158,17 @@ class _FramingError(Exception):
     pass
 
 
-def _next_payload(stream: _Stream) -> bytes | None:
+class _TooLongError(Exception):
+    def __init__(self, length: int, limit: int) -> None:
+        cure = "Raise the reader's max_record_bytes."
+        if length > MAX_RECORD_BYTES:
+            cure = "No record can hold more than 2 GiB. Write the file anew, with smaller records."
+        super().__init__(
+            f"the record claims {length:,} bytes, above the limit of {limit:,}. {cure}"
+        )
+
+
+def _next_payload(stream: _Stream, limit: int) -> bytes | None:
     header = stream.read(HEADER_BYTES)
     if not header:
         return None
@@ -164,8 +177,8 @@ def _next_payload(stream: _Stream) -> bytes | None:
     if not is_header(header):
         raise _FramingError("the record's length is corrupt")
     (length,) = struct.unpack("<Q", header[:8])
-    if length > MAX_RECORD_BYTES:
-        raise _FramingError(f"the record claims {length:,} bytes, above the limit of 2 GiB")
+    if length > limit:
+        raise _TooLongError(length, limit)
     payload = stream.read(length)
     if len(payload) + len(stream.read(FOOTER_BYTES)) < length + FOOTER_BYTES:
         raise _FramingError("the file is cut off")

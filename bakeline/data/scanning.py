@@ -1,16 +1,21 @@
 """Finds where each record of an uncompressed file starts, and finds its way past damage."""
 
+import contextlib
 import functools
 import struct
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import tensorflow as tf
 
 from bakeline.data import framing
-from bakeline.data.framing import FOOTER_BYTES, HEADER_BYTES, RecordFile
+from bakeline.data.framing import FOOTER_BYTES, HEADER_BYTES, MAX_RECORD_BYTES, RecordFile
+from bakeline.errors import DataError
 
 _BLOCK_BYTES = 1 << 16
+_LEAST_HEADERS = 256
+_LOOK_AHEAD_SECONDS = 0.1
 
 _is_header = functools.lru_cache(1 << 16)(framing.is_header)  # small records repeat their lengths
 
@@ -34,9 +39,11 @@ def scan(file: RecordFile, found: Callable[[int], None], advance: Callable[[int]
                 block = stream.read(_BLOCK_BYTES)
             header = block[offset - block_start : offset - block_start + HEADER_BYTES]
             if _is_header(header):
-                found(offset)
+                (length,) = struct.unpack_from("<Q", header)
+                # TensorFlow must not see a huge length. At the file's end, its read just fails.
+                found(offset if length <= MAX_RECORD_BYTES else size)
                 previous, number = offset, number + 1
-                offset += HEADER_BYTES + struct.unpack_from("<Q", header)[0] + FOOTER_BYTES
+                offset += HEADER_BYTES + length + FOOTER_BYTES
                 continue
             # If bytes were lost, the next record starts before the place where it should.
             resumed = _next_header(stream, previous + 1, size)
@@ -48,6 +55,32 @@ def scan(file: RecordFile, found: Callable[[int], None], advance: Callable[[int]
             offset = previous = resumed
         advance(size - block_start)
     return damage
+
+
+def refuse_long_records(files: Sequence[RecordFile]) -> None:
+    """Looks for a length above the limit, in as many headers as a moment allows.
+
+    In an uncompressed file, TensorFlow allocates what a header claims, and crashes if it cannot.
+    A graph has no way to look first, and to look at every header here would delay the start by a
+    seek for each record.
+    """
+    deadline = time.monotonic() + _LOOK_AHEAD_SECONDS
+    headers = ((file, *place) for file in files if not file.compression for place in _lengths(file))
+    for seen, (file, number, offset, length) in enumerate(headers):
+        if length > file.max_record_bytes:
+            raise DataError(framing.explain_damage(file, number, offset))
+        if seen >= _LEAST_HEADERS and time.monotonic() > deadline:
+            return
+
+
+def _lengths(file: RecordFile) -> Iterator[tuple[int, int, int]]:
+    """Each record's number, offset and length, up to the first damage. Local files only."""
+    number = offset = 0
+    with contextlib.suppress(OSError), open(file.path, "rb", buffering=0) as stream:
+        while _is_header(header := stream.read(HEADER_BYTES)):
+            (length,) = struct.unpack_from("<Q", header)
+            yield number, offset, length
+            number, offset = number + 1, stream.seek(length + FOOTER_BYTES, 1)
 
 
 def _next_header(stream: tf.io.gfile.GFile, start: int, size: int) -> int:

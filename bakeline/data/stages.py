@@ -7,9 +7,10 @@ from typing import Any, TypeAlias
 
 import tensorflow as tf
 
-from bakeline.data import bridge, dropping, guard, losses
+from bakeline.data import bridge, dropping, framing, guard, losses
 from bakeline.data.bridge import KernelStep
 from bakeline.data.example import Context, Example, FilterStep, SplitStep
+from bakeline.data.layouts.parsing import checked
 from bakeline.data.order.reading import DAMAGED
 from bakeline.data.plan import Plan
 
@@ -39,6 +40,7 @@ class Stages:
         def decode(record: tf.Tensor, origin: tf.Tensor) -> tuple[Example, tf.Tensor]:
             if self._plan.skip_bad_records:
                 record = _unless_damaged(record)
+            record = _unless_too_long(record, self._plan.files[0].max_record_bytes)
             with losses.scope(self.ledger, origin) as scope:
                 example = _apply(leading, self._plan.layout.decode(record), origin)
             return {**example, **scope.evidence}, origin
@@ -122,6 +124,15 @@ def _apply(steps: Steps, example: Example, origin: tf.Tensor) -> Example:
     for index, step in steps:
         example = step(example, Context(origin, index))
     return example
+
+
+def _unless_too_long(record: tf.Tensor, limit: int) -> tf.Tensor:
+    """For the records whose headers `build` did not see."""
+    if limit >= framing.MAX_RECORD_BYTES:
+        return record
+    length = tf.strings.length(record)
+    cure = f"bytes, above the limit of {limit:,}. Raise the reader's max_record_bytes."
+    return checked(record, length <= limit, "The record has", length, cure)
 
 
 def _unless_damaged(record: tf.Tensor) -> tf.Tensor:

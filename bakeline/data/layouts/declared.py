@@ -51,14 +51,14 @@ class Feature:
     def stored_as(self) -> tf.DType:
         return _STORED_AS.get(self.type, tf.string)
 
-    def decode(self, values: tf.Tensor) -> tf.Tensor:
+    def decode(self, values: tf.Tensor, decoding: images.Decoding) -> tf.Tensor:
         """From the record's list, which is empty if the record lacks the key."""
         if self.type in _STORED_AS:
             return self._shaped(values, self.shape)
         data = self._shaped(values, ())
         static = [None if size < 0 else size for size in self.shape]
         if self.type == "IMAGE":
-            image = images.decode_image(data, channels=self.channels)
+            image = images.decode_image(data, decoding, channels=self.channels)
             return tf.ensure_shape(image, [*(static or [None, None]), self.channels])
         if self.type == "TENSOR":
             return tf.ensure_shape(tf.io.parse_tensor(data, tf.as_dtype(self.dtype)), static)
@@ -81,6 +81,7 @@ class Feature:
 @dataclass(frozen=True)
 class DeclaredLayout:
     features: tuple[Feature, ...]
+    decoding: images.Decoding = images.PLAIN
 
     def __post_init__(self) -> None:
         names = [feature.name or feature.key for feature in self.features]
@@ -91,4 +92,4 @@ class DeclaredLayout:
     def decode(self, record: tf.Tensor) -> Example:
         lists = {feature.key: parsing.list_of(feature.stored_as) for feature in self.features}
         stored = tf.io.parse_single_example(record, lists)
-        return {f.name or f.key: f.decode(stored[f.key]) for f in self.features}
+        return {f.name or f.key: f.decode(stored[f.key], self.decoding) for f in self.features}

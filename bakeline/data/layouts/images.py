@@ -1,7 +1,10 @@
 """Turns encoded images and masks into pixels. The bytes choose the codec."""
 
+from dataclasses import dataclass
+
 import tensorflow as tf
 
+from bakeline.data.layouts import exif, image_headers
 from bakeline.data.layouts.parsing import checked
 
 _JPEG = b"\xff\xd8\xff"
@@ -20,29 +23,60 @@ _EMPTY = (
 )
 
 
-def decode_image(encoded: tf.Tensor, *, channels: int = 3, dct_method: str = "") -> tf.Tensor:
-    """Returns uint8 [H, W, channels] from a scalar string. Animations give their first frame.
+@dataclass(frozen=True)
+class Decoding:
+    """A reader's choices for all of its images."""
 
-    Gray is repeated, alpha is dropped, 16 bits are cut to 8, and EXIF rotation is ignored.
+    max_pixels: int = image_headers.MAX_PIXELS
+    apply_exif_orientation: bool = False
+    keep_16_bits: bool = False  # gives uint16; 8-bit files are stretched to its range
+
+
+PLAIN = Decoding()
+
+
+def decode_image(
+    encoded: tf.Tensor, decoding: Decoding = PLAIN, *, channels: int = 3, dct_method: str = ""
+) -> tf.Tensor:
+    """Returns [H, W, channels] from a scalar string. Animations give their first frame.
+
+    Gray is repeated and alpha is dropped. By default the result is uint8, and EXIF is ignored.
 
     Args:
         encoded: a JPEG, PNG, GIF, BMP or, if TensorFlow can read it, WebP file.
+        decoding: the size limit and the options.
         channels: 1 or 3.
         dct_method: for JPEGs, "INTEGER_ACCURATE", or "INTEGER_FAST", which is the same as "".
     """
+    signature, limit = _signature(encoded), decoding.max_pixels
+    dtype = tf.uint16 if decoding.keep_16_bits else tf.uint8
+
+    def jpeg() -> tf.Tensor:
+        fitting = image_headers.limited(encoded, image_headers.jpeg_size(encoded), limit)
+        return _widened(tf.io.decode_jpeg(fitting, channels, dct_method=dct_method), dtype)
+
+    def png() -> tf.Tensor:
+        fitting = image_headers.limited(encoded, image_headers.png_size(encoded), limit)
+        return tf.io.decode_png(fitting, channels, dtype)
+
+    def rare() -> tf.Tensor:
+        return _widened(_decode_rare_format(encoded, channels, limit), dtype)
+
     image = tf.cond(
-        _is_jpeg_or_png(encoded),
-        lambda: tf.io.decode_jpeg(encoded, channels, dct_method=dct_method),  # it reads PNG too
-        lambda: _decode_rare_format(encoded, channels),
+        tf.equal(signature, _JPEG), jpeg, lambda: tf.cond(tf.equal(signature, _PNG), png, rare)
     )
+    if decoding.apply_exif_orientation:
+        image = exif.upright(image, exif.orientation(encoded))
     image.set_shape([None, None, channels])
     return image
 
 
-def decode_masks(encoded: tf.Tensor, height: int | tf.Tensor, width: int | tf.Tensor) -> tf.Tensor:
+def decode_masks(
+    encoded: tf.Tensor, height: int | tf.Tensor, width: int | tf.Tensor, decoding: Decoding = PLAIN
+) -> tf.Tensor:
     """Returns uint8 [N, H, W] from N PNGs of one size: 1 where a pixel is above 0, else 0.
 
-    height and width are used only where N is 0.
+    height and width are used only where N is 0, and of decoding only the limit.
     """
     encoded = checked(
         encoded,
@@ -51,11 +85,13 @@ def decode_masks(encoded: tf.Tensor, height: int | tf.Tensor, width: int | tf.Te
     )
     count = tf.size(encoded)
 
-    def decode_one(index: tf.Tensor, masks: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
-        mask = tf.squeeze(tf.io.decode_png(encoded[index], channels=1), axis=2)
-        return index + 1, masks.write(index, tf.minimum(mask, 1))
-
     def decode_all() -> tf.Tensor:
+        files = image_headers.limited(encoded, _largest_size(encoded), decoding.max_pixels)
+
+        def decode_one(index: tf.Tensor, masks: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
+            mask = tf.squeeze(tf.io.decode_png(files[index], channels=1), axis=2)
+            return index + 1, masks.write(index, tf.minimum(mask, 1))
+
         start = (0, tf.TensorArray(tf.uint8, count, element_shape=[None, None]))
         return tf.while_loop(lambda index, _: index < count, decode_one, start)[1].stack()
 
@@ -93,11 +129,37 @@ def _is_jpeg_or_png(encoded: tf.Tensor) -> tf.Tensor:
     return tf.equal(signature, _JPEG) | tf.equal(signature, _PNG)
 
 
-def _decode_rare_format(encoded: tf.Tensor, channels: int) -> tf.Tensor:
+def _largest_size(files: tf.Tensor) -> tf.Tensor:
+    """The largest height and width among one or more PNGs and JPEGs."""
+
+    def size(file: tf.Tensor) -> tf.Tensor:
+        return tf.cond(
+            tf.equal(_signature(file), _PNG),
+            lambda: image_headers.png_size(file),
+            lambda: image_headers.jpeg_size(file),
+        )
+
+    sizes = tf.cond(
+        tf.reduce_all(tf.equal(_signature(files), _PNG)),
+        lambda: image_headers.png_size(files),
+        lambda: tf.map_fn(size, files, fn_output_signature=tf.int32),
+    )
+    return tf.reduce_max(sizes, axis=0)
+
+
+def _widened(image: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
+    return image if dtype == tf.uint8 else tf.cast(tf.cast(image, tf.int32) * 257, dtype)
+
+
+def _decode_rare_format(encoded: tf.Tensor, channels: int, max_pixels: int) -> tf.Tensor:
     signature = _signature(encoded)
-    known = tf.equal(signature, b"GIF") | tf.equal(_signature(encoded, 2), b"BM")
+    gif = tf.equal(signature, b"GIF")
+    known = gif | tf.equal(_signature(encoded, 2), b"BM")
     webp = tf.equal(signature, _WEBP) & _READS_WEBP
     encoded = checked(encoded, known | webp, tf.where(tf.equal(encoded, ""), _EMPTY, _NO_IMAGE))
+    size = tf.where(gif, image_headers.gif_size(encoded), image_headers.bmp_size(encoded))
+    size = tf.where(webp, image_headers.webp_size(encoded), size)
+    encoded = image_headers.limited(encoded, size, max_pixels)
 
     def gif_or_bmp() -> tf.Tensor:
         return tf.raw_ops.DecodeImage(contents=encoded, channels=3, expand_animations=False)

@@ -1,0 +1,98 @@
+"""Turns an image upright, as its file's EXIF orientation asks. Graph ops only, for any worker."""
+
+from collections.abc import Callable
+
+import tensorflow as tf
+
+_ORIENTATION_TAG = 0x0112
+_LONG = 4  # TIFF's 4-byte type, which some programs write in place of the 2-byte one
+_PREFIX = b"Exif\0\0"
+
+# For orientations 1 to 8: whether to transpose, and then to reverse the rows and the columns.
+_TURNS = ((0, 0, 0), (0, 0, 1), (0, 1, 1), (0, 1, 0), (1, 0, 0), (1, 0, 1), (1, 1, 1), (1, 1, 0))
+
+
+def upright(image: tf.Tensor, orientation: tf.Tensor) -> tf.Tensor:
+    """Returns [H, W, channels] as a viewer shows it, for an orientation from 1 to 8."""
+    turn = tf.gather(_TURNS, orientation - 1) > 0
+    turned = tf.cond(turn[0], lambda: tf.transpose(image, [1, 0, 2]), lambda: image)
+    axes = tf.where(turn[1:])[:, 0]
+    return tf.cond(tf.size(axes) > 0, lambda: tf.reverse(turned, axes), lambda: turned)
+
+
+def orientation(encoded: tf.Tensor) -> tf.Tensor:
+    """Returns a JPEG, PNG or WebP file's orientation. A missing or damaged tag gives 1."""
+    file = _File(encoded)
+    finders = {b"\xff\xd8\xff": _jpeg_exif, b"\x89PN": _png_exif, b"RIF": _webp_exif}
+    cases = [(file.has(0, magic), lambda f=find: f(file)) for magic, find in finders.items()]
+    start = tf.case(cases, default=lambda: file.end)
+    start = tf.where(file.has(start, _PREFIX), start + len(_PREFIX), start)
+
+    little = file.has(start, b"II")
+    table = start + file.number(start + 4, 4, little)
+    entries = table + 2 + 12 * tf.range(file.number(table, 2, little))
+    entries = entries[tf.equal(file.number(entries, 2, little), _ORIENTATION_TAG)]
+    is_long = tf.equal(file.number(entries + 2, 2, little), _LONG)
+    values = tf.where(is_long, *(file.number(entries + 8, size, little) for size in (4, 2)))
+    is_valid = (values >= 1) & (values <= 8) & (little | file.has(start, b"MM"))
+    return tf.concat([values[is_valid], [1]], axis=0)[0]
+
+
+class _File:
+    """Bytes at int64 offsets, which read as 0 beyond the end."""
+
+    def __init__(self, encoded: tf.Tensor) -> None:
+        self._data = tf.io.decode_raw(encoded + b"\0", tf.uint8)
+        self.end = tf.size(self._data, tf.int64) - 1
+
+    def _bytes(self, at: tf.Tensor | int, count: int) -> tf.Tensor:
+        places = tf.cast(at, tf.int64)[..., None] + tf.range(count, dtype=tf.int64)
+        return tf.cast(tf.gather(self._data, tf.minimum(places, self.end)), tf.int64)
+
+    def has(self, at: tf.Tensor | int, text: bytes) -> tf.Tensor:
+        return tf.reduce_all(tf.equal(self._bytes(at, len(text)), list(text)))
+
+    def number(self, at: tf.Tensor, size: int, little: tf.Tensor | bool = False) -> tf.Tensor:
+        weights = tf.constant([256**place for place in range(size)], tf.int64)
+        return tf.reduce_sum(self._bytes(at, size) * tf.where(little, weights, weights[::-1]), -1)
+
+    def walk(
+        self,
+        first: int,
+        is_wanted: Callable[[tf.Tensor], tf.Tensor],
+        following: Callable[[tf.Tensor], tf.Tensor],
+    ) -> tf.Tensor:
+        """The offset of the first wanted chunk, or one beyond the file."""
+        (found,) = tf.while_loop(
+            lambda at: (at < self.end) & ~is_wanted(at),
+            lambda at: [tf.reshape(following(at), [])],
+            [tf.constant(first, tf.int64)],
+        )
+        return found
+
+
+def _jpeg_exif(file: _File) -> tf.Tensor:
+    def following(at: tf.Tensor) -> tf.Tensor:
+        is_metadata = file.has(at, b"\xff") & ~file.has(at, b"\xff\xda")  # pixels start at DA
+        step = tf.where(file.has(at, b"\xff\xff"), 1, 2 + file.number(at + 2, 2))  # FF may pad
+        return tf.where(is_metadata, at + step, file.end)
+
+    def is_exif(at: tf.Tensor) -> tf.Tensor:
+        return file.has(at, b"\xff\xe1") & file.has(at + 4, _PREFIX)
+
+    return file.walk(2, is_exif, following) + 4
+
+
+def _png_exif(file: _File) -> tf.Tensor:
+    def following(at: tf.Tensor) -> tf.Tensor:
+        return tf.where(file.has(at + 4, b"IEND"), file.end, at + 12 + file.number(at, 4))
+
+    return file.walk(8, lambda at: file.has(at + 4, b"eXIf"), following) + 8
+
+
+def _webp_exif(file: _File) -> tf.Tensor:
+    def following(at: tf.Tensor) -> tf.Tensor:
+        size = file.number(at + 4, 4, little=True)
+        return at + 8 + size + size % 2
+
+    return file.walk(12, lambda at: file.has(at, b"EXIF"), following) + 8
