@@ -14,6 +14,7 @@ from bakeline.scripts import console
 VERBS = {
     "demo": "Make a small volume, bake it and draw the result.",
     "convert": "Write TFRecords and a starter config from your own files.",
+    "check": "Find what is wrong with a config, its label map and its records.",
     "export": "Write a config's batches to HDF5 or .npz.",
     "serve": "Run a tf.data service dispatcher or worker.",
 }

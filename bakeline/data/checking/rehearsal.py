@@ -1,0 +1,150 @@
+"""Runs a plan's own decoder and steps on single records, where errors can be caught."""
+
+import dataclasses
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from bakeline.data import batching, guard, losses
+from bakeline.data.bridge import KernelStep
+from bakeline.data.checking.findings import Json
+from bakeline.data.checking.walking import Record
+from bakeline.data.detection import fast_path, frames
+from bakeline.data.example import Context, Example, FilterStep, Origin, SplitStep
+from bakeline.data.layouts import images
+from bakeline.data.losses import Finding
+from bakeline.data.plan import Batching, Plan
+from bakeline.data.stages import Stages
+from bakeline.data.standard_fields import InputDataFields as F
+from bakeline.errors import BakelineError
+
+FRAME_SIZES = "bakeline/frame_sizes"  # int32 [T, 2], added to a decoded sequence
+
+# A message that quotes a record's bytes fails to become a str.
+FAILURES = (tf.errors.OpError, UnicodeDecodeError, BakelineError)
+
+_ORIGIN = tf.TensorSpec([4], tf.int64)
+_TRIAL_BATCH_SIZE = 2  # enough to show padding; a whole batch of masks can take many gigabytes
+
+
+def cause(error: Exception) -> str:
+    """One of FAILURES, as a sentence."""
+    if isinstance(error, UnicodeDecodeError):
+        return guard.plain_message(error.object.decode("ascii", "backslashreplace"))
+    if isinstance(error, tf.errors.OpError) and not isinstance(error, BakelineError):
+        return guard.plain_message(error.message).rstrip(".") + "."
+    return getattr(error, "message", str(error))
+
+
+class _Collector(losses.Ledger):
+    """Keeps each record's findings, in place of warning."""
+
+    def __init__(self, plan: Plan) -> None:
+        super().__init__(plan.files)
+        self.by_record: dict[Any, list[Finding]] = defaultdict(list)
+
+    def add(self, finding: Finding, origin: Origin | None) -> None:
+        self.by_record[origin and (origin.file, origin.record)].append(finding)
+
+
+class Rehearsal:
+    """Its methods may be called from several threads, each with its own record."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._ledger = _Collector(plan)
+        self._decode = self._traced(self._decoded, tf.TensorSpec([], tf.string))
+        self._steps: Callable[..., Example] | None = None
+
+    def trace_steps(self) -> None:
+        """Prepares `apply_steps` to run the leading graph steps. Raises if they do not fit."""
+        steps = (
+            frames.OneFrame() if isinstance(step, frames.EveryFrame) else step
+            for step in self._plan.steps
+        )
+        leading: list[Any] = list(
+            itertools.takewhile(
+                lambda step: not isinstance(step, KernelStep | FilterStep | SplitStep), steps
+            )
+        )
+
+        def apply(example: Example, origin: tf.Tensor) -> Example:
+            example = {key: value for key, value in example.items() if key != FRAME_SIZES}
+            for index, step in enumerate(leading):
+                example = step(example, Context(origin, index))
+            return example
+
+        if leading:
+            specs = tf.nest.map_structure(
+                lambda value: tf.TensorSpec(value.shape, value.dtype),
+                self._decode.structured_outputs,
+            )
+            self._steps = self._traced(apply, specs)
+
+    def decode(self, record: Record) -> Example:
+        """The example with all of its pixels decoded, or one of FAILURES."""
+        with tf.device("CPU:0"):
+            return self._decode(tf.constant(record.payload), _origin(record))
+
+    def apply_steps(self, example: Example, record: Record) -> None:
+        if self._steps:
+            with tf.device("CPU:0"):
+                self._steps(example, _origin(record))
+
+    def take_findings(self, record: Record) -> list[Finding]:
+        """What the decoder and the steps have reported of this record."""
+        return self._ledger.by_record.pop((record.file, record.number), [])
+
+    def _traced(self, function: Callable[[Any, tf.Tensor], Example], spec: Any) -> Any:
+        def scoped(value: Any, origin: tf.Tensor) -> Example:
+            with losses.scope(self._ledger, origin):
+                return function(value, origin)
+
+        return tf.function(scoped, autograph=False).get_concrete_function(spec, _ORIGIN)
+
+    def _decoded(self, record: tf.Tensor, origin: tf.Tensor) -> Example:
+        example = self._plan.layout.decode(record)
+        if F.is_annotated in example:  # a sequence, whose frames stay encoded
+            sizes = tf.map_fn(_decoded_size, example[F.image], fn_output_signature=tf.int32)
+            return {**example, FRAME_SIZES: sizes}
+        if isinstance(self._plan.layout, fast_path.Parse):
+            return fast_path.decode_pixels(example, Context(origin, 0))
+        return example
+
+
+def first_batch(plan: Plan, records: Sequence[Record]) -> Json | None:
+    """Takes records through all steps into a small batch. Returns each key's dtype and shape.
+
+    Returns None if filters leave nothing. The plan's order is left out, which may write an index.
+    """
+    sized = dataclasses.replace(
+        plan.batching or Batching(1), size=_TRIAL_BATCH_SIZE, drop_remainder=False
+    )
+    order = dataclasses.replace(plan.order, epochs=1)
+    plan = dataclasses.replace(
+        plan, order=order, batching=sized, skip_bad_records=False, service=None, parallelism=1
+    )
+    stages = Stages(plan)
+    stages.ledger = _Collector(plan)
+    columns = [record.payload for record in records], list(map(_origin, records))
+    pairs = stages.decode(tf.data.Dataset.from_tensor_slices(columns), list(enumerate(plan.steps)))
+    examples = pairs.map(tf.autograph.experimental.do_not_convert(lambda example, _: example))
+    batches = batching.batch(examples, sized, stages.ledger, endless=False).take(1)
+    for batch in batches.map(plan.finish) if plan.finish else batches:
+        tensors = batch if isinstance(batch, dict) else {**batch[0], **batch[1]}
+        return {
+            key: {"dtype": value.dtype.name, "shape": value.shape.as_list()[1:]}
+            for key, value in sorted(tensors.items())
+        }
+    return None
+
+
+def _origin(record: Record) -> tf.Tensor:
+    return tf.constant(Origin(0, 0, record.file, record.number), tf.int64)
+
+
+def _decoded_size(encoded: tf.Tensor) -> tf.Tensor:
+    return tf.shape(images.decode_image(encoded))[:2]

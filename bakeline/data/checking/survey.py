@@ -1,0 +1,208 @@
+"""One pass over all of a plan's records, and then one batch of them."""
+
+import collections
+import os
+import warnings
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import NamedTuple
+
+from bakeline.data import batching
+from bakeline.data.checking import inspection, rehearsal, walking
+from bakeline.data.checking.census import Census, Sighting
+from bakeline.data.checking.findings import Doubt, Findings, Json, Place, is_harmful
+from bakeline.data.checking.inspection import Expectations
+from bakeline.data.checking.walking import Record
+from bakeline.data.example import FilterStep, SplitStep
+from bakeline.data.layouts import suspects
+from bakeline.data.losses import Finding, Loss
+from bakeline.data.order import reading, streaming
+from bakeline.data.plan import Plan
+from bakeline.errors import ConfigError
+
+_BAD = "Training fails there, or with on_bad_record: SKIP loses them."
+_UNDECODABLE = Loss("record(s) that cannot be decoded", _BAD)
+_REFUSED = Loss("record(s) on which a step fails", _BAD)
+_ABSENT = Doubt(
+    "class(es) of the label map that never occur", "Add examples of them, unless that is intended."
+)
+
+_MOST_THREADS = 16
+_IN_FLIGHT_BYTES = 128 << 20
+_TRIAL_RECORDS = 16
+_TRIAL_BYTES = 64 << 20
+
+
+class _Outcome(NamedTuple):
+    record: Record
+    sighting: Sighting
+    failure: tuple[Loss, str] | None
+
+
+def survey(plan: Plan, expected: Expectations, findings: Findings, *, title: str) -> Json:
+    """Adds to findings, and returns what the records hold."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="PIL")  # of odd metadata
+        return _Survey(plan, expected, findings).run(title)
+
+
+class _Survey:
+    def __init__(self, plan: Plan, expected: Expectations, findings: Findings) -> None:
+        self._plan, self._expected, self._findings = plan, expected, findings
+        self._layout = inspection.innermost(plan.layout)
+        self._rehearsal = rehearsal.Rehearsal(plan)
+        self._census = Census()
+        self._counts = [0] * len(plan.files)
+        self._bytes = 0
+        # A flawed record may fail the trial batch for a cause that is already reported.
+        self._sound: list[Record] = []
+        self._flawed: list[Record] = []
+
+    def run(self, title: str) -> Json:
+        steps_fit = self._prepare()
+        for outcome in self._outcomes(title):
+            self._count(outcome)
+        inspector = inspection.INSPECTORS[type(self._layout)]
+        self._check_amounts()
+        return {
+            "layout": inspector.layout_name,
+            "files": len(self._plan.files),
+            "records": sum(self._counts),
+            "bytes": self._bytes,
+            "sizes": self._census.sizes(),
+            "objects": self._objects(inspector.object_unit),
+            "classes": self._classes(inspector.class_unit),
+            "shuffle_buffer": self._shuffle_buffer(),
+            "outputs": self._outputs(self._sound or self._flawed) if steps_fit else None,
+        }
+
+    def _prepare(self) -> bool:
+        """Notes what building the dataset would raise. Returns whether the steps can run."""
+        try:
+            if self._plan.order.is_global:
+                reading.refuse_compressed(self._plan)
+        except ConfigError as error:
+            self._findings.note(str(error), is_error=True)
+        try:
+            self._rehearsal.trace_steps()
+        except rehearsal.FAILURES as error:
+            self._findings.note(rehearsal.cause(error), is_error=True)
+            return False
+        return True
+
+    def _outcomes(self, title: str) -> Iterator[_Outcome]:
+        """In the records' order, with a bounded number and size of them in work."""
+        threads = min(os.cpu_count() or 1, _MOST_THREADS)
+        pending: collections.deque[Future[_Outcome]] = collections.deque()
+        held = 0
+        with ThreadPoolExecutor(threads) as pool:
+            for record in walking.walk(self._plan.sources, self._findings, title=title):
+                pending.append(pool.submit(self._examine, record))
+                held += len(record.payload)
+                while len(pending) > 2 * threads or held > _IN_FLIGHT_BYTES:
+                    outcome = pending.popleft().result()
+                    held -= len(outcome.record.payload)
+                    yield outcome
+            yield from (future.result() for future in pending)
+
+    def _examine(self, record: Record) -> _Outcome:
+        sighting, failure, stage = Sighting(), None, _UNDECODABLE
+        try:
+            example = self._rehearsal.decode(record)
+            sighting = inspection.inspect(self._layout, self._expected, record.payload, example)
+            stage = _REFUSED
+            self._rehearsal.apply_steps(example, record)
+        except rehearsal.FAILURES as error:
+            failure = stage, rehearsal.cause(error)
+        counted = {finding.loss for finding in sighting.findings if finding.items}
+        reported = self._rehearsal.take_findings(record)
+        sighting.findings += [finding for finding in reported if finding.loss not in counted]
+        return _Outcome(record, sighting, failure)
+
+    def _count(self, outcome: _Outcome) -> None:
+        record, sighting, failure = outcome
+        place = Place(self._plan.files[record.file].path, record.number)
+        self._counts[record.file] += 1
+        self._bytes += len(record.payload)
+        self._census.add(sighting)
+        for finding in sighting.findings:
+            is_error = self._plan.strict if finding.loss in suspects.HARMLESS else None
+            self._findings.add(finding, place, is_error=is_error)
+        if failure:
+            self._findings.add_failure(*failure, place)
+            return
+        trial = self._flawed if any(map(is_harmful, sighting.findings)) else self._sound
+        if len(trial) < _TRIAL_RECORDS and sum(len(kept.payload) for kept in trial) < _TRIAL_BYTES:
+            trial.append(record)
+
+    def _check_amounts(self) -> None:
+        plan = self._plan
+        for index, source in enumerate(plan.sources):
+            found = sum(self._counts[number] for number in plan.file_numbers(index))
+            if source.quota and source.quota.count not in (0, found) and not source.generated:
+                self._findings.note(
+                    f"The block of {source.files[0].path} has {found:,} records, but its "
+                    f"num_examples is {source.quota.count:,}. Correct it, unless that is intended.",
+                    is_error=plan.strict and found < source.quota.count,
+                )
+        changes_count = (
+            plan.sources[0].quota
+            or plan.order.identities
+            or any(isinstance(step, FilterStep | SplitStep) for step in plan.steps)
+        )
+        if (
+            plan.batching
+            and plan.batching.drop_remainder
+            and plan.order.epochs
+            and not changes_count
+        ):
+            examples = -(-sum(self._counts) * plan.order.epochs // plan.order.keep_one_in)
+            self._findings.add(
+                Finding(batching.REMAINDER, examples % plan.batching.size),
+                is_error=plan.strict or examples < plan.batching.size,
+            )
+
+    def _objects(self, unit: str) -> Json | None:
+        if not (spread := self._census.objects.to_json()):
+            return None
+        limit = self._expected.max_boxes if unit.startswith("boxes") else None
+        return {"unit": unit, **spread, "empty": self._census.without_objects, "limit": limit}
+
+    def _classes(self, unit: str) -> Json | None:
+        counts = self._census.classes
+        names = self._expected.class_names if unit == "boxes" else {}
+        absent = [f'"{name}"' for number, name in names.items() if number and not counts[number]]
+        if self._census.objects.count:
+            self._findings.add(Finding(_ABSENT, len(absent), absent))
+        rows = [
+            {"id": number, "name": names.get(number), "count": counts[number]}
+            for number in sorted({*counts, *names})
+        ]
+        return {"unit": unit, "counts": rows} if rows else None
+
+    def _shuffle_buffer(self) -> Json:
+        order, records = self._plan.order, sum(self._counts)
+        held = 0
+        if order.shuffle and not order.is_global and records:
+            held = order.record_buffer * len(self._plan.sources)
+            held = min(held, records * order.epochs) if order.epochs else held
+        size = held * self._bytes // max(records, 1)
+        if size > streaming.LARGE_BUFFER_BYTES:
+            self._findings.note(streaming.large_buffer_advice(held, size), is_error=False)
+        return {"records": held, "bytes": size}
+
+    def _outputs(self, trial: list[Record]) -> Json | None:
+        if not trial:
+            return None
+        try:
+            outputs = rehearsal.first_batch(self._plan, trial)
+        except rehearsal.FAILURES as error:
+            self._findings.note(f"The first batch fails. {rehearsal.cause(error)}", is_error=True)
+            return None
+        if outputs is None:
+            self._findings.note(
+                f"No batch could be tried: filter steps drop all of the first {len(trial)} "
+                "records. Widen their bounds, unless that is intended.",
+                is_error=False,
+            )
+        return outputs

@@ -1,0 +1,50 @@
+"""Checks a config, its label map and all of its records, before training does.
+
+  bakeline check --config=pipeline.config
+  bakeline check --input_path="unknown-*.tfrecord"
+
+The config is a reader or a pipeline file. With --input_path in its place, the records are described
+and a config is proposed. The status is 1 if training would fail or lose data, and 0 for warnings.
+"""
+
+import json
+import sys
+from collections.abc import Sequence
+
+from absl import flags
+
+from bakeline.errors import DataError
+from bakeline.scripts import console
+
+
+def main(argv: Sequence[str]) -> None:
+    values = _flags()
+    if console.wants_help(argv):
+        print(__doc__, console.describe_flags(values), sep="\n")
+        return
+    console.parse_flags(values, argv)
+    if bool(values.config) == bool(values.input_path):
+        raise console.UsageError("Give either --config or --input_path.")
+    console.start_tensorflow()
+    from bakeline.builders import checker
+    from bakeline.data.checking import text
+
+    if values.config:
+        report = checker.check_config(values.config)
+    else:
+        report = checker.describe_records(values.input_path)
+    shown = json.dumps(report, indent=2) if values.json else text.render(report)
+    encoding = sys.stdout.encoding or "utf-8"
+    print(shown.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+    if not report["ok"]:
+        raise DataError("training would fail or lose data.")
+
+
+def _flags() -> flags.FlagValues:
+    values = flags.FlagValues()
+    flags.DEFINE_string("config", None, "The config file to check.", flag_values=values)
+    flags.DEFINE_multi_string(
+        "input_path", None, "Records to describe: a path or a glob. May repeat.", flag_values=values
+    )
+    flags.DEFINE_bool("json", False, "Print the report as one JSON object.", flag_values=values)
+    return values
