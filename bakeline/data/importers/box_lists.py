@@ -47,6 +47,7 @@ _NUMBER = re.compile(r"[+-]?[.,]?\d[\d.,' \xa0\u202f]*(?:[eE][+-]?\d+)?")
 _EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234: over a thousand, or just over 1
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(?:[.,' \xa0\u202f]\d{3})+")
 _EMPTY = ("", "na", "n/a", "#n/a", "null", "none", "-")
+_TOTALS = ("total", "totals", "grand total", "sum")
 
 
 def read(
@@ -140,6 +141,11 @@ class _BoxList:
             raise DataError(
                 f"{self._path} lists no boxes. Rows need {','.join(_WITHOUT_HEADER[0])}."
             )
+        if top and _columns([*top[-1].cells, "class"]):
+            raise DataError(
+                f"{top[-1].place}: no column is named class or label. Add one, or name the "
+                f"columns in order, as in --columns={','.join(_WITHOUT_HEADER[0])}."
+            )
         cells = list(first.cells)
         while not cells[-1]:
             cells.pop()
@@ -172,6 +178,8 @@ class _BoxList:
                     f"{place} does not split into {self._length} cells. Quote those that hold "
                     f"{self._delimiter!r}, and close each quote."
                 )
+            if _is_remark(row):
+                continue
             if not row["filename"]:
                 raise DataError(f"{place} has no file name. Give one on each row.")
             yield place, row
@@ -241,6 +249,14 @@ def _columns(headings: Sequence[str]) -> dict[str, int]:
         columns = {k: i for k, i in columns.items() if k != plain[i] or k not in _SIZES}
     ends = ("xmax", "ymax") if "xmax" in columns else ("box_width", "box_height")
     return columns if {"filename", "class", "xmin", "ymin", *ends} <= set(columns) else {}
+
+
+def _is_remark(row: dict[str, str]) -> bool:
+    """A row of units under the header, a spreadsheet's totals, or the fence of a pasted list."""
+    name = row["filename"].lower()
+    if not name:
+        return not any(_NUMBER.fullmatch(cell) for cell in row.values())
+    return not row["class"] and (name.rstrip(":") in _TOTALS or name.startswith("```"))
 
 
 def _count_numbers(cells: Sequence[str]) -> int:

@@ -23,15 +23,17 @@ def decode_mask(segmentation: Any, height: int, width: int) -> np.ndarray:
 
 
 def _from_runs(rle: dict[str, Any], height: int, width: int) -> np.ndarray:
-    if list(rle["size"]) != [height, width]:
+    if [float(side) for side in rle["size"]] != [height, width]:
         raise DataError(f"An RLE mask has size {rle['size']}, but its image [{height}, {width}].")
     counts = rle["counts"]
     is_compressed = isinstance(counts, str | bytes)
-    runs = _run_lengths(counts) if is_compressed else np.asarray(counts)
-    # Where the runs fall short, pycocotools returns uninitialised pixels and says nothing.
+    runs = _run_lengths(counts) if is_compressed else np.asarray(counts, float)
+    if (runs != runs.round()).any():
+        raise DataError("An RLE mask's runs must be whole numbers.")
     if runs.sum() != height * width or runs.min() < 0:
-        raise DataError(f"An RLE mask's runs cover {runs.sum()} of {height * width} pixels.")
-    return _decode(rle if is_compressed else _library().frPyObjects(rle, height, width))
+        raise DataError(f"An RLE mask's runs cover {runs.sum():.0f} of {height * width} pixels.")
+    is_inside = np.arange(len(runs)) % 2 == 1
+    return np.repeat(is_inside, runs.astype(np.int64)).reshape(width, height).T
 
 
 def _run_lengths(counts: str | bytes) -> np.ndarray:
@@ -60,12 +62,5 @@ def _from_polygons(polygons: list[list[float]], height: int, width: int) -> np.n
     areas = [list(polygon) for polygon in polygons if len(polygon) >= 6]
     if not areas:
         return np.zeros((height, width), bool)
-    return _decode(_library().merge(_library().frPyObjects(areas, height, width)))
-
-
-def _decode(rle: dict[str, Any]) -> np.ndarray:
-    return _library().decode(rle) != 0
-
-
-def _library() -> Any:
-    return import_extra("pycocotools.mask", extra="convert")
+    library = import_extra("pycocotools.mask", extra="convert")
+    return library.decode(library.merge(library.frPyObjects(areas, height, width))) != 0

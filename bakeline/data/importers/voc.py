@@ -109,6 +109,8 @@ def _image(
         raise DataError(f"{path} holds <{root.tag}>, where Pascal VOC has <annotation>.")
     name = root.text("filename")
     namesake, named = finder.find(Path(path).stem), finder.find(name) if name else None
+    if namesake and not namesake.lower().endswith(image_files.SUFFIXES):
+        namesake = None  # such as the XML file itself, if its name has no ending
     if namesake and namesake != named:
         if named:
             problems.add(_TWO_IMAGES, f"{path}: {namesake} and {named}")
