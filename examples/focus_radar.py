@@ -65,7 +65,8 @@ def main(_: list[str]) -> None:
     print(*titled, sep="\n")
     if PICTURE.value:
         panels = {title: draw(image) for title, image in titled.items()}
-        drawing.contact_sheet(panels, columns=3).save(PICTURE.value, optimize=True)
+        tiles = [drawing.Tile(title, panel) for title, panel in panels.items()]
+        drawing.contact_sheet(tiles, columns=3).save(PICTURE.value, optimize=True)
 
 
 if __name__ == "__main__":

@@ -28,6 +28,19 @@ def wants_help(argv: Sequence[str]) -> bool:
     return any(argument in HELP_FLAGS for argument in argv)
 
 
+def config_flags() -> flags.FlagValues:
+    """The flags that choose one reader of one config file."""
+    values = flags.FlagValues()
+    flags.DEFINE_string("config", None, "Required. The config file.", flag_values=values)
+    flags.DEFINE_string(
+        "reader",
+        None,
+        "A pipeline file's reader: train, eval... By default its first.",
+        flag_values=values,
+    )
+    return values
+
+
 def describe_flags(values: flags.FlagValues) -> str:
     """Lists flags in the order of their definition, which absl's own help does not keep."""
     lines = []

@@ -97,6 +97,6 @@ def _draw(example: dict[str, np.ndarray], path: Path) -> None:
     from bakeline.data import drawing
     from bakeline.data.writing import atomic_files
 
-    panels = drawing.volume_panels(example, z=example["instance_labels"].shape[2] // 2)
+    tiles = drawing.volume_tiles(example, z=example["instance_labels"].shape[2] // 2)
     with atomic_files([path], overwrite=True) as (draft,):
-        drawing.contact_sheet(panels, columns=2).save(draft, "PNG", optimize=True)
+        drawing.contact_sheet(tiles, columns=2).save(draft, "PNG", optimize=True)

@@ -39,16 +39,9 @@ def main(argv: Sequence[str]) -> None:
 
 
 def _flags() -> flags.FlagValues:
-    values = flags.FlagValues()
-    flags.DEFINE_string("config", None, "Required. The config file.", flag_values=values)
+    values = console.config_flags()
     flags.DEFINE_string(
         "output", None, "Required. A file ending in .h5, .hdf5 or .npz.", flag_values=values
-    )
-    flags.DEFINE_string(
-        "reader",
-        None,
-        "A pipeline file's reader: train, eval... By default its first.",
-        flag_values=values,
     )
     flags.DEFINE_integer(
         "batch_size", None, "By default the config's, or 1.", 1, flag_values=values

@@ -15,6 +15,8 @@ VERBS = {
     "demo": "Make a small volume, bake it and draw the result.",
     "convert": "Write TFRecords and a starter config from your own files.",
     "check": "Find what is wrong with a config, its label map and its records.",
+    "preview": "Draw what the model will get, after augmentation.",
+    "bench": "Time a config's pipeline, stage by stage, and name the bottleneck.",
     "export": "Write a config's batches to HDF5 or .npz.",
     "serve": "Run a tf.data service dispatcher or worker.",
 }

@@ -1,0 +1,1 @@
+"""Pictures of whatever a plan delivers, for `bakeline preview`."""

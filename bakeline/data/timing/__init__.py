@@ -1,0 +1,1 @@
+"""What a plan costs, stage by stage, for `bakeline bench`."""

@@ -1,0 +1,59 @@
+"""Measures running datasets, and this process."""
+
+import hashlib
+import os
+import resource
+import sys
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+_LEAST_EXAMPLES = 16  # parallel stages deliver in bursts, which fewer would not average out
+_LEAST_ELEMENTS = 3
+
+
+class Cost(NamedTuple):
+    """Seconds for each example."""
+
+    wall: float
+    cpu: float  # of all threads together
+
+
+def steady_cost(elements: Iterator[Any], size: int, seconds: float) -> Cost:
+    """Of an endless iterator that has started, whose elements hold size examples each."""
+    _drain(elements, size, seconds / 4)  # What was prefetched would flatter the rate.
+    return _drain(elements, size, seconds)
+
+
+def _drain(elements: Iterator[Any], size: int, seconds: float) -> Cost:
+    least = max(_LEAST_EXAMPLES, _LEAST_ELEMENTS * size)
+    count, start, cpu_start = 0, time.perf_counter(), time.process_time()
+    while (elapsed := time.perf_counter() - start) < seconds or count < least:
+        next(elements)
+        count += size
+    return Cost(elapsed / count, (time.process_time() - cpu_start) / count)
+
+
+def core_count() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def free_cores(seconds: float) -> float:
+    """How many cores busy threads get here, after other programs and any container's quota."""
+    block = bytes(1 << 22)  # hashlib lets go of the GIL while it works on one
+
+    def spin(_: int) -> None:
+        while time.perf_counter() < start + seconds:
+            hashlib.sha256(block)
+
+    start, cpu_start = time.perf_counter(), time.process_time()
+    with ThreadPoolExecutor(core_count()) as pool:
+        list(pool.map(spin, range(core_count())))
+    return min(core_count(), (time.process_time() - cpu_start) / (time.perf_counter() - start))
+
+
+def peak_memory() -> int:
+    """The most bytes that this process has held in RAM so far."""
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak if sys.platform == "darwin" else peak * 1024

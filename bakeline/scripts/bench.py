@@ -1,0 +1,56 @@
+"""Times a config's pipeline, stage by stage, and names the bottleneck with its cures.
+
+  bakeline bench --config=pipeline.config
+
+The config is a reader or a pipeline file. The report has examples a second, the time to the first
+batch, peak memory, and what each stage adds: reading, decoding, each step, batching. The data is
+repeated as needed, and no model runs.
+"""
+
+import json
+import math
+from collections.abc import Sequence
+
+from absl import flags
+
+from bakeline.scripts import console
+
+
+def main(argv: Sequence[str]) -> None:
+    values = _flags()
+    if console.wants_help(argv):
+        print(__doc__, console.describe_flags(values), sep="\n")
+        return
+    console.parse_flags(values, argv)
+    console.require(values, "config")
+    if not 0 < values.seconds < math.inf:
+        raise console.UsageError(f"--seconds={values.seconds:g} must be a positive number.")
+    console.start_tensorflow()
+    from bakeline.builders import config_file, segmentation_step_builder, step_builder
+    from bakeline.data.timing import profile, report
+
+    chosen = config_file.load_one(values.config, values.reader)
+    tables = (segmentation_step_builder.STEPS, step_builder.STEPS)
+    measured = profile.measure(
+        lambda: chosen.plan(values.batch_size or chosen.batch_size),
+        {step: name for table in tables for name, step in table.items()},
+        seconds=values.seconds,
+    )
+    result = report.of(measured)
+    print(json.dumps(result, indent=2) if values.json else report.render(result))
+
+
+def _flags() -> flags.FlagValues:
+    values = console.config_flags()
+    flags.DEFINE_integer(
+        "batch_size",
+        None,
+        "By default a pipeline file's own. A reader alone is unbatched.",
+        1,
+        flag_values=values,
+    )
+    flags.DEFINE_float(
+        "seconds", 2, "How long to time each stage, at least. More is steadier.", flag_values=values
+    )
+    flags.DEFINE_bool("json", False, "Print the report as one JSON object.", flag_values=values)
+    return values

@@ -1,0 +1,109 @@
+"""Draws what the model will get, after augmentation, as a PNG contact sheet.
+
+  bakeline preview --config=pipeline.config --output=preview.png
+
+The config is a reader or a pipeline file. The sheet shows boxes with their class names, masks,
+keypoints, label maps, mattes, sequence frames, complex images, and slices of volumes with their
+baked vectors. A model's normalisation is undone, and each picture's true range is written above it.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from absl import flags
+
+from bakeline.scripts import console
+
+if TYPE_CHECKING:
+    from bakeline.builders.config_file import Input
+    from bakeline.data.plan import Plan
+    from bakeline.data.previews.legend import Legend
+
+_MOST_EXAMPLES = 100
+
+
+def main(argv: Sequence[str]) -> None:
+    values = _flags()
+    if console.wants_help(argv):
+        print(__doc__, console.describe_flags(values), sep="\n")
+        return
+    console.parse_flags(values, argv)
+    console.require(values, "config")
+    if not values.output.lower().endswith(".png"):
+        raise console.UsageError(f"--output={values.output} must end in .png.")
+    console.start_tensorflow()
+    from bakeline.builders import config_file
+    from bakeline.data.previews import sheet
+    from bakeline.data.writing import atomic_files
+
+    chosen = config_file.load_one(values.config, values.reader)
+    plan = chosen.plan(None)
+    if values.seed is not None:
+        plan = dataclasses.replace(plan, seed=values.seed)
+    output = Path(values.output).expanduser()
+    with atomic_files([output], overwrite=values.overwrite) as (draft,):
+        examples = sheet.draw(
+            plan,
+            _legend(chosen, plan),
+            count=values.num_examples,
+            z=values.slice,
+            most_frames=values.num_frames,
+        )
+        sheet.lay_out(examples).save(draft, "PNG")
+    print(f"Drew {len(examples)} example{'s' * (len(examples) != 1)} in {output}.")
+
+
+def _flags() -> flags.FlagValues:
+    values = console.config_flags()
+    flags.DEFINE_string("output", "preview.png", "The PNG file to write.", flag_values=values)
+    flags.DEFINE_integer(
+        "num_examples",
+        8,
+        f"How many to draw, up to {_MOST_EXAMPLES}.",
+        1,
+        _MOST_EXAMPLES,
+        flag_values=values,
+    )
+    flags.DEFINE_integer(
+        "seed",
+        None,
+        "Fixes the order and the augmentations. By default the reader's, or a new one.",
+        -(2**63),
+        2**63 - 1,
+        flag_values=values,
+    )
+    flags.DEFINE_integer(
+        "slice",
+        None,
+        "Of a volume, the Z index to draw. By default the one with the most labelled voxels.",
+        0,
+        flag_values=values,
+    )
+    flags.DEFINE_integer(
+        "num_frames", 4, "Of a sequence, how many to draw, evenly spaced.", 1, flag_values=values
+    )
+    flags.DEFINE_bool("overwrite", False, "Replace an existing file.", flag_values=values)
+    return values
+
+
+def _legend(chosen: Input, plan: Plan) -> Legend:
+    from bakeline.builders import label_map_util, segmentation_plan
+    from bakeline.data.detection.normalizing import Preprocess
+    from bakeline.data.previews.legend import Legend
+    from bakeline.data.steps.labels import ScaleBoxesToPixelCoordinates
+
+    reader, recipe = chosen.reader, chosen.recipe
+    path = getattr(reader, "label_map_path", "")  # each dialect lacks one of the reader's fields
+    classes = label_map_util.create_categories_from_labelmap(path) if path else []
+    preprocess = recipe and recipe.transform.preprocess
+    return Legend(
+        class_names={category["id"]: category["name"] for category in classes},
+        ignore_label=segmentation_plan.padding_label(getattr(reader, "ignore_label", ())),
+        normalizations=preprocess.normalizations if isinstance(preprocess, Preprocess) else (),
+        boxes_in_pixels=not recipe
+        and any(isinstance(step, ScaleBoxesToPixelCoordinates) for step in plan.steps),
+    )
