@@ -1,5 +1,6 @@
 """Looks at the first records of a dataset, to learn their layout and size."""
 
+import contextlib
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from bakeline.data.framing import RecordFile
 from bakeline.errors import DataError
 
 _MAX_FILES = 32
+_MAX_TRIES = 8
 _MAX_BYTES = 256 << 20
 
 
@@ -27,16 +29,16 @@ class Sample:
         return key in self.features[0].feature
 
 
-def sample(files: Sequence[RecordFile]) -> Sample:
+def sample(files: Sequence[RecordFile], *, skip_bad_records: bool = False) -> Sample:
+    """With skip_bad_records, a bad first record gives way to a later one, or to another file."""
+    spread = files[:: -(-len(files) // _MAX_FILES)]
+    sound = filter(None, map(_first_sound_record, spread if skip_bad_records else ()))
+    first = next(sound, None)
+    records = itertools.chain([first], sound) if first else map(_first_record, spread)
     examples, sizes = [], []
-    for file in files[:: -(-len(files) // _MAX_FILES)]:
-        record = next(framing.payloads(file))
+    for record in records:
         sizes.append(len(record))
-        try:
-            # An Example's features have the field number of a SequenceExample's context.
-            examples.append(tf.train.SequenceExample.FromString(record))
-        except DecodeError:
-            examples.append(tf.train.SequenceExample())
+        examples.append(_parsed(record))
         if sum(sizes) > _MAX_BYTES:
             break
     return Sample(
@@ -44,6 +46,27 @@ def sample(files: Sequence[RecordFile]) -> Sample:
         record_bytes=sum(sizes) // len(sizes),
         is_sequence=bool(examples[0].feature_lists.feature_list),
     )
+
+
+def _first_record(file: RecordFile) -> bytes:
+    return next(framing.payloads(file))
+
+
+def _first_sound_record(file: RecordFile) -> bytes | None:
+    with contextlib.suppress(DataError):
+        for record in itertools.islice(framing.payloads(file), _MAX_TRIES):
+            example = _parsed(record)
+            if example.context.feature or example.feature_lists.feature_list:
+                return record
+    return None
+
+
+def _parsed(record: bytes) -> tf.train.SequenceExample:
+    try:
+        # An Example's features have the field number of a SequenceExample's context.
+        return tf.train.SequenceExample.FromString(record)
+    except DecodeError:
+        return tf.train.SequenceExample()
 
 
 def count_if_few(files: Sequence[RecordFile], most: int) -> int | None:
