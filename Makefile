@@ -3,6 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 OLDEST_VENV := .venv-tf215
+BENCH_VENV := .venv-bench
 PROTOC_VENV := .venv-protoc
 PROTOS := $(wildcard bakeline/protos/*.proto)
 
@@ -10,7 +11,7 @@ PROTOS := $(wildcard bakeline/protos/*.proto)
 CUDA_MAJOR := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: \(1[23]\).*/\1/p')
 EXTRAS := convert,test,lint$(if $(CUDA_MAJOR),$(shell echo ,)cuda$(CUDA_MAJOR))
 
-.PHONY: demo test test-oldest lint protos check-protos
+.PHONY: demo test test-oldest sanitize bench lint protos check-protos
 
 demo: $(VENV)/ready
 	$(BIN)/bakeline demo --output_dir=demo_output
@@ -21,6 +22,20 @@ test: $(VENV)/ready
 # TensorFlow 2.15 is the oldest that we support, and the last with Estimator. It needs Python <= 3.11.
 test-oldest: $(OLDEST_VENV)/ready
 	$(OLDEST_VENV)/bin/pytest tests/detection/test_examples.py tests/detection/test_golden.py
+
+# Needs a GPU, and compute-sanitizer from the CUDA toolkit. The tests left out are too slow under it.
+sanitize: $(VENV)/ready
+	for tool in memcheck racecheck; do \
+	  compute-sanitizer --tool $$tool --error-exitcode 9 $(BIN)/python -m pytest -p tests.unpooled \
+	    tests/kernels -m gpu -k "not two_to_the_31 and not torch" || exit; \
+	done
+
+# The figures of docs/performance.md. Without a GPU, the CPU's alone.
+bench: $(BENCH_VENV)/ready
+	$(BENCH_VENV)/bin/python -m benchmarks.skeletons --cache_dir=build/volumes
+	for name in foreground entropy bridge chain detection ordering growth; do \
+	  $(BENCH_VENV)/bin/python -m benchmarks.$$name || exit; \
+	done
 
 lint: $(VENV)/ready
 	$(BIN)/ruff check .
@@ -47,6 +62,13 @@ $(VENV)/ready: setup.cfg
 $(OLDEST_VENV)/ready: setup.cfg
 	$(PYTHON) -m venv $(OLDEST_VENV)
 	$(OLDEST_VENV)/bin/pip install --quiet "tensorflow==2.15.*" --editable ".[test]"
+	touch $@
+
+# SKOOTS needs none of its many requirements for the functions that we time.
+$(BENCH_VENV)/ready: setup.cfg
+	$(PYTHON) -m venv $(BENCH_VENV)
+	$(BENCH_VENV)/bin/pip install --quiet --editable ".[$(EXTRAS)]" matplotlib pymatting torch
+	$(BENCH_VENV)/bin/pip install --quiet --no-deps skoots
 	touch $@
 
 # What this old protoc generates loads on every protobuf from 4.21 on. Its wheels end at Python 3.11.
