@@ -22,6 +22,10 @@ from tests.support import run_python, volume_record, write_records
 BOX = [0.1, 0.2, 0.5, 0.6]
 PATHS = 'tf_record_input_reader { input_path: "*.record" }'
 LABELLED = f'{PATHS} label_map_path: "labels.pbtxt"'
+SMALL_SSD = """
+    feature_extractor { type: "ssd_mobilenet_v2" }
+    image_resizer { fixed_shape_resizer { height: 4 width: 4 } }
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -101,11 +105,22 @@ def test_what_loses_nothing_is_a_warning(check):
     found(check(f"{LABELLED} strict: true"), "beyond", "error")
 
 
+def test_the_image_options_settle_their_warnings(check):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    deep = saved(Image.fromarray(np.ones((6, 8), np.uint16)), "PNG", exif=exif)
+    model = f"model {{ ssd {{ num_classes: 3 {SMALL_SSD} }} }}"
+    record = boxed("cat", "dog", "eel", image=deep)
+    report = check(f"{LABELLED} apply_exif_orientation: true keep_16_bits: true", [record])
+    assert report["readers"][0]["findings"] == []
+    report = check(f"{model} eval_input_reader {{ {LABELLED} apply_exif_orientation: true }}")
+    assert report["readers"][0]["sizes"]["max"] == [8, 6]
+    assert report["readers"][0]["findings"] == [found(report, "16-bit", "warning")]
+
+
 def test_a_pipeline_is_checked_as_training_would_run_it(check):
     config = f"""
-        model {{ ssd {{
-          num_classes: 2 feature_extractor {{ type: "ssd_mobilenet_v2" }}
-          image_resizer {{ fixed_shape_resizer {{ height: 4 width: 4 }} }} }} }}
+        model {{ ssd {{ num_classes: 2 {SMALL_SSD} }} }}
         train_config {{ batch_size: 64 max_number_of_boxes: 2 }}
         train_input_reader {{ {LABELLED} }}
         eval_input_reader {{ tf_record_input_reader {{ input_path: "none" }} label_map_path: "no" }}

@@ -12,7 +12,7 @@ from bakeline.data import framing, keys, padding
 from bakeline.data.checking import pictures, skeletons
 from bakeline.data.checking.census import Sighting
 from bakeline.data.checking.findings import Doubt
-from bakeline.data.checking.rehearsal import FRAME_SIZES
+from bakeline.data.checking.rehearsal import FRAME_SIZES, decoding_of
 from bakeline.data.detection import labels
 from bakeline.data.example import Example
 from bakeline.data.layouts.declared import DeclaredLayout
@@ -63,7 +63,10 @@ def innermost(layout: Any) -> Layout:
 
 
 def inspect(layout: Layout, expected: Expectations, record: bytes, example: Example) -> Sighting:
-    return INSPECTORS[type(layout)].inspect(layout, expected, framing.features_of(record), example)
+    inner, decoding = innermost(layout), decoding_of(layout)
+    seen = INSPECTORS[type(inner)].inspect(inner, expected, framing.features_of(record), example)
+    seen.findings = [each for each in seen.findings if not pictures.is_settled(each, decoding)]
+    return seen
 
 
 def _detection(

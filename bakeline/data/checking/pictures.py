@@ -8,16 +8,18 @@ import tensorflow as tf
 from PIL import ExifTags, Image
 
 from bakeline.data.checking.findings import Doubt
+from bakeline.data.layouts.images import Decoding
 from bakeline.data.losses import Finding
 
 _ROTATED = Doubt(
     "image(s) with an EXIF rotation, which decoding ignores",
-    "If they were labelled upright, the labels miss. Store them upright, as "
-    "PIL.ImageOps.exif_transpose makes them.",
+    "If the labels describe the upright image, they miss: set apply_exif_orientation: true. Boxes "
+    "that `bakeline convert` wrote fit the pixels as stored, and need nothing.",
 )
 _DEEP = Doubt(
     "image(s) with 16-bit pixels, of which decoding keeps the upper 8",
-    "An image that uses only the lower bits turns black. Rescale them to 8 bits.",
+    "An image that uses only the lower bits turns black. Set keep_16_bits: true or, for the input "
+    "functions, rescale them to 8 bits.",
 )
 _OTHER_SIZE = Doubt(
     "image(s) whose stored size differs from their pixels",
@@ -32,6 +34,12 @@ def header_findings(encoded: bytes) -> Iterator[Finding]:
         yield Finding(_DEEP, 1)
     if (orientation := _orientation(encoded)) in range(2, 9):
         yield Finding(_ROTATED, 1, [f"orientation {orientation}"])
+
+
+def is_settled(finding: Finding, decoding: Decoding) -> bool:
+    """Whether the reader's options deal with it."""
+    options = {_ROTATED: decoding.apply_exif_orientation, _DEEP: decoding.keep_16_bits}
+    return any(is_set and finding.loss is loss for loss, is_set in options.items())
 
 
 def size_findings(stored: tf.train.Features, size: tuple[int, ...]) -> Iterator[Finding]:

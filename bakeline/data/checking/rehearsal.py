@@ -1,6 +1,7 @@
 """Runs a plan's own decoder and steps on single records, where errors can be caught."""
 
 import dataclasses
+import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -37,6 +38,13 @@ def cause(error: Exception) -> str:
     if isinstance(error, tf.errors.OpError) and not isinstance(error, BakelineError):
         return guard.plain_message(error.message).rstrip(".") + "."
     return getattr(error, "message", str(error))
+
+
+def decoding_of(layout: Any) -> images.Decoding:
+    """The options by which a layout, or one that it wraps, decodes images."""
+    if hasattr(layout, "decoding"):
+        return layout.decoding
+    return decoding_of(layout.layout) if hasattr(layout, "layout") else images.PLAIN
 
 
 class _Collector(losses.Ledger):
@@ -107,11 +115,13 @@ class Rehearsal:
 
     def _decoded(self, record: tf.Tensor, origin: tf.Tensor) -> Example:
         example = self._plan.layout.decode(record)
+        decoding = decoding_of(self._plan.layout)
         if F.is_annotated in example:  # a sequence, whose frames stay encoded
-            sizes = tf.map_fn(_decoded_size, example[F.image], fn_output_signature=tf.int32)
+            size_of = functools.partial(_decoded_size, decoding=decoding)
+            sizes = tf.map_fn(size_of, example[F.image], fn_output_signature=tf.int32)
             return {**example, FRAME_SIZES: sizes}
         if isinstance(self._plan.layout, fast_path.Parse):
-            return fast_path.decode_pixels(example, Context(origin, 0))
+            return fast_path.decode_pixels(example, Context(origin, 0), decoding)
         return example
 
 
@@ -146,5 +156,5 @@ def _origin(record: Record) -> tf.Tensor:
     return tf.constant(Origin(0, 0, record.file, record.number), tf.int64)
 
 
-def _decoded_size(encoded: tf.Tensor) -> tf.Tensor:
-    return tf.shape(images.decode_image(encoded))[:2]
+def _decoded_size(encoded: tf.Tensor, decoding: images.Decoding) -> tf.Tensor:
+    return tf.shape(images.decode_image(encoded, decoding))[:2]

@@ -20,7 +20,7 @@ from bakeline.data.order import reading, streaming
 from bakeline.data.plan import Plan
 from bakeline.errors import ConfigError
 
-_BAD = "Training fails there, or with on_bad_record: SKIP loses them."
+_BAD = "Mend or remove them. Training fails there, or with on_bad_record: SKIP loses them."
 _UNDECODABLE = Loss("record(s) that cannot be decoded", _BAD)
 _REFUSED = Loss("record(s) on which a step fails", _BAD)
 _ABSENT = Doubt(
@@ -49,7 +49,6 @@ def survey(plan: Plan, expected: Expectations, findings: Findings, *, title: str
 class _Survey:
     def __init__(self, plan: Plan, expected: Expectations, findings: Findings) -> None:
         self._plan, self._expected, self._findings = plan, expected, findings
-        self._layout = inspection.innermost(plan.layout)
         self._rehearsal = rehearsal.Rehearsal(plan)
         self._census = Census()
         self._counts = [0] * len(plan.files)
@@ -62,7 +61,7 @@ class _Survey:
         steps_fit = self._prepare()
         for outcome in self._outcomes(title):
             self._count(outcome)
-        inspector = inspection.INSPECTORS[type(self._layout)]
+        inspector = inspection.INSPECTORS[type(inspection.innermost(self._plan.layout))]
         self._check_amounts()
         return {
             "layout": inspector.layout_name,
@@ -109,7 +108,8 @@ class _Survey:
         sighting, failure, stage = Sighting(), None, _UNDECODABLE
         try:
             example = self._rehearsal.decode(record)
-            sighting = inspection.inspect(self._layout, self._expected, record.payload, example)
+            layout = self._plan.layout
+            sighting = inspection.inspect(layout, self._expected, record.payload, example)
             stage = _REFUSED
             self._rehearsal.apply_steps(example, record)
         except rehearsal.FAILURES as error:

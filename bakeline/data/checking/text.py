@@ -38,7 +38,7 @@ def _reader(reader: Json) -> Iterator[str]:
             yield from ("", f"  {classes['unit'].capitalize()} per class")
             yield from _classes(classes["counts"])
         if outputs := reader["outputs"]:
-            yield from ("", "  Each example of a batch")
+            yield from ("", "  Each example of a trial batch")
             rows = [(key, f"{spec['dtype']} {spec['shape']}") for key, spec in outputs.items()]
             yield from _table(rows, indent="    ")
     yield ""
@@ -69,7 +69,8 @@ def _classes(counts: Sequence[Json]) -> Iterator[str]:
     rows = [(f"{row['id']:>3}", row["name"] or "", f"{row['count']:>11,}") for row in shown]
     yield from _table(rows, indent="    ")
     if rest := len(counts) - len(shown):
-        yield f"    and {rest:,} more, of which {len(counts) - len(present):,} never occur"
+        absent = len(counts) - len(present)
+        yield f"    and {rest:,} more" + f" ({absent:,} never occur)" * bool(absent)
 
 
 def _findings(findings: Sequence[Json], *, indent: str) -> Iterator[str]:

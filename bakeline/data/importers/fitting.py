@@ -38,9 +38,9 @@ _UNKNOWN_TURN = Problem(
     True,
 )
 _TURNED = Problem(
-    "image(s) with an EXIF rotation, which readers ignore",
-    "Their annotations are written to fit the pixels as stored. To train on them upright, "
-    "rotate the files first.",
+    "image(s) with an EXIF rotation, which readers ignore by default",
+    "Their annotations are written to fit the pixels as stored, so leave apply_exif_orientation "
+    "off. To train on them upright, rotate the files first.",
 )
 _NO_CLASS = Problem("box(es) without a class", "Name one.", True)
 _NOT_FINITE = Problem("box(es) with a missing, NaN or infinite number", "Mend them.", True)
