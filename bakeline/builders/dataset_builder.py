@@ -6,13 +6,12 @@ from typing import Any
 
 import tensorflow as tf
 
-from bakeline.builders import image_options, people_builder, reader_plan, segmentation_plan
+from bakeline.builders import people_builder, reader_plan, segmentation_plan
 from bakeline.data import pipeline
 from bakeline.data.bridge.resident import ResidentBatches
 from bakeline.data.bridge.user_step import UserStep
 from bakeline.data.dataset_util import make_initializable_iterator
 from bakeline.data.example import Example
-from bakeline.data.layouts.sequence import SequenceLayout
 from bakeline.data.padding import PadToSizes, spatial_sizes
 from bakeline.data.plan import Plan
 from bakeline.errors import ConfigError
@@ -135,8 +134,6 @@ def _plan(
         reader = InputReader.FromString(reader.SerializeToString())
         reader.num_additional_channels = num_additional_channels
     plan = reader_plan.lower(reader, batch_size=batch_size, input_context=input_context)
-    if isinstance(plan.layout, SequenceLayout):
-        image_options.refuse(reader, "sequences, whose frames dataset_builder leaves encoded")
 
     transform = transform_input_data_fn
     if isinstance(transform, UserStep) and transform.device is None and not reduce_to_frame_fn:

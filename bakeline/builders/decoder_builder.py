@@ -1,12 +1,13 @@
 """Decoders for the Object Detection API's records, with its names and arguments."""
 
+import dataclasses
 import logging
 from collections.abc import Sequence
 from typing import TypeAlias
 
 import tensorflow as tf
 
-from bakeline.builders import label_map_util
+from bakeline.builders import image_options, label_map_util
 from bakeline.builders.label_map_util import Path
 from bakeline.data.example import Example
 from bakeline.data.layouts.detection import DetectionLayout, Masks
@@ -137,7 +138,7 @@ def build(
             load_context_image_ids=reader.load_context_image_ids,
             use_display_name=reader.use_display_name,
         ).layout
-    return TfExampleDecoder(
+    decoder = TfExampleDecoder(
         load_instance_masks=reader.load_instance_masks,
         instance_mask_type=reader.mask_type,
         label_map_proto_file=reader.label_map_path,
@@ -151,7 +152,8 @@ def build(
         load_track_id=reader.load_track_id,
         load_keypoint_depth_features=reader.load_keypoint_depth_features,
         use_keypoint_label_map=reader.use_keypoint_label_map,
-    ).layout
+    )
+    return dataclasses.replace(decoder.layout, decoding=image_options.decoding(reader))
 
 
 def _needs_label_map(what: str) -> ConfigError:

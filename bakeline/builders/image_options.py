@@ -1,10 +1,12 @@
-"""A reader's fields for decoding images, and the places where they cannot apply."""
+"""A reader's size limits and image options, and the places where they cannot apply."""
 
+from bakeline.data.framing import MAX_RECORD_BYTES
 from bakeline.data.layouts.images import Decoding
 from bakeline.errors import ConfigError
+from bakeline.protos import segmentation_reader_pb2
 from bakeline.protos.input_reader_pb2 import InputReader
 
-OPTIONS = ("apply_exif_orientation", "keep_16_bits")
+_OPTIONS = ("max_image_pixels", "apply_exif_orientation", "keep_16_bits")
 
 _CLIP_AT_255 = (
     "adjust_gamma",
@@ -19,23 +21,42 @@ _CLIP_AT_255 = (
 )
 
 
-def decoding(reader: InputReader) -> Decoding:
-    if reader.keep_16_bits:
+def decoding(reader: InputReader | segmentation_reader_pb2.InputReader) -> Decoding:
+    if not reader.max_image_pixels:
+        raise ConfigError("max_image_pixels is 0; give 1 or more, or leave it unset.")
+    keep_16_bits = False
+    if isinstance(reader, InputReader) and reader.keep_16_bits:
         _refuse_clipping_steps(reader)
+        keep_16_bits = True
     max_pixels = min(reader.max_image_pixels, 2**62)  # a graph compares it as an int64
-    return Decoding(max_pixels, reader.apply_exif_orientation, reader.keep_16_bits)
+    return Decoding(max_pixels, reader.apply_exif_orientation, keep_16_bits)
 
 
-def refuse(reader: InputReader, where: str, options: tuple[str, ...] = OPTIONS) -> None:
-    """Fails if the reader sets one of options. where ends the sentence "... does not apply to"."""
-    for name in options:
-        if getattr(reader, name):
-            raise ConfigError(f"{name} does not apply to {where}. Remove it from the reader.")
+def decoding_for_models(reader: InputReader) -> Decoding:
+    if reader.keep_16_bits:
+        raise ConfigError(
+            "keep_16_bits does not apply to the input functions, whose models expect 0 to 255. "
+            "Remove it from the reader, or use dataset_builder.build."
+        )
+    return decoding(reader)
 
 
-def refuse_16_bits_for_models(reader: InputReader) -> None:
-    where = "the input functions, whose models expect 0 to 255; dataset_builder.build can keep them"
-    refuse(reader, where, ("keep_16_bits",))
+def max_record_bytes(reader: InputReader | segmentation_reader_pb2.InputReader) -> int:
+    if not 0 < reader.max_record_bytes <= MAX_RECORD_BYTES:
+        raise ConfigError(
+            f"max_record_bytes is {reader.max_record_bytes}; give from 1 to {MAX_RECORD_BYTES} "
+            "(2 GiB, the most that protobuf parses), or leave it unset."
+        )
+    return reader.max_record_bytes
+
+
+def refuse(reader: InputReader, where: str) -> None:
+    """For records that give no image to decode. where ends "... does not apply to"."""
+    if any(step.composite_background.input_path for step in reader.step):
+        return  # the backgrounds are decoded
+    for field, value in reader.ListFields():
+        if field.name in _OPTIONS and value != field.default_value:
+            raise ConfigError(f"{field.name} does not apply to {where}. Remove it from the reader.")
 
 
 def _refuse_clipping_steps(reader: InputReader) -> None:

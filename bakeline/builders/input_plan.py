@@ -1,6 +1,7 @@
 """Lowers the configs of an input function to a Plan."""
 
 import dataclasses
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,7 @@ import tensorflow as tf
 
 from bakeline.builders import (
     config_util,
+    image_options,
     image_resizer_builder,
     preprocess_builder,
     reader_plan,
@@ -42,7 +44,10 @@ class Recipe:
 
     def lower(self, batch_size: int, input_context: tf.distribute.InputContext | None) -> Plan:
         reader = self.reader
-        plan = reader_plan.lower(reader, batch_size=batch_size, input_context=input_context)
+        decoding = image_options.decoding_for_models(reader)
+        plan = reader_plan.lower(
+            reader, batch_size=batch_size, input_context=input_context, decodes_frames=True
+        )
         if not isinstance(plan.layout, DetectionLayout | SequenceLayout):
             raise ConfigError(
                 "The input functions need detection records. For others, use dataset_builder."
@@ -51,19 +56,21 @@ class Recipe:
         result = outputs.Outputs(
             self.shapes, reader.include_source_id, None if reader.compact_masks else mask_dtype
         )
+        decode_pixels = functools.partial(fast_path.decode_pixels, decoding=decoding)
         steps = (
             *([self.to_frames] if isinstance(plan.layout, SequenceLayout) else []),
-            *([fast_path.decode_pixels, *plan.steps] if plan.steps else []),
+            *([decode_pixels, *plan.steps] if plan.steps else []),
             fast_path.FastTransform(
                 self.transform,
                 self.augmentations,
                 self.shapes.sizes.boxes,
                 reader.approximate_pixels,
+                decoding,
             ),
             result.pad,
         )
         return dataclasses.replace(
-            plan, layout=fast_path.Parse(plan.layout), steps=steps, finish=result.split
+            plan, layout=fast_path.Parse(plan.layout, decoding), steps=steps, finish=result.split
         )
 
 

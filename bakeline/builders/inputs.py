@@ -1,12 +1,13 @@
 """The Object Detection API's input functions: from a pipeline's configs to (features, labels)."""
 
 import contextlib
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from bakeline.builders import decoder_builder, input_plan, reader_plan
+from bakeline.builders import decoder_builder, image_options, input_plan, reader_plan
 from bakeline.data import padding, pipeline
 from bakeline.data.detection.outputs import HASH_BINS, HASH_KEY, StaticShapes
 from bakeline.data.detection.transform import Transform
@@ -140,9 +141,11 @@ def create_predict_input_fn(
         decoder = decoder_builder.TfExampleDecoder(
             num_additional_channels=reader.num_additional_channels
         )
+        decoding = image_options.decoding_for_models(reader)
+        layout = dataclasses.replace(decoder.layout, decoding=decoding)
         with tf.Graph().as_default() if tf.executing_eagerly() else contextlib.nullcontext():
             record = tf.compat.v1.placeholder(tf.string, [], name="tf_example")
-            example, _ = transform.set_copies_aside(decoder.decode(record))
+            example, _ = transform.set_copies_aside(layout.decode(record))
             example = transform.resize(example)
             features = {key: example[key][None] for key in (F.image, F.true_image_shape)}
             has_estimator = hasattr(tf, "estimator")

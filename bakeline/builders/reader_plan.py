@@ -10,11 +10,12 @@ from typing import Any
 import tensorflow as tf
 
 from bakeline.builders import decoder_builder, image_options, step_builder
-from bakeline.data import files, framing, sampling, view
+from bakeline.data import files, sampling, view
 from bakeline.data.bridge import KernelDevice
 from bakeline.data.example import FilterStep, SplitStep
 from bakeline.data.framing import RecordFile
 from bakeline.data.layouts import declared, segmentation, tensor, volume
+from bakeline.data.layouts.sequence import SequenceLayout
 from bakeline.data.order.by_identity import WithIdentity
 from bakeline.data.plan import Batching, Identities, Layout, Order, Plan, Service, Shard, Source
 from bakeline.data.steps import volume_pass
@@ -34,8 +35,6 @@ _POSITIVE_FIELDS = (
     "read_block_length",
     "num_parallel_batches",
     "num_parallel_map_calls",
-    "max_record_bytes",
-    "max_image_pixels",
 )
 
 
@@ -51,19 +50,26 @@ def lower(
     *,
     batch_size: int | None = None,
     input_context: tf.distribute.InputContext | None = None,
+    decodes_frames: bool = False,
 ) -> Plan:
-    """Returns the plan of a reader alone. Callers add their own steps and transform to it."""
+    """Returns the plan of a reader alone. Callers add their own steps and transform to it.
+
+    decodes_frames says that those steps decode a sequence's frames, by the reader's image options.
+    """
     _check(reader)
     batch_size = _replica_batch_size(batch_size, input_context)
-    steps = view.fold(step_builder.build_all(reader.step))
+    steps = view.fold(step_builder.build_all(reader.step, _background_settings(reader)))
     steps = volume_pass.fold(steps)
     found = _find_sources(reader)
-    samples = [sampling.sample(source_files) for source_files, _ in found]
+    skip = reader.on_bad_record == input_reader_pb2.SKIP
+    samples = [sampling.sample(source_files, skip_bad_records=skip) for source_files, _ in found]
     sources = tuple(
         Source(source_files, sample.record_bytes, weight)
         for (source_files, weight), sample in zip(found, samples, strict=True)
     )
     layout = _layout(reader, samples)
+    if isinstance(layout, SequenceLayout) and not decodes_frames:
+        image_options.refuse(reader, "sequences, whose frames dataset_builder leaves encoded")
     in_flight = reader.num_parallel_batches * (batch_size or 0) or reader.num_parallel_map_calls
     plan = Plan(
         sources=sources,
@@ -75,7 +81,7 @@ def lower(
         batching=Batching(batch_size, reader.drop_remainder) if batch_size else None,
         seed=reader.seed if reader.HasField("seed") else None,
         strict=reader.strict,
-        skip_bad_records=reader.on_bad_record == input_reader_pb2.SKIP,
+        skip_bad_records=skip,
         index_dir=reader.index_dir or None,
         service=_service(reader),
         kernel_device=KernelDevice(
@@ -152,11 +158,6 @@ def _check(reader: InputReader) -> None:
         unused = not reader.shuffle and "shuffle" in name
         if getattr(reader, name) == 0 and not unused:
             raise ConfigError(f"{name} is 0; give 1 or more, or leave it unset.")
-    if reader.max_record_bytes > framing.MAX_RECORD_BYTES:
-        raise ConfigError(
-            f"max_record_bytes is {reader.max_record_bytes}, but protobuf parses no record above "
-            f"{framing.MAX_RECORD_BYTES} (2 GiB). Leave it unset, and write smaller records."
-        )
     if reader.num_prefetch_batches < -1:
         raise ConfigError(
             f"num_prefetch_batches is {reader.num_prefetch_batches}; give 0 or more, or -1 to "
@@ -165,6 +166,12 @@ def _check(reader: InputReader) -> None:
     for field, _ in reader.ListFields():
         if successor := _IGNORED_FIELDS.get(field.name):
             _LOG.warning("%s has no effect. %s replaces it.", field.name, successor)
+
+
+def _background_settings(reader: InputReader) -> dict[str, dict[str, Any]]:
+    """Backgrounds are read under the reader's limits and image options."""
+    limit, decoding = image_options.max_record_bytes(reader), image_options.decoding(reader)
+    return {"composite_background": {"max_record_bytes": limit, "decoding": decoding}}
 
 
 def _service(reader: InputReader) -> Service | None:
@@ -190,7 +197,7 @@ def _replica_batch_size(size: Any, context: tf.distribute.InputContext | None) -
 def _find_sources(reader: InputReader) -> list[tuple[tuple[RecordFile, ...], float]]:
     """Each source's files and weight."""
     paths = reader.tf_record_input_reader.input_path
-    weights, limit = reader.sample_from_datasets_weights, reader.max_record_bytes
+    weights, limit = reader.sample_from_datasets_weights, image_options.max_record_bytes(reader)
     if not weights:
         return [(files.find_record_files(paths, limit), 1.0)]
     if (
@@ -244,6 +251,8 @@ def _declared_layout(reader: InputReader, first: tf.train.Features) -> Layout:
             if not may_be_empty:
                 raise ConfigError(problem)
             _LOG.warning("%s It is read as an empty list.", problem)
+    if all(feature.type != "IMAGE" for feature in features):
+        image_options.refuse(reader, "features of which none has type: IMAGE")
     return declared.DeclaredLayout(features, image_options.decoding(reader))
 
 

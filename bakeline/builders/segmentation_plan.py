@@ -1,5 +1,6 @@
 """Lowers a segmentation InputReader to a Plan."""
 
+import dataclasses
 import logging
 import numbers
 import os
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from bakeline.builders import image_options
 from bakeline.builders import segmentation_step_builder as step_builder
 from bakeline.data import files, framing, keys, sampling
 from bakeline.data.framing import RecordFile
@@ -68,9 +70,10 @@ def lower(
     sizes = tuple(block.size for block in blocks for _ in block.source.files)
     epochs = int(reader.num_epochs if num_epoch is None else num_epoch)
     renames = reader.key_names == INPUT_IMAGE
+    layout = segmentation.SegmentationLayout.from_samples([s for b in blocks for s in b.samples])
     return Plan(
         sources=sources,
-        layout=segmentation.SegmentationLayout.from_samples([s for b in blocks for s in b.samples]),
+        layout=dataclasses.replace(layout, decoding=image_options.decoding(reader)),
         order=Order(
             epochs=epochs if epochs > 0 else None,
             shuffle=reader.shuffle,
@@ -135,6 +138,7 @@ def _shuffle_buffer(reader: InputReader, sources: Sequence[Source]) -> int:
 
 def _blocks(reader: InputReader) -> list[_Block]:
     mixed = len(reader.tf_record_input_reader) > 1
+    limit = image_options.max_record_bytes(reader)
     blocks = []
     for number, given in enumerate(reader.tf_record_input_reader, 1):
         block = TFRecordInputReader(
@@ -146,7 +150,7 @@ def _blocks(reader: InputReader) -> list[_Block]:
         if gives_none or not block.repetitions:
             _LOG.warning("%s is left out: its repetitions or num_examples is 0.", name)
         else:
-            blocks.append(_block(block, name, mixed=mixed))
+            blocks.append(_block(block, name, mixed=mixed, max_record_bytes=limit))
     if not blocks:
         raise ConfigError(
             "The reader has no block to read. Add one, as in "
@@ -155,16 +159,17 @@ def _blocks(reader: InputReader) -> list[_Block]:
     return blocks
 
 
-def _block(block: TFRecordInputReader, name: str, *, mixed: bool) -> _Block:
+def _block(block: TFRecordInputReader, name: str, *, mixed: bool, max_record_bytes: int) -> _Block:
     if not block.input_path:
         raise ConfigError(f"{name} needs an input_path.")
     size, count = _size(block, name), block.num_examples
     if any(map(_names_noise, block.input_path)):
         record = _noise_record(block, size, name)
         quota = Quota(count, block.repetitions)
-        source = Source((RecordFile(block.input_path[0]),), len(record), 1.0, quota, record)
+        file = RecordFile(block.input_path[0], max_record_bytes=max_record_bytes)
+        source = Source((file,), len(record), 1.0, quota, record)
         return _Block(source, size, [tf.train.Example.FromString(record).features])
-    found = files.find_record_files(block.input_path)
+    found = files.find_record_files(block.input_path, max_record_bytes)
     if mixed and not count:
         _LOG.info("%s has no num_examples, so its records are being counted.", name)
         count = sum(1 for file in found for _ in framing.payloads(file))

@@ -81,11 +81,17 @@ STEPS: dict[str, Callable[..., Step | FilterStep | KernelStep]] = {
 }
 
 
-def build_all(configs: Iterable[Message]) -> list[Step | FilterStep | KernelStep]:
-    """A reader's steps. A filter by entropy gets the step that computes it, if none came before."""
+def build_all(
+    configs: Iterable[Message], inherited: Mapping[str, Mapping[str, Any]] | None = None
+) -> list[Step | FilterStep | KernelStep]:
+    """A reader's steps. A filter by entropy gets the step that computes it, if none came before.
+
+    inherited holds, by step name, the settings that come from the reader's own fields.
+    """
     steps: list[Step | FilterStep | KernelStep] = []
     has_entropy = False
-    for step in map(build, configs):
+    for name, settings in map(read, configs):
+        step = make(name, {**settings, **(inherited or {}).get(name, {})})
         has_entropy |= isinstance(step, entropy.ComputeEntropy)
         if isinstance(step, entropy.FilterByEntropy) and not has_entropy:
             steps.append(entropy.ComputeEntropy())

@@ -4,7 +4,9 @@ Protobuf's own parser fills the message. A first pass over the text finds what t
 explain badly or drop in silence, and blanks out the fields that are to be skipped.
 """
 
+import bisect
 import contextlib
+import functools
 import logging
 import os
 import re
@@ -29,6 +31,7 @@ _LOG = logging.getLogger("bakeline")
 
 _TOKEN = re.compile(
     r"""(?P<skip>\s+|\#[^\n]*)
+      | (?P<unseen>[\ufeff\u200b-\u200f\u2060]+)  # from joined files, and text copied from the web
       | (?P<string>"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*')
       | (?P<word>[\w.+/-]+)
       | (?P<mark>.)""",
@@ -55,9 +58,37 @@ def read_text(path: str | os.PathLike[str]) -> str:
         data = file.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
         raise ConfigError(f"{path} is over {MAX_BYTES >> 20} MiB, too large for a text config.")
-    if (text := text_files.decode(data)) is None:
+    text = text_files.decode(data, "utf-8")
+    if text is None:
+        text = _in_a_code_page(data, path)
+    text = re.sub(r"\r\n?", "\n", text)
+    # Where Unicode's own line ends are the only ones, a comment would swallow all that follows.
+    return text if "\n" in text.rstrip() else re.sub("[\x85\u2028\u2029]", "\n", text)
+
+
+def _in_a_code_page(data: bytes, path: str) -> str:
+    """No file says which code page it is in. That does no harm if only comments depend on it."""
+    western = text_files.decode(data)
+    text = western or text_files.decode(data, "latin-1")
+    if text is None:
         raise ConfigError(f"{path} is not a text file. Save it as UTF-8, or check the path.")
-    return re.sub(r"\r\n?", "\n", text)
+    strings = (token["string"] or "" for token in _TOKEN.finditer(text.replace("\r", "\n")))
+    if doubtful := next((string[:80] for string in strings if not string.isascii()), None):
+        if western is None:
+            raise ConfigError(f"{path} has {doubtful!a} in an unknown encoding. Save it as UTF-8.")
+        cure = "If that looks wrong, save the file as UTF-8."
+        _LOG.warning("%s is not UTF-8. As Windows-1252, it has %s. %s", path, doubtful, cure)
+    return text
+
+
+def _misuses_curly_quotes(line: str) -> bool:
+    """Within a closed string or a comment, they are only text."""
+    marks = "".join(token["mark"] or "" for token in _TOKEN.finditer(line))
+    return marks != marks.translate(_STRAIGHT_QUOTES)
+
+
+def _is_misread_as_octal(word: str) -> bool:
+    return bool(re.fullmatch("-?0+[1-7][0-7]{1,20}", word))
 
 
 @contextlib.contextmanager
@@ -75,7 +106,7 @@ class TextProto:
         self._text = text
         self._source = source
         self._edits: list[tuple[int, int, str]] = []
-        self._tokens = (m for m in _TOKEN.finditer(text) if m.lastgroup != "skip")
+        self._tokens = self._significant_tokens()
         self._token: re.Match[str] | None = next(self._tokens, None)
         self.fields = self._block(None, depth=0)
 
@@ -109,13 +140,17 @@ class TextProto:
         return self._error_at_line(self._line_number(offset), cause)
 
     def _line_number(self, offset: int) -> int:
-        return self._text.count("\n", 0, offset) + 1
+        return bisect.bisect_left(self._line_ends, offset) + 1
+
+    @functools.cached_property
+    def _line_ends(self) -> list[int]:
+        return [match.start() for match in re.finditer("\n", self._text)]
 
     def _error_at_line(self, number: int, cause: str) -> ConfigError:
         line = self._text.split("\n")[number - 1].strip()[:200]
-        mended = line.translate(_STRAIGHT_QUOTES)
-        if mended != line:
-            cause, line = "Curly quotes do not delimit a string. Write the line as:", mended
+        if _misuses_curly_quotes(line):
+            cause = "Curly quotes do not delimit a string. Write the line as:"
+            line = line.translate(_STRAIGHT_QUOTES)
         return ConfigError(f"{self._source}, line {number}: {cause}\n    {line}")
 
     def _warn(self, field: Field, text: str) -> None:
@@ -147,6 +182,15 @@ class TextProto:
                 yield from self._unknown_fields(block, known.message_type, partial)
 
     # What follows is a recursive descent over the tokens.
+
+    def _significant_tokens(self) -> Iterator[re.Match[str]]:
+        for token in _TOKEN.finditer(self._text):
+            if token.lastgroup == "unseen":
+                self._edits.append((*token.span(), " "))
+            elif token[0].startswith("//"):
+                raise self.error(token.start(), 'A comment starts with "#".')
+            elif token.lastgroup != "skip":
+                yield token
 
     def _peek(self) -> str:
         return self._token[0] if self._token else ""
@@ -215,7 +259,9 @@ class TextProto:
         if self._accept(*_CLOSERS):
             item.blocks.append(self._block(self._taken, depth + 1))
         elif self._is("word"):
-            self._take()
+            if _is_misread_as_octal(word := self._take()[0]):
+                text = f"the leading 0 makes {word} octal, which is {int(word, 8)}. Drop the 0."
+                self._warn(item, text)
         elif not self._is("string"):
             raise self._unexpected(f'a value for "{item.name[:40]}"')
         else:

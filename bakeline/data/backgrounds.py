@@ -8,18 +8,25 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 from google.protobuf.message import DecodeError
-from PIL import Image
+from PIL import Image, ImageOps
 
 from bakeline.data import files, framing, index
-from bakeline.data.layouts import tensor, volume
+from bakeline.data.layouts import image_headers, images, tensor, volume
 from bakeline.errors import ConfigError, DataError
 
 
 class Backgrounds:
     """Holds the records' offsets, 8 bytes each, and no pixels. Threads may share it."""
 
-    def __init__(self, patterns: Sequence[str], index_dir: str | None = None) -> None:
-        self._files = files.find_record_files(patterns)
+    def __init__(
+        self,
+        patterns: Sequence[str],
+        index_dir: str | None = None,
+        max_record_bytes: int = framing.MAX_RECORD_BYTES,
+        decoding: images.Decoding = images.PLAIN,
+    ) -> None:
+        self._files = files.find_record_files(patterns, max_record_bytes)
+        self._decoding = decoding
         if compressed := [file for file in self._files if file.compression]:
             raise ConfigError(
                 f"{compressed[0].path} is compressed, so its records cannot be drawn at random. "
@@ -49,8 +56,11 @@ class Backgrounds:
                 payload, _ = reader.read(offset)
         except (tf.errors.OpError, IndexError) as error:
             raise DataError(f"Background {framing.explain_damage(file, record, offset)}") from error
+        if len(payload) > file.max_record_bytes:
+            raise DataError(f"Background {framing.explain_damage(file, record, offset)}")
         try:
-            return _as_rgb(_pixels(tf.train.SequenceExample.FromString(payload), random))
+            stored = tf.train.SequenceExample.FromString(payload)
+            return _as_rgb(_pixels(stored, random, self._decoding))
         except _DECODING_ERRORS as error:
             raise DataError(
                 f"{file.path}, record {record} cannot be a background: {error}"
@@ -90,7 +100,9 @@ def cover(image: np.ndarray, height: int, width: int, *, place: float) -> np.nda
     return np.rint(planes).astype(np.uint16) if image.dtype == np.uint16 else planes
 
 
-def _pixels(record: tf.train.SequenceExample, random: np.random.Generator) -> np.ndarray:
+def _pixels(
+    record: tf.train.SequenceExample, random: np.random.Generator, decoding: images.Decoding
+) -> np.ndarray:
     """A record's image; of a sequence a random frame, and of a volume a random slice."""
     features = record.context.feature  # an Example's features have the same field number
     stored_keys = sorted(features)
@@ -99,7 +111,7 @@ def _pixels(record: tf.train.SequenceExample, random: np.random.Generator) -> np
         return next(iter(features[key].bytes_list.value), b"")
 
     if frames := record.feature_lists.feature_list["image/encoded"].feature:
-        return _decoded(frames[int(random.integers(len(frames)))].bytes_list.value[0])
+        return _decoded(frames[int(random.integers(len(frames)))].bytes_list.value[0], decoding)
     if volume.VERSION_KEY in features:
         layout = volume.VolumeLayout.from_samples([record.context])
         dtype = np.dtype(layout.image_dtype.as_numpy_dtype).newbyteorder("<")
@@ -115,12 +127,20 @@ def _pixels(record: tf.train.SequenceExample, random: np.random.Generator) -> np
         size = [features[f"image/{side}"].int64_list.value[0] for side in ("height", "width")]
         return np.frombuffer(text("image/encoded"), np.uint8).reshape(*size, -1)
     if encoded := text("image/encoded"):
-        return _decoded(encoded)
+        return _decoded(encoded, decoding)
     raise DataError(f'it has no "image/encoded" and no tensor "image". Its keys: {stored_keys}.')
 
 
-def _decoded(encoded: bytes) -> np.ndarray:
+def _decoded(encoded: bytes, decoding: images.Decoding) -> np.ndarray:
     with Image.open(io.BytesIO(encoded), formats=["JPEG", "PNG", "GIF", "BMP", "WEBP"]) as image:
+        if image.height * image.width > decoding.max_pixels:
+            size = f"[{image.height} {image.width}]"
+            raise DataError(" ".join(image_headers.refusal(size, decoding.max_pixels)))
+        if decoding.keep_16_bits and image.format == "PNG":  # Pillow cuts colour to 8 bits
+            with tf.device("CPU"):
+                return np.asarray(images.decode_image(tf.constant(encoded), decoding))
+        if decoding.apply_exif_orientation:
+            ImageOps.exif_transpose(image, in_place=True)
         if image.mode.startswith("I"):  # 16-bit grey, which convert would clip
             return np.asarray(image).astype(np.uint16)
         return np.asarray(image.convert("RGB"))

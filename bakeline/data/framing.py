@@ -160,7 +160,7 @@ class _FramingError(Exception):
 
 class _TooLongError(Exception):
     def __init__(self, length: int, limit: int) -> None:
-        cure = "Raise the reader's max_record_bytes."
+        cure = "Raise max_record_bytes in the reader."
         if length > MAX_RECORD_BYTES:
             cure = "No record can hold more than 2 GiB. Write the file anew, with smaller records."
         super().__init__(

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from bakeline.data import callbacks, dropping, losses
 from bakeline.data.example import Origin
+from bakeline.data.layouts.image_headers import JPEG_VALUES
 from bakeline.data.plan import Plan
 
 Dataset: TypeAlias = tf.data.Dataset
@@ -19,6 +20,15 @@ SKIPPED = losses.Loss("bad record(s) skipped", "`bakeline check` lists them all.
 
 _MOST_SKIPPED_IN_A_ROW = 1000
 _FLUKE = "it failed once and then worked. The machine may be short of memory."
+_CODEC_ERRORS = {  # TensorFlow's words, and what they mean
+    "jpeg::Uncompress failed": (
+        "The JPEG is corrupt or cut off, or claims more than the "
+        f"{JPEG_VALUES // 3:,} pixels that TensorFlow decodes. Write the record again, with a "
+        "whole or smaller image"
+    ),
+    "Invalid JPEG data": "The JPEG header is corrupt or cut off. Write the record again",
+    "Invalid PNG": "The PNG is corrupt or cut off. Write the record again",
+}
 
 
 def map_records(
@@ -155,4 +165,4 @@ def plain_message(text: str) -> str:
     message = message.split(", value: ")[0]  # a parser appends the whole record
     if asserted := re.fullmatch(r"assertion failed: \[(.*)\]", message):
         return asserted[1].replace("] [", " ").replace("\\'", "'").replace('\\"', '"')
-    return message
+    return next((ours for its, ours in _CODEC_ERRORS.items() if message.startswith(its)), message)

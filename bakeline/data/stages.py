@@ -131,7 +131,7 @@ def _unless_too_long(record: tf.Tensor, limit: int) -> tf.Tensor:
     if limit >= framing.MAX_RECORD_BYTES:
         return record
     length = tf.strings.length(record)
-    cure = f"bytes, above the limit of {limit:,}. Raise the reader's max_record_bytes."
+    cure = f"bytes, above the limit of {limit:,}. Raise max_record_bytes in the reader."
     return checked(record, length <= limit, "The record has", length, cure)
 
 

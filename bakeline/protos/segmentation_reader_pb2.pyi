@@ -9,12 +9,15 @@ DESCRIPTOR: _descriptor.FileDescriptor
 INPUT_IMAGE: KeyNames
 
 class InputReader(_message.Message):
-    __slots__ = ["drop_remainder", "equal_mix", "height", "ignore_label", "key_names", "min_after_dequeue", "num_epochs", "num_examples", "num_parallel_calls", "num_readers", "prefetch_queue_capacity", "queue_capacity", "rheight", "rwidth", "seed", "shuffle", "shuffle_buffer", "strict", "tf_record_input_reader", "width"]
+    __slots__ = ["apply_exif_orientation", "drop_remainder", "equal_mix", "height", "ignore_label", "key_names", "max_image_pixels", "max_record_bytes", "min_after_dequeue", "num_epochs", "num_examples", "num_parallel_calls", "num_readers", "prefetch_queue_capacity", "queue_capacity", "rheight", "rwidth", "seed", "shuffle", "shuffle_buffer", "strict", "tf_record_input_reader", "width"]
+    APPLY_EXIF_ORIENTATION_FIELD_NUMBER: _ClassVar[int]
     DROP_REMAINDER_FIELD_NUMBER: _ClassVar[int]
     EQUAL_MIX_FIELD_NUMBER: _ClassVar[int]
     HEIGHT_FIELD_NUMBER: _ClassVar[int]
     IGNORE_LABEL_FIELD_NUMBER: _ClassVar[int]
     KEY_NAMES_FIELD_NUMBER: _ClassVar[int]
+    MAX_IMAGE_PIXELS_FIELD_NUMBER: _ClassVar[int]
+    MAX_RECORD_BYTES_FIELD_NUMBER: _ClassVar[int]
     MIN_AFTER_DEQUEUE_FIELD_NUMBER: _ClassVar[int]
     NUM_EPOCHS_FIELD_NUMBER: _ClassVar[int]
     NUM_EXAMPLES_FIELD_NUMBER: _ClassVar[int]
@@ -30,11 +33,14 @@ class InputReader(_message.Message):
     STRICT_FIELD_NUMBER: _ClassVar[int]
     TF_RECORD_INPUT_READER_FIELD_NUMBER: _ClassVar[int]
     WIDTH_FIELD_NUMBER: _ClassVar[int]
+    apply_exif_orientation: bool
     drop_remainder: bool
     equal_mix: bool
     height: int
     ignore_label: _containers.RepeatedScalarFieldContainer[int]
     key_names: KeyNames
+    max_image_pixels: int
+    max_record_bytes: int
     min_after_dequeue: int
     num_epochs: int
     num_examples: int
@@ -50,7 +56,7 @@ class InputReader(_message.Message):
     strict: bool
     tf_record_input_reader: _containers.RepeatedCompositeFieldContainer[TFRecordInputReader]
     width: int
-    def __init__(self, tf_record_input_reader: _Optional[_Iterable[_Union[TFRecordInputReader, _Mapping]]] = ..., shuffle: bool = ..., shuffle_buffer: _Optional[int] = ..., queue_capacity: _Optional[int] = ..., num_epochs: _Optional[int] = ..., num_parallel_calls: _Optional[int] = ..., num_readers: _Optional[int] = ..., prefetch_queue_capacity: _Optional[int] = ..., ignore_label: _Optional[_Iterable[int]] = ..., num_examples: _Optional[int] = ..., height: _Optional[int] = ..., width: _Optional[int] = ..., rheight: _Optional[int] = ..., rwidth: _Optional[int] = ..., min_after_dequeue: _Optional[int] = ..., equal_mix: bool = ..., seed: _Optional[int] = ..., strict: bool = ..., drop_remainder: bool = ..., key_names: _Optional[_Union[KeyNames, str]] = ...) -> None: ...
+    def __init__(self, tf_record_input_reader: _Optional[_Iterable[_Union[TFRecordInputReader, _Mapping]]] = ..., shuffle: bool = ..., shuffle_buffer: _Optional[int] = ..., queue_capacity: _Optional[int] = ..., num_epochs: _Optional[int] = ..., num_parallel_calls: _Optional[int] = ..., num_readers: _Optional[int] = ..., prefetch_queue_capacity: _Optional[int] = ..., ignore_label: _Optional[_Iterable[int]] = ..., num_examples: _Optional[int] = ..., height: _Optional[int] = ..., width: _Optional[int] = ..., rheight: _Optional[int] = ..., rwidth: _Optional[int] = ..., min_after_dequeue: _Optional[int] = ..., equal_mix: bool = ..., seed: _Optional[int] = ..., strict: bool = ..., drop_remainder: bool = ..., key_names: _Optional[_Union[KeyNames, str]] = ..., max_record_bytes: _Optional[int] = ..., max_image_pixels: _Optional[int] = ..., apply_exif_orientation: bool = ...) -> None: ...
 
 class TFRecordInputReader(_message.Message):
     __slots__ = ["height", "input_path", "num_examples", "repetitions", "rheight", "rwidth", "width"]

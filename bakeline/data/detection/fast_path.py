@@ -27,6 +27,7 @@ class Parse:
     """A layout that leaves images and PNG masks encoded, and gives every image a source id."""
 
     layout: DetectionLayout | SequenceLayout
+    decoding: images.Decoding = images.PLAIN  # for the steps that decode the pixels
 
     def decode(self, record: tf.Tensor) -> Example:
         layout = self.layout
@@ -40,10 +41,12 @@ class Parse:
         return {**example, F.source_id: tf.where(tf.equal(ids, ""), tf.as_string(numbers), ids)}
 
 
-def decode_pixels(example: Example, context: Context) -> Example:
+def decode_pixels(
+    example: Example, context: Context, decoding: images.Decoding = images.PLAIN
+) -> Example:
     """A step that completes what Parse began, for steps that need a decoded example."""
-    example = _with_image(example)
-    return _with_masks(example, tf.shape(example[F.image])[:2])
+    example = _with_image(example, decoding)
+    return _with_masks(example, tf.shape(example[F.image])[:2], decoding)
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,7 @@ class FastTransform:
     augmentations: tuple[Step, ...] = ()
     max_masks: int | None = None  # masks beyond this many are not made
     approximate: bool = False  # allows `PendingImage.rough_window`
+    decoding: images.Decoding = images.PLAIN
 
     def __call__(self, example: Example, context: Context) -> Example:
         steps = views.fold(self.augmentations)
@@ -65,7 +69,7 @@ class FastTransform:
             copies: Example = {}
             example, size = self._decode_window(example, window, context, last=not later)
         else:
-            example, copies = self.transform.set_copies_aside(_with_image(example))
+            example, copies = self.transform.set_copies_aside(_with_image(example, self.decoding))
             view = window.reframe(View.of(example), context)
             example, size = self._render(view, last=not later), None
         for step in later:
@@ -83,7 +87,7 @@ class FastTransform:
     ) -> tuple[Example, tf.Tensor | None]:
         """Returns the example and, if its image may be scaled down, the size that it stands for."""
         example = dict(example)
-        pending = PendingImage(example.pop(F.image))
+        pending = PendingImage(example.pop(F.image), self.decoding)
         example.setdefault(F.original_image_spatial_shape, pending.size)
         view = window.reframe(View.of(example, pending.size), context)
 
@@ -99,7 +103,7 @@ class FastTransform:
 
     def _render(self, view: View, *, last: bool) -> Example:
         example = self._without_spare_masks(view.example) if last else view.example
-        return replace(view, example=_with_masks(example, view.source_size)).render()
+        return replace(view, example=_with_masks(example, view.source_size, self.decoding)).render()
 
     def _without_spare_masks(self, example: Example) -> Example:
         """The other keys keep their rows, for the padding stage to cut and report."""
@@ -108,14 +112,14 @@ class FastTransform:
         return {**example, _MASKS: example[_MASKS][: self.max_masks]}
 
 
-def _with_image(example: Example) -> Example:
+def _with_image(example: Example, decoding: images.Decoding) -> Example:
     if example[F.image].dtype != tf.string:
         return example
-    image = images.decode_image(example[F.image])
+    image = images.decode_image(example[F.image], decoding)
     return {F.original_image_spatial_shape: tf.shape(image)[:2], **example, F.image: image}
 
 
-def _with_masks(example: Example, size: tf.Tensor) -> Example:
+def _with_masks(example: Example, size: tf.Tensor, decoding: images.Decoding) -> Example:
     if _MASKS not in example or example[_MASKS].dtype != tf.string:
         return example
-    return {**example, _MASKS: images.decode_masks(example[_MASKS], size[0], size[1])}
+    return {**example, _MASKS: images.decode_masks(example[_MASKS], size[0], size[1], decoding)}

@@ -4,7 +4,7 @@ import functools
 
 import tensorflow as tf
 
-from bakeline.data.layouts import images
+from bakeline.data.layouts import exif, image_headers, images
 
 _RATIOS = (1, 2, 4, 8)  # by which the codec can scale down
 _MARGIN = 8  # colour is interpolated, so the pixels at the edge of what is decoded are off
@@ -13,18 +13,20 @@ _MARGIN = 8  # colour is interpolated, so the pixels at the edge of what is deco
 class PendingImage:
     """An encoded image whose size is known."""
 
-    def __init__(self, encoded: tf.Tensor) -> None:
-        self._encoded = encoded
+    def __init__(self, encoded: tf.Tensor, decoding: images.Decoding = images.PLAIN) -> None:
+        self._encoded, self._max_pixels = encoded, decoding.max_pixels
         # A file that is cut off must fail wherever the window is, so it is decoded whole.
         last = tf.maximum(tf.strings.length(encoded) - 2, 0)
         ends = tf.strings.substr(encoded, last * [0, 1], [2, 2])
         self._is_jpeg = tf.reduce_all(tf.equal(ends, [b"\xff\xd8", b"\xff\xd9"]))
+        if decoding.apply_exif_orientation:  # so is one that has to be turned
+            self._is_jpeg &= tf.equal(exif.orientation(encoded), 1)
 
         def read_header() -> tuple[tf.Tensor, tf.Tensor]:
-            return tf.io.extract_jpeg_shape(encoded)[:2], tf.zeros([0, 0, 3], tf.uint8)
+            return image_headers.jpeg_size(encoded), tf.zeros([0, 0, 3], tf.uint8)
 
         def decode() -> tuple[tf.Tensor, tf.Tensor]:
-            pixels = images.decode_image(encoded)
+            pixels = images.decode_image(encoded, decoding)
             return tf.shape(pixels)[:2], pixels
 
         self.size, self._other_pixels = tf.cond(self._is_jpeg, read_header, decode)
@@ -36,7 +38,8 @@ class PendingImage:
             start = tf.maximum(corner - _MARGIN, 0)
             stop = tf.minimum(corner + size + _MARGIN, self.size)
             wider = tf.concat([start, stop - start], axis=0)
-            return tf.io.decode_and_crop_jpeg(self._encoded, wider, channels=3), corner - start
+            encoded = image_headers.limited_jpeg(self._encoded, 3, self._max_pixels, self.size)
+            return tf.io.decode_and_crop_jpeg(encoded, wider, channels=3), corner - start
 
         pixels, inner = tf.cond(self._is_jpeg, decode, lambda: (self._other_pixels, corner))
         return _slice(pixels, inner, size)
@@ -48,8 +51,12 @@ class PendingImage:
 
         def decode(ratio: int) -> tf.Tensor:
             window = tf.concat([corner, size], axis=0) // ratio
+            if ratio == 1:
+                encoded = image_headers.limited_jpeg(self._encoded, 3, self._max_pixels, self.size)
+            else:  # the decoder's own limit is on the scaled size, but its memory may not be
+                encoded = image_headers.limited(self._encoded, self.size, self._max_pixels)
             return tf.io.decode_and_crop_jpeg(
-                self._encoded, window, channels=3, ratio=ratio, fancy_upscaling=False
+                encoded, window, channels=3, ratio=ratio, fancy_upscaling=False
             )
 
         def cut() -> tf.Tensor:

@@ -1,6 +1,5 @@
 """Reads traced skeletons from SWC files, one file for each instance."""
 
-import codecs
 import logging
 import math
 import re
@@ -9,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from bakeline.data import text_files
 from bakeline.data.importers.geometry import Box
 from bakeline.data.importers.instances import bounding_boxes
 from bakeline.errors import DataError
@@ -16,6 +16,7 @@ from bakeline.errors import DataError
 _log = logging.getLogger(__name__)
 
 MAX_POINTS = 10_000_000  # For one skeleton, with its edges filled in.
+MAX_BYTES = 1 << 30
 
 _MAX_COORDINATE = 2**24  # Beyond this, float32 cannot tell neighbouring voxels apart.
 _SLACK = 2  # Voxels by which a tracing may miss its instance's bounding box.
@@ -47,7 +48,7 @@ def read_skeletons(
     skeletons = {}
     for label, box in boxes.items():
         name = f"{files[label]} (label {label})"
-        points = parse(files[label].read_bytes(), name=name, scale=scale)
+        points = parse(_read(files[label], name), name=name, scale=scale)
         _check_placement(points, box, labels.shape, name)
         skeletons[label] = points
     _warn_of_strays(skeletons, labels, location)
@@ -56,7 +57,7 @@ def read_skeletons(
 
 def parse(content: bytes, *, name: str, scale: Sequence[float] = (1, 1, 1)) -> np.ndarray:
     """Returns float32 [N, 3]: the nodes over scale, then points that fill in the long edges."""
-    rows = _rows(_decode(content), name)
+    rows = _rows(_decode(content, name), name)
     for line, _, parent in rows.values():
         if parent > 0 and parent not in rows:
             raise DataError(f"{name}, line {line}: there is no node {parent}. Is the file cut off?")
@@ -69,15 +70,18 @@ def parse(content: bytes, *, name: str, scale: Sequence[float] = (1, 1, 1)) -> n
     return np.concatenate([nodes, _between(nodes, nodes[parents], name)]).astype(np.float32)
 
 
-def _decode(content: bytes) -> str:
-    """Only comments hold more than ASCII, so bytes of an unknown code page do no harm."""
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif b"\0" in content[:2]:
-        encoding = "utf-16-be" if content[0] == 0 else "utf-16-le"
-    else:
-        encoding = "utf-8-sig"
-    return content.decode(encoding, errors="replace").rstrip("\x1a")
+def _read(path: Path, name: str) -> bytes:
+    if path.stat().st_size > MAX_BYTES:
+        raise DataError(f"{name} is over the limit of {MAX_BYTES >> 20:,} MiB. Is it an SWC file?")
+    return path.read_bytes()
+
+
+def _decode(content: bytes, name: str) -> str:
+    """Only comments hold more than ASCII, so an unknown code page may be read as any."""
+    for encoding in (None, "latin-1"):
+        if (text := text_files.decode(content, encoding)) is not None:
+            return text
+    raise DataError(f"{name} is not a text file. Save it as text in UTF-8.")
 
 
 def _rows(text: str, name: str) -> dict[int, tuple[int, list[float], int]]:

@@ -67,18 +67,19 @@ class DetectionLayout:
     dense_pose: bool = False
     track_ids: bool = False
     dct_method: str = ""
+    decoding: images.Decoding = images.PLAIN
 
     @tf.autograph.experimental.do_not_convert
     def decode(self, record: tf.Tensor) -> Example:
-        """Turns one serialized record into an example, with a uint8 image and float32 masks."""
+        """Turns one serialized record into an example, with an integer image and float32 masks."""
         stored = self._read(record)
         example = self._interpret(stored)
-        image = images.decode_image(example[F.image], dct_method=self.dct_method)
+        image = images.decode_image(example[F.image], self.decoding, dct_method=self.dct_method)
         example |= {F.image: image, F.original_image_spatial_shape: tf.shape(image)[:2]}
         if self.masks:
             masks = example[F.groundtruth_instance_masks]
             if self.masks is Masks.PNG:
-                masks = images.decode_masks(masks, *_stored_size(stored))
+                masks = images.decode_masks(masks, *_stored_size(stored), self.decoding)
             example[F.groundtruth_instance_masks] = tf.cast(masks, tf.float32)
         return example
 
@@ -190,7 +191,7 @@ class DetectionLayout:
             stored[_CHANNELS], tf.equal(found, wanted), f"{_CHANNELS} has", found, cure
         )
         channels = [
-            images.decode_image(one, channels=1, dct_method=self.dct_method)
+            images.decode_image(one, self.decoding, channels=1, dct_method=self.dct_method)
             for one in tf.unstack(encoded, wanted)
         ]
         return tf.concat(channels, axis=2)

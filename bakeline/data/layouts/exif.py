@@ -74,8 +74,9 @@ class _File:
 def _jpeg_exif(file: _File) -> tf.Tensor:
     def following(at: tf.Tensor) -> tf.Tensor:
         is_metadata = file.has(at, b"\xff") & ~file.has(at, b"\xff\xda")  # pixels start at DA
-        step = tf.where(file.has(at, b"\xff\xff"), 1, 2 + file.number(at + 2, 2))  # FF may pad
-        return tf.where(is_metadata, at + step, file.end)
+        is_padding = file.has(at, b"\xff\xff")
+        after = tf.where(is_padding, at + 1, at + 2 + file.number(at + 2, 2))
+        return tf.where(is_metadata, after, file.end)
 
     def is_exif(at: tf.Tensor) -> tf.Tensor:
         return file.has(at, b"\xff\xe1") & file.has(at + 4, _PREFIX)

@@ -52,7 +52,7 @@ def decode_image(
     dtype = tf.uint16 if decoding.keep_16_bits else tf.uint8
 
     def jpeg() -> tf.Tensor:
-        fitting = image_headers.limited(encoded, image_headers.jpeg_size(encoded), limit)
+        fitting = image_headers.limited_jpeg(encoded, channels, limit)
         return _widened(tf.io.decode_jpeg(fitting, channels, dct_method=dct_method), dtype)
 
     def png() -> tf.Tensor:

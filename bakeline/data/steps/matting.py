@@ -16,7 +16,9 @@ from bakeline import kernels
 from bakeline.data.backgrounds import Backgrounds
 from bakeline.data.bridge import KernelStep, Specs, Workspace
 from bakeline.data.bridge.step import Array
+from bakeline.data.framing import MAX_RECORD_BYTES
 from bakeline.data.keys import ALPHA, BACKGROUND, FOREGROUND
+from bakeline.data.layouts import images
 from bakeline.data.standard_fields import InputDataFields as F
 from bakeline.data.steps import checks
 from bakeline.errors import ConfigError, DataError
@@ -75,6 +77,8 @@ class CompositeBackground(KernelStep):
     return_background: bool = False
     white_level: float | None = None
     index_dir: str | None = None
+    max_record_bytes: int = MAX_RECORD_BYTES  # this and decoding are the reader's
+    decoding: images.Decoding = images.PLAIN
 
     def __post_init__(self) -> None:
         if bool(self.input_path) == bool(self.color):
@@ -88,7 +92,7 @@ class CompositeBackground(KernelStep):
 
     @functools.cached_property
     def _backgrounds(self) -> Backgrounds:
-        return Backgrounds(self.input_path, self.index_dir)
+        return Backgrounds(self.input_path, self.index_dir, self.max_record_bytes, self.decoding)
 
     def reads(self, specs: Specs) -> Sequence[str]:
         return F.image, ALPHA, *(key for key in (FOREGROUND, BACKGROUND) if key in specs)

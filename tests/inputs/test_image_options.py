@@ -1,0 +1,155 @@
+"""apply_exif_orientation, keep_16_bits and max_image_pixels, on each way to read an image."""
+
+import io
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image
+
+from bakeline.builders import dataset_builder, inputs
+from bakeline.data.detection.jpeg import PendingImage
+from bakeline.data.layouts import exif, images
+from bakeline.data.segmentation import label_png
+from bakeline.errors import ConfigError, DataError
+from tests.detection import records
+from tests.inputs import pictures
+from tests.inputs.pictures import as_shown, as_stored, claiming, tagged
+from tests.support import numbered_record, reader, write_records
+
+FORMATS = ["JPEG", "PNG", *(["WEBP"] if hasattr(tf.io, "decode_webp") else [])]
+GRAY_RAMP = np.arange(0, 240, 5, dtype=np.uint8).reshape(6, 8)  # JPEG codecs nearly agree on it
+DEEP = np.random.default_rng(0).integers(0, 65536, (6, 8, 3), np.uint16)
+
+
+def traced(function):
+    return tf.function(function, input_signature=[tf.TensorSpec([], tf.string)], autograph=False)
+
+
+upright = traced(lambda f: images.decode_image(f, images.Decoding(apply_exif_orientation=True)))
+plain = traced(lambda file: images.decode_image(file))
+up_to_48 = traced(lambda file: images.decode_image(file, images.Decoding(max_pixels=48)))
+orientation = traced(exif.orientation)
+
+
+@pytest.mark.parametrize("endian", "<>")
+@pytest.mark.parametrize("file_format", FORMATS)
+def test_each_orientation_gives_what_pillow_shows(file_format, endian):
+    for tag in range(10):
+        encoded = tagged(file_format, tag, GRAY_RAMP, endian)
+        assert_allclose(np.int32(upright(encoded)), as_shown(encoded), atol=2)
+        assert_allclose(np.int32(plain(encoded)), as_stored(encoded), atol=2)
+
+
+@settings(max_examples=100)
+@given(st.sampled_from(FORMATS), st.integers(3, 120), st.binary(max_size=6), st.booleans())
+def test_any_bytes_give_an_orientation(file_format, start, noise, cut):
+    whole = tagged(file_format, 6)
+    assert 1 <= orientation(whole[:start] + noise + (b"" if cut else whole[start + 4 :])) <= 8
+
+
+@pytest.mark.parametrize("read", pictures.ROUTES)
+def test_every_route_turns_the_image(tmp_path, read):
+    encoded = tagged("JPEG", 6, GRAY_RAMP)
+    image = read(tmp_path, encoded, "apply_exif_orientation: true")
+    assert_allclose(np.float32(image), as_shown(encoded), atol=2)
+
+
+def test_serving_turns_the_image_as_training_does(tmp_path):
+    record = records.detection_record(tagged("PNG", 6))
+    config = pictures.pipeline_config(tmp_path, record, "apply_exif_orientation: true")
+    config.model.ssd.feature_extractor.type = "ssd_mobilenet_v2"
+    receiver = inputs.create_predict_input_fn(config.model, config.train_input_reader)()
+    image, (fed,) = receiver.features["image"], receiver.receiver_tensors.values()
+    with tf.compat.v1.Session(graph=image.graph) as session:
+        assert session.run(image, {fed: record}).shape == (1, 8, 6, 3)
+
+
+def test_by_default_the_pixels_decide_the_size_and_16_bits_are_cut(tmp_path):
+    extra = {"image/height": 80, "image/width": 60}
+    record = records.detection_record(tf.io.encode_png(DEEP).numpy(), extra=extra)
+    config = reader(write_records(tmp_path / "data", [record]), text=pictures.ONCE)
+    (example,) = dataset_builder.build(config).as_numpy_iterator()
+    assert example["original_image_spatial_shape"].tolist() == [6, 8]
+    assert_array_equal(example["image"], DEEP >> 8)
+
+
+def test_cmyk_is_converted():
+    file = io.BytesIO()
+    Image.new("RGB", (8, 8), (200, 100, 30)).convert("CMYK").save(file, "JPEG", quality=100)
+    assert_allclose(np.int32(plain(file.getvalue())), np.tile([200, 100, 30], (8, 8, 1)), atol=3)
+
+
+@pytest.mark.parametrize("read", pictures.LAYOUTS)
+def test_every_layout_keeps_16_bits(tmp_path, read):
+    assert_array_equal(read(tmp_path, tf.io.encode_png(DEEP).numpy(), "keep_16_bits: true"), DEEP)
+
+
+def test_8_bits_are_stretched_to_16():
+    decode = traced(lambda file: images.decode_image(file, images.Decoding(keep_16_bits=True)))
+    for file_format in [*FORMATS, "BMP", "GIF"]:
+        encoded = tagged(file_format, 1)
+        assert_array_equal(decode(encoded), plain(encoded).numpy().astype(np.uint16) * 257)
+
+
+def test_16_bits_are_refused_where_255_is_white(tmp_path):
+    encoded, brighter = records.png(GRAY_RAMP), " step { random_adjust_brightness {} }"
+    with pytest.raises(ConfigError, match="keep_16_bits does not apply to the input functions"):
+        pictures.training(tmp_path, encoded, "keep_16_bits: true")
+    with pytest.raises(ConfigError, match=r"random_adjust_brightness clips at 255.*normalize_im"):
+        pictures.detection(tmp_path, encoded, "keep_16_bits: true" + brighter)
+
+
+@pytest.mark.parametrize(
+    "option", ["apply_exif_orientation: true", "keep_16_bits: true", "max_image_pixels: 9"]
+)
+def test_an_option_without_an_image_to_decode_is_refused_by_name(tmp_path, option):
+    label_map = records.write_label_map(tmp_path / "labels", "cat")
+    for record, text in [
+        (numbered_record(0), ""),
+        (records.detection_record(), 'feature { key: "image/height" type: INT64 }'),
+        (records.sequence_record([records.pixels()], [[]], [[]]), f'label_map_path: "{label_map}"'),
+    ]:
+        config = reader(write_records(tmp_path / "data", [record]), text=f"{option} {text}")
+        with pytest.raises(ConfigError, match=f"{option.split(':')[0]} does not apply"):
+            dataset_builder.build(config)
+
+
+@pytest.mark.parametrize("read", pictures.ROUTES)
+def test_every_route_has_the_limit(tmp_path, read):
+    words = r"(data|backgrounds), record 0.*6 8.*limit of 47 .*max_image_pixels"
+    with pytest.raises((tf.errors.InvalidArgumentError, DataError), match=words):
+        read(tmp_path, tagged("JPEG", 1), "max_image_pixels: 47")
+
+
+@pytest.mark.parametrize("file_format", [*FORMATS, "BMP", "GIF"])
+def test_the_limit_is_exact_in_each_format(file_format):
+    assert up_to_48(tagged(file_format, 1)).shape == (6, 8, 3)
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"\[7 8\]"):
+        up_to_48(tagged(file_format, 1, records.pixels(7, 8)))
+
+
+@pytest.mark.parametrize("file_format", ["PNG", "BMP", "GIF"])
+def test_a_header_that_claims_gigabytes_is_refused(file_format):
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"60000 60000.*268,435,456"):
+        plain(claiming(file_format, 60_000))
+
+
+def test_so_is_a_jpeg_even_if_it_would_be_scaled_down(tmp_path):
+    huge = claiming("JPEG", 60_000)
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"record 0: .* 178,956,970 pixels"):
+        pictures.detection(tmp_path, huge, "")
+    corner, size, least = tf.constant([[0, 0], [64, 64], [8, 8]])
+    with pytest.raises(tf.errors.InvalidArgumentError, match="max_image_pixels"):
+        traced(lambda file: PendingImage(file).rough_window(corner, size, least))(huge)
+
+
+def test_so_are_masks_and_label_maps():
+    huge = claiming("PNG", 20_000)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="max_image_pixels"):
+        images.decode_masks(tf.constant([records.png(GRAY_RAMP), huge]), 6, 8)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="max_image_pixels"):
+        label_png.decode(tf.constant(huge))
