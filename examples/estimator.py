@@ -15,7 +15,9 @@ _STEPS = flags.DEFINE_integer("steps", 200, "Batches to train on.")
 _CONFIG = flags.DEFINE_string("pipeline_config_path", None, "Unset, toy records are made up.")
 
 
-def model_fn(features, labels, mode, params):
+def model_fn(
+    features: dict[str, tf.Tensor], labels: dict[str, tf.Tensor], mode: str, params: dict[str, int]
+) -> "tf.estimator.EstimatorSpec":
     """Predicts the first box of each image, and its class."""
     hidden = features["image"]
     for filters in (8, 16):
@@ -32,7 +34,7 @@ def model_fn(features, labels, mode, params):
     return tf.estimator.EstimatorSpec(mode, loss=loss, train_op=train_op)
 
 
-def main(_):
+def main(_: list[str]) -> None:
     with tempfile.TemporaryDirectory() as folder:
         if _CONFIG.value:
             configs = config_util.get_configs_from_pipeline_file(_CONFIG.value)

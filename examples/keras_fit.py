@@ -6,6 +6,7 @@ python examples/keras_fit.py --steps=200
 import tempfile
 
 import keras
+import tensorflow as tf
 import toy_data
 from absl import app, flags
 
@@ -15,7 +16,7 @@ _STEPS = flags.DEFINE_integer("steps", 200, "Batches to train on.")
 _CONFIG = flags.DEFINE_string("pipeline_config_path", None, "Unset, toy records are made up.")
 
 
-def build_model(image_shape, num_classes):
+def build_model(image_shape: tf.TensorShape, num_classes: int) -> keras.Model:
     """Predicts the first box of each image, and its class."""
     hidden = image = keras.Input(image_shape)
     for filters in (8, 16):
@@ -28,12 +29,14 @@ def build_model(image_shape, num_classes):
     return model
 
 
-def first_box(features, labels):
+def first_box(
+    features: dict[str, tf.Tensor], labels: dict[str, tf.Tensor]
+) -> tuple[tf.Tensor, tuple[tf.Tensor, tf.Tensor]]:
     targets = labels["groundtruth_boxes"][:, 0], labels["groundtruth_classes"][:, 0]
     return features["image"], targets
 
 
-def main(_):
+def main(_: list[str]) -> None:
     with tempfile.TemporaryDirectory() as folder:
         if _CONFIG.value:
             configs = config_util.get_configs_from_pipeline_file(_CONFIG.value)

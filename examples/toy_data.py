@@ -1,15 +1,17 @@
-"""Records for the examples: one red, green or blue rectangle in each image."""
+"""Records for the examples: images of one coloured rectangle, and volumes of bright rods."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from bakeline.builders import config_util
 from bakeline.data import dataset_util
+from bakeline.data.layouts import volume
 
 
-def make_configs(folder):
+def make_configs(folder: str) -> dict[str, Any]:
     """Writes records into folder, and returns the configs of a pipeline that reads them."""
     configs = config_util.get_configs_from_pipeline_file(Path(__file__).with_name("boxes.config"))
     rng = np.random.default_rng(0)
@@ -17,12 +19,22 @@ def make_configs(folder):
         path = str(Path(folder) / f"{split}.tfrecord")
         with tf.io.TFRecordWriter(path) as writer:
             for _ in range(count):
-                writer.write(_record(rng))
+                writer.write(_box_record(rng))
         configs[f"{split}_input_config"].tf_record_input_reader.input_path.append(path)
     return configs
 
 
-def _record(rng):
+def write_volumes(folder: str) -> str:
+    """Writes eight volume records into folder, and returns their file's path."""
+    path = str(Path(folder) / "volumes.tfrecord")
+    rng = np.random.default_rng(0)
+    with tf.io.TFRecordWriter(path) as writer:
+        for _ in range(8):
+            writer.write(_volume_record(rng))
+    return path
+
+
+def _box_record(rng: np.random.Generator) -> bytes:
     size = np.array([48, 64])
     low = rng.integers(0, size // 2)
     high = low + rng.integers(size // 4, size // 2)
@@ -37,3 +49,20 @@ def _record(rng):
     for name, value in corners:
         features[f"image/object/bbox/{name}"] = dataset_util.float_list_feature([value])
     return tf.train.Example(features={"feature": features}).SerializeToString()
+
+
+def _volume_record(rng: np.random.Generator) -> bytes:
+    shape = (40, 32, 12)
+    voxels = np.moveaxis(np.indices(shape), 0, -1)
+    labels = np.zeros(shape, np.uint16)
+    skeletons = [np.linspace(*rng.uniform(0, shape, (2, 3)), 24) for _ in range(3)]
+    for label, points in enumerate(skeletons, 1):
+        distance = np.linalg.norm(voxels[..., None, :] - points, axis=-1).min(axis=-1)
+        labels[distance < 3.5] = label
+    image = rng.integers(0, 64, shape) + 160 * (labels > 0)
+    return volume.encode(
+        image=image.astype(np.uint8)[..., None],
+        instance_labels=labels,
+        skeleton_points=np.concatenate(skeletons),
+        skeleton_ids=np.repeat([1, 2, 3], 24),
+    )
