@@ -34,6 +34,8 @@ class Input:
 def load(path: str | os.PathLike[str]) -> list[Input]:
     """The file's readers, training first. Their paths are not looked at until `plan` is called."""
     names = [field.name for field in TextProto.from_file(path).fields]
+    if not names:
+        raise ConfigError(f"{path} is empty, or holds only comments. Was it saved?")
     if not any(
         n in _PIPELINE_FIELDS or n.endswith(("train_input_reader", "eval_input_reader"))
         for n in names

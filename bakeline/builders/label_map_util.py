@@ -1,5 +1,6 @@
 """Reads label maps, which pair class names with ids."""
 
+import logging
 import os
 from collections.abc import Iterable
 from typing import Any, TypeAlias
@@ -13,6 +14,8 @@ from bakeline.protos.string_int_label_map_pb2 import StringIntLabelMap, StringIn
 
 Path: TypeAlias = str | os.PathLike[str]
 Category: TypeAlias = dict[str, Any]
+
+_LOG = logging.getLogger("bakeline")
 
 _FREQUENCIES: dict[int, str] = {
     label_map_pb2.FREQUENT: "f",
@@ -32,6 +35,8 @@ def load_labelmap(path: Path) -> StringIntLabelMap:
     except NoFilesError as error:
         raise LabelMapNotFoundError(None, None, f"The label map is missing. {error}") from None
     label_map = text.merge_into(StringIntLabelMap())
+    if not label_map.item:
+        _LOG.warning('%s holds no class. Give each one an item { name: "cat" id: 1 }.', path)
     blocks = [(field.start, block) for field in text.fields for block in field.blocks]
     for item, (start, block) in zip(label_map.item, blocks, strict=True):
         if repeat := _second_class(block):

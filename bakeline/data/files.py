@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import unicodedata
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -103,5 +104,14 @@ def _near_match(path: str) -> str:
         names = tf.io.gfile.listdir(folder or ".")
     except tf.errors.OpError:
         return ""
+    for other in names:
+        if other != name and _joined(other) == _joined(name):
+            found = os.path.join(folder, other, *rest)
+            return f' "{found}" looks the same, but its accents are stored another way. Copy it.'
     nearest = nearest_name(name, names)
     return f' Did you mean "{os.path.join(folder, nearest, *rest)}"?' if nearest else ""
+
+
+def _joined(name: str) -> str:
+    """macOS stores an accent apart from its letter, and keyboards type the two as one."""
+    return unicodedata.normalize("NFC", name)

@@ -51,40 +51,47 @@ def claiming(file_format, side):
     return bytes(data)
 
 
-def _first(folder, record, text):
-    path = write_records(folder / "data", [record])
-    return next(dataset_builder.build(reader(path, text=ONCE + text)).as_numpy_iterator())
+def _images(folder, records, text):
+    config = reader(write_records(folder / "data", records), text=ONCE + text)
+    return (example["image"].numpy() for example in dataset_builder.build(config))
 
 
-def detection(folder, encoded, text):
-    return _first(folder, detection_record(encoded), text)["image"]
+def _segmentation_record(encoded):
+    return segmentation.encode(image=encoded, name=b"a", height=6, width=8)
 
 
-def declared(folder, encoded, text):
-    text += ' feature { key: "image/encoded" name: "image" type: IMAGE }'
-    return _first(folder, detection_record(encoded), text)["image"]
+# Each route takes a folder, a list of image files and a reader's text, and yields the pixels.
 
 
-def segmented(folder, encoded, text):
-    record = segmentation.encode(image=encoded, name=b"a", height=6, width=8)
-    return _first(folder, record, text)["image"]
+def detection(folder, files, text):
+    return _images(folder, map(detection_record, files), text)
 
 
-def segmentation_dialect(folder, encoded, text):
-    record = segmentation.encode(image=encoded, name=b"a", height=6, width=8)
+def declared(folder, files, text):
+    feature = ' feature { key: "image/encoded" name: "image" type: IMAGE }'
+    return detection(folder, files, text + feature)
+
+
+def segmented(folder, files, text):
+    return _images(folder, map(_segmentation_record, files), text)
+
+
+def segmentation_dialect(folder, files, text):
+    path = write_records(folder / "data", map(_segmentation_record, files))
     config = text_format.Parse(ONCE + text, segmentation_reader_pb2.InputReader())
-    config.tf_record_input_reader.add(input_path=[str(write_records(folder / "data", [record]))])
-    return next(dataset_builder.build(config).as_numpy_iterator())["image"]
+    config.tf_record_input_reader.add(input_path=[str(path)])
+    return (example["image"].numpy() for example in dataset_builder.build(config))
 
 
-def background(folder, encoded, text):
-    """Gives float32 [8, 6, 3], from 0 to 65535 under keep_16_bits."""
-    path = write_records(folder / "backgrounds", [detection_record(encoded)])
+def background(folder, files, text):
+    """Gives float32 [8, 6, 3], or [6, 8, 3] from 0 to 65535 under keep_16_bits."""
     size = (6, 8) if "keep_16_bits" in text else (8, 6)
     black = np.zeros((*size, 3), np.uint16 if "keep_16_bits" in text else np.uint8)
     record = tensor.encode({"image": black, "foreground": black, "alpha": black[..., :1]})
-    text += f' kernel_device: CPU step {{ composite_background {{ input_path: "{path}" }} }}'
-    return _first(folder, record, text)["image"]
+    for file in files:  # one at a time, because backgrounds are drawn at random
+        path = write_records(folder / "backgrounds", [detection_record(file)])
+        step = f' kernel_device: CPU step {{ composite_background {{ input_path: "{path}" }} }}'
+        yield from _images(folder, [record], text + step)
 
 
 class _Unchanged:
@@ -93,28 +100,28 @@ class _Unchanged:
         return images, tf.shape(images)[None, 1:]
 
 
-def pipeline_config(folder, record, text, train=""):
+def pipeline_config(folder, records, text, train=""):
     text = f"""
         model {{ ssd {{ num_classes: 1 image_resizer {{ identity_resizer {{}} }} }} }}
         train_config {{ batch_size: 1 {train} }} train_input_reader {{ {ONCE} {text} }}"""
     config = text_format.Parse(text, TrainEvalPipelineConfig())
-    path = write_records(folder / "data", [record])
+    path = write_records(folder / "data", records)
     config.train_input_reader.tf_record_input_reader.input_path.append(str(path))
     return config
 
 
-def training(folder, encoded, text, train=""):
-    config = pipeline_config(folder, detection_record(encoded), text, train)
+def training(folder, files, text, train=""):
+    config = pipeline_config(folder, map(detection_record, files), text, train)
     parts = config.train_config, config.train_input_reader, config.model
-    return next(inputs.train_input(*parts, _Unchanged).as_numpy_iterator())[0]["image"][0]
+    return (features["image"][0].numpy() for features, _ in inputs.train_input(*parts, _Unchanged))
 
 
-def training_on_a_window(folder, encoded, text):
-    return training(folder, encoded, text, NEVER_FLIP)
+def training_on_a_window(folder, files, text):
+    return training(folder, files, text, NEVER_FLIP)
 
 
-def training_with_a_step(folder, encoded, text):
-    return training(folder, encoded, text + " step { random_vertical_flip { probability: 0 } }")
+def training_with_a_step(folder, files, text):
+    return training(folder, files, text + " step { random_vertical_flip { probability: 0 } }")
 
 
 LAYOUTS = [detection, declared, segmented, background]

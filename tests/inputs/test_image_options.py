@@ -52,15 +52,18 @@ def test_any_bytes_give_an_orientation(file_format, start, noise, cut):
 
 
 @pytest.mark.parametrize("read", pictures.ROUTES)
-def test_every_route_turns_the_image(tmp_path, read):
-    encoded = tagged("JPEG", 6, GRAY_RAMP)
-    image = read(tmp_path, encoded, "apply_exif_orientation: true")
-    assert_allclose(np.float32(image), as_shown(encoded), atol=2)
+def test_every_route_turns_the_image_and_has_the_limit(tmp_path, read):
+    files = [tagged("JPEG", 6, GRAY_RAMP), tagged("JPEG", 1, records.pixels(7, 7))]
+    results = read(tmp_path, files, "apply_exif_orientation: true max_image_pixels: 48")
+    assert_allclose(np.float32(next(results)), as_shown(files[0]), atol=2)
+    words = r"(data, record 1|backgrounds, record 0).*7 7.*limit of 48 .*max_image_pixels"
+    with pytest.raises((tf.errors.InvalidArgumentError, DataError), match=words):
+        next(results)
 
 
 def test_serving_turns_the_image_as_training_does(tmp_path):
     record = records.detection_record(tagged("PNG", 6))
-    config = pictures.pipeline_config(tmp_path, record, "apply_exif_orientation: true")
+    config = pictures.pipeline_config(tmp_path, [record], "apply_exif_orientation: true")
     config.model.ssd.feature_extractor.type = "ssd_mobilenet_v2"
     receiver = inputs.create_predict_input_fn(config.model, config.train_input_reader)()
     image, (fed,) = receiver.features["image"], receiver.receiver_tensors.values()
@@ -83,9 +86,26 @@ def test_cmyk_is_converted():
     assert_allclose(np.int32(plain(file.getvalue())), np.tile([200, 100, 30], (8, 8, 1)), atol=3)
 
 
+@pytest.mark.parametrize("mode", ["L", "P", "RGBA"])
+def test_a_bmp_has_its_colours(mode):
+    file, image = io.BytesIO(), Image.fromarray(records.pixels(5, 7))
+    (image.quantize(7) if mode == "P" else image.convert(mode)).save(file, "BMP")
+    assert_array_equal(plain(file.getvalue()), as_stored(file.getvalue()))
+
+
+def test_a_bmp_that_tensorflow_cannot_decode_is_explained():
+    file, run_length = io.BytesIO(), bytearray(tagged("BMP", 1, GRAY_RAMP))
+    Image.new("1", (8, 8)).save(file, "BMP")
+    run_length[30] = 1
+    for encoded in (file.getvalue(), bytes(run_length)):
+        with pytest.raises(tf.errors.InvalidArgumentError, match="Save it as PNG"):
+            plain(encoded)
+
+
 @pytest.mark.parametrize("read", pictures.LAYOUTS)
 def test_every_layout_keeps_16_bits(tmp_path, read):
-    assert_array_equal(read(tmp_path, tf.io.encode_png(DEEP).numpy(), "keep_16_bits: true"), DEEP)
+    (image,) = read(tmp_path, [tf.io.encode_png(DEEP).numpy()], "keep_16_bits: true")
+    assert_array_equal(image, DEEP)
 
 
 def test_8_bits_are_stretched_to_16():
@@ -98,9 +118,9 @@ def test_8_bits_are_stretched_to_16():
 def test_16_bits_are_refused_where_255_is_white(tmp_path):
     encoded, brighter = records.png(GRAY_RAMP), " step { random_adjust_brightness {} }"
     with pytest.raises(ConfigError, match="keep_16_bits does not apply to the input functions"):
-        pictures.training(tmp_path, encoded, "keep_16_bits: true")
+        pictures.training(tmp_path, [encoded], "keep_16_bits: true")
     with pytest.raises(ConfigError, match=r"random_adjust_brightness clips at 255.*normalize_im"):
-        pictures.detection(tmp_path, encoded, "keep_16_bits: true" + brighter)
+        pictures.detection(tmp_path, [encoded], "keep_16_bits: true" + brighter)
 
 
 @pytest.mark.parametrize(
@@ -116,13 +136,6 @@ def test_an_option_without_an_image_to_decode_is_refused_by_name(tmp_path, optio
         config = reader(write_records(tmp_path / "data", [record]), text=f"{option} {text}")
         with pytest.raises(ConfigError, match=f"{option.split(':')[0]} does not apply"):
             dataset_builder.build(config)
-
-
-@pytest.mark.parametrize("read", pictures.ROUTES)
-def test_every_route_has_the_limit(tmp_path, read):
-    words = r"(data|backgrounds), record 0.*6 8.*limit of 47 .*max_image_pixels"
-    with pytest.raises((tf.errors.InvalidArgumentError, DataError), match=words):
-        read(tmp_path, tagged("JPEG", 1), "max_image_pixels: 47")
 
 
 @pytest.mark.parametrize("file_format", [*FORMATS, "BMP", "GIF"])
@@ -141,7 +154,7 @@ def test_a_header_that_claims_gigabytes_is_refused(file_format):
 def test_so_is_a_jpeg_even_if_it_would_be_scaled_down(tmp_path):
     huge = claiming("JPEG", 60_000)
     with pytest.raises(tf.errors.InvalidArgumentError, match=r"record 0: .* 178,956,970 pixels"):
-        pictures.detection(tmp_path, huge, "")
+        list(pictures.detection(tmp_path, [huge], ""))
     corner, size, least = tf.constant([[0, 0], [64, 64], [8, 8]])
     with pytest.raises(tf.errors.InvalidArgumentError, match="max_image_pixels"):
         traced(lambda file: PendingImage(file).rough_window(corner, size, least))(huge)

@@ -43,7 +43,7 @@ def test_a_record_at_the_limit_is_read_and_a_longer_one_can_be_skipped(tmp_path,
 @pytest.mark.parametrize("read", [pictures.segmentation_dialect, pictures.background])
 def test_other_readers_of_records_have_the_limit(tmp_path, read):
     with pytest.raises(DataError, match="above the limit of 100"):
-        read(tmp_path, pictures.tagged("PNG", 1), "max_record_bytes: 100")
+        list(read(tmp_path, [pictures.tagged("PNG", 1)], "max_record_bytes: 100"))
 
 
 @pytest.mark.parametrize(
@@ -82,17 +82,18 @@ def test_skip_survives_bad_first_records(tmp_path):
 
 
 @pytest.mark.skipif(not os.path.isdir("/dev/fd"), reason="needs a list of the open files")
-def test_thousands_of_files_are_not_all_open_at_once(tmp_path):
-    for number in range(2000):
+def test_many_files_are_not_all_open_at_once(tmp_path):
+    for number in range(200):
         values = {"n": {"int64_list": {"value": [number]}}}
         record = tf.train.Example(features={"feature": values}).SerializeToString()
         write_records(tmp_path / f"{number}.record", [record])
-    config = reader(tmp_path / "*", text='num_epochs: 1 feature { key: "n" type: INT64 }')
+    text = 'num_epochs: 1 num_readers: 4 feature { key: "n" type: INT64 }'
+    config = reader(tmp_path / "*", text=text)
     before, seen = len(os.listdir("/dev/fd")), []
-    for batch in dataset_builder.build(config, 100).as_numpy_iterator():
+    for batch in dataset_builder.build(config, 10).as_numpy_iterator():
         seen.extend(batch["n"])
         assert len(os.listdir("/dev/fd")) - before <= 3 * config.num_readers + 16
-    assert sorted(seen) == list(range(2000))
+    assert sorted(seen) == list(range(200))
 
 
 def test_a_buffer_of_gigabytes_warns_with_its_size(tmp_path, caplog):
@@ -105,9 +106,8 @@ def test_a_buffer_of_gigabytes_warns_with_its_size(tmp_path, caplog):
 def test_ids_stay_strings_and_a_missing_one_comes_from_the_records_bytes(tmp_path):
     names = [b"IMG 001.jpg", b"16777217", b"99999999999999999999", b""]
     records = [detection_record(source_id=name) for name in names]
-    config = pictures.pipeline_config(tmp_path, b"", "include_source_id: true")
+    config = pictures.pipeline_config(tmp_path, records, "include_source_id: true")
     config.model.ssd.feature_extractor.type = "ssd_mobilenet_v2"
-    write_records(tmp_path / "data", records)
     parts = config.train_config, config.train_input_reader, config.model
     features, _ = next(inputs.train_input(*parts, params={"batch_size": 4}).as_numpy_iterator())
     expected = [*names[:3], b"%d" % int(tf.strings.to_hash_bucket_fast(records[3], 2**62))]

@@ -1,11 +1,14 @@
 """Configs, label maps and SWC files, as other editors and countries save them."""
 
 import pytest
+import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bakeline.builders import config_file, label_map_util
+from bakeline.data import files
 from bakeline.data.importers import swc
+from bakeline.data.layouts.vocabulary import Vocabulary
 from bakeline.errors import ConfigError, DataError
 from tests.support import ROOT
 
@@ -61,6 +64,31 @@ def test_a_doubtful_reading_warns(tmp_path, caplog, data, ids, warning):
 def test_the_error_gives_the_true_cause(tmp_path, data, message):
     with pytest.raises(ConfigError, match=message):
         load(tmp_path, data)
+
+
+def test_an_empty_file_does_not_pass_in_silence(tmp_path, caplog):
+    assert load(tmp_path, "# to do") == {}
+    assert "labels.pbtxt holds no class" in caplog.text
+    with pytest.raises(ConfigError, match=r"labels\.pbtxt is empty"):
+        config_file.load(tmp_path / "labels.pbtxt")
+
+
+def test_class_text_matches_however_its_accents_are_stored():
+    joined, apart = "caf\xe9", "cafe\u0301"
+    for ids, expected in [
+        ({joined: 1}, [1, 1, -1]),
+        ({apart: 1}, [1, 1, -1]),
+        ({joined: 1, apart: 2}, [1, 2, -1]),
+    ]:
+        found = Vocabulary.of(ids).lookup(tf.constant([joined, apart, "cafe"]))
+        assert found.numpy().tolist() == expected
+
+
+def test_a_path_that_only_looks_right_is_explained(tmp_path):
+    (tmp_path / "cafe\u0301").mkdir()
+    if (tmp_path / "caf\xe9").exists():
+        pytest.skip("this file system takes both forms")
+    assert "its accents are stored another way" in files.why_missing(f"{tmp_path}/caf\xe9/a")
 
 
 def test_an_swc_comment_may_be_in_any_code_page():

@@ -53,8 +53,9 @@ class _File:
         return tf.reduce_all(tf.equal(self._bytes(at, len(text)), list(text)))
 
     def number(self, at: tf.Tensor, size: int, little: tf.Tensor | bool = False) -> tf.Tensor:
-        weights = tf.constant([256**place for place in range(size)], tf.int64)
-        return tf.reduce_sum(self._bytes(at, size) * tf.where(little, weights, weights[::-1]), -1)
+        rising = [256**place for place in range(size)]
+        weights = tf.where(little, *(tf.constant(w, tf.int64) for w in (rising, rising[::-1])))
+        return tf.reduce_sum(self._bytes(at, size) * weights, -1)
 
     def walk(
         self,

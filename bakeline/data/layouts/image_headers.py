@@ -52,6 +52,11 @@ def bmp_size(encoded: tf.Tensor) -> tf.Tensor:
     return tf.abs(_little_endian(encoded, [22, 18], 4))  # negative where the top row comes first
 
 
+def bmp_format(encoded: tf.Tensor) -> list[tf.Tensor]:
+    """The length of the second header, the bits of a pixel, and the kind of compression."""
+    return list(tf.unstack(_little_endian(encoded, [14, 28, 30], 2)))
+
+
 def webp_size(encoded: tf.Tensor) -> tf.Tensor:
     """The first chunk's name tells the three kinds apart, and each stores its size differently."""
     kind = _little_endian(encoded, [15], 1)

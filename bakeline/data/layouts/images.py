@@ -17,6 +17,7 @@ _NO_IMAGE = (
     f"{'' if _READS_WEBP else ' (WebP needs a newer TensorFlow)'}. Store the bytes as they "
     "are on disk. Bare uint8 pixels need image/format raw, image/height and image/width."
 )
+_RARE_BMP = "The BMP is compressed, or has neither 8, 24 nor 32 bits a pixel. Save it as PNG."
 _EMPTY = (
     "The image is empty: image/encoded is missing or has 0 bytes. Write the records again, with "
     "the images included."
@@ -162,7 +163,7 @@ def _decode_rare_format(encoded: tf.Tensor, channels: int, max_pixels: int) -> t
     encoded = image_headers.limited(encoded, size, max_pixels)
 
     def gif_or_bmp() -> tf.Tensor:
-        return tf.raw_ops.DecodeImage(contents=encoded, channels=3, expand_animations=False)
+        return tf.cond(gif, lambda: _first_frame(encoded), lambda: _decode_bmp(encoded))
 
     if _READS_WEBP:  # its decoder cannot drop alpha
         image = tf.cond(webp, lambda: tf.io.decode_webp(encoded)[0, :, :, :3], gif_or_bmp)
@@ -172,3 +173,22 @@ def _decode_rare_format(encoded: tf.Tensor, channels: int, max_pixels: int) -> t
         return image
     gray = tf.reduce_sum(tf.cast(image, tf.float32) * [0.299, 0.587, 0.114], -1, keepdims=True)
     return tf.cast(tf.round(gray), tf.uint8)
+
+
+def _first_frame(encoded: tf.Tensor) -> tf.Tensor:
+    return tf.raw_ops.DecodeImage(contents=encoded, channels=3, expand_animations=False)
+
+
+def _decode_bmp(encoded: tf.Tensor) -> tf.Tensor:
+    """TensorFlow ignores a BMP's palette, and gives the indices as gray."""
+    header_bytes, bits, compression = image_headers.bmp_format(encoded)
+    uncompressed = tf.reduce_any(tf.equal(compression, [0, 3]))  # 3 only states the channels
+    known = uncompressed & tf.reduce_any(tf.equal(bits, [8, 24, 32]))
+    image = _first_frame(checked(encoded, known, _RARE_BMP))
+
+    def colored() -> tf.Tensor:
+        stored = tf.strings.substr(encoded, 14 + header_bytes, 1024)
+        bgrx = tf.reshape(tf.io.decode_raw(stored, tf.uint8, fixed_length=1024), [256, 4])
+        return tf.gather(tf.gather(bgrx, [2, 1, 0], axis=1), tf.cast(image[:, :, 0], tf.int32))
+
+    return tf.cond(tf.equal(bits, 8), colored, lambda: image)

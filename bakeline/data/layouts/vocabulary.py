@@ -5,6 +5,7 @@ A lookup table is a resource: it needs an initializer, and one-shot iterators re
 
 import functools
 import itertools
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -29,7 +30,10 @@ class Vocabulary:
 
     @functools.cached_property
     def by_name(self) -> dict[str, int]:
-        return dict(zip(self.names, self.ids, strict=True))
+        """Also holds each name with its accents joined, and apart as in macOS's file names."""
+        exact = dict(zip(self.names, self.ids, strict=True))
+        forms = itertools.product(("NFC", "NFD"), exact)
+        return {unicodedata.normalize(form, name): exact[name] for form, name in forms} | exact
 
     def lookup(self, text: tf.Tensor) -> tf.Tensor:
         """Returns the int64 [N] ids of string [N] text, and UNKNOWN where no name is equal.
@@ -37,8 +41,8 @@ class Vocabulary:
         A binary search over hashes finds the one name that each text can be. TensorFlow's own
         hashes would not do: the names must be hashed here, where no op may be running yet.
         """
-        names = [name.encode() for name in self.names] or [b""]
-        ids = np.array(self.ids or [UNKNOWN], np.int64)
+        names = [name.encode() for name in self.by_name] or [b""]
+        ids = np.array(list(self.by_name.values()) or [UNKNOWN], np.int64)
         weights, hashes = _distinct_hashes(names)
         order = np.argsort(hashes)
 
