@@ -3,7 +3,7 @@
 python examples/train_volumes.py --steps=200
 python examples/train_volumes.py --config=ovule.config
 
-A config must crop its volumes, and have the steps bake_skeleton and skeleton_to_mask.
+A config needs the steps bake_skeleton and skeleton_to_mask, and a crop if its volumes are large.
 """
 
 import tempfile
