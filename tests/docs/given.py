@@ -1,0 +1,171 @@
+"""What each page takes its reader to have: made-up files, and the names that its code leaves open.
+
+A function writes its page's files into the working directory, and returns those names. Config
+fragments that name no records read the file "fragment.tfrecord".
+"""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from PIL import Image
+
+import bakeline
+from bakeline.builders import config_util, dataset_builder
+from bakeline.data.layouts import tensor
+from tests import support
+from tests.detection import records
+from tests.people import samples
+from tests.segmentation import scenes
+
+FRAGMENT_RECORDS = "fragment.tfrecord"
+
+
+def _new(path):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    return Path(path)
+
+
+def _labels():
+    labels = np.zeros((6, 16, 20), np.uint16)
+    labels[1:5, 2:7, 2:18], labels[1:5, 9:14, 2:18] = 1, 2
+    return labels
+
+
+def _hdf5_volume(path):
+    with pytest.importorskip("h5py").File(path, "w") as file:
+        file["raw"], file["label"] = np.uint8(100 * _labels()), _labels()
+
+
+def _tiff_volumes(count):
+    tifffile = pytest.importorskip("tifffile")
+    for number in range(count):
+        tifffile.imwrite(_new(f"raw/{number}.tif"), np.uint8(100 * _labels()))
+        tifffile.imwrite(_new(f"masks/{number}.tif"), _labels())
+
+
+def _volume_records(path):
+    record = support.volume_record(_labels(), {1: [[2, 4, 9]], 2: [[2, 11, 9]]})
+    return support.write_records(path, [record] * 8)
+
+
+def _detection_records(path):
+    mask = {"o/mask": np.ones((24, 32), np.float32)}
+    record = records.detection_record(
+        records.pixels(24, 32), [[0.1, 0.2, 0.8, 0.9]], labels=[1], text=["cat"], extra=mask
+    )
+    support.write_records(path, [record] * 8)
+    records.write_label_map(Path("label_map.pbtxt"), "cat", "dog")
+
+
+def _pictures(folder, pixels):
+    for number in range(8):
+        Image.fromarray(pixels).save(_new(f"{folder}/{number}.png"))
+
+
+def readme():
+    _hdf5_volume("ovule.h5")
+
+
+def augmentations():
+    _detection_records("train-0.tfrecord")
+    return {"tensor_dict": {"image": tf.constant(records.pixels())}}
+
+
+def detection_records():
+    _detection_records("train.record")
+    Path("pipeline.config").write_text("model { ssd { num_classes: 2 } }")
+    return {"tf": tf, "config_util": config_util}
+
+
+def entropy():
+    images = np.eye(8, dtype=np.complex64)
+    support.write_records(FRAGMENT_RECORDS, [tensor.encode({"image": images})])
+    return {"tf": tf, "bakeline": bakeline, "images": tf.constant(images)}
+
+
+def input_functions():
+    _detection_records("train.record")
+
+
+def volume_steps():
+    _volume_records("volumes-0.tfrecord")
+
+
+def long_runs():
+    return {
+        "tf": tf,
+        "dataset_builder": dataset_builder,
+        "reader": support.reader(
+            _volume_records("a.tfrecord"), text="num_epochs: 1 step { bake_skeleton {} }"
+        ),
+        "model": tf.Module(),
+        "strategy": tf.distribute.OneDeviceStrategy("/cpu:0"),
+        "global_batch_size": 4,
+        "train_step": lambda image, target: None,
+    }
+
+
+def matting():
+    _pictures("photos", records.pixels())
+    _pictures("mattes", records.pixels()[..., 0])
+    _detection_records("backgrounds.tfrecord")
+    Path(FRAGMENT_RECORDS).symlink_to("subjects.tfrecord")  # The page's command writes it.
+
+
+def people():
+    samples.reid(Path("Market-1501"), pids=range(1, 19))
+
+
+def pipelines():
+    values = {"image": records.jpeg(records.pixels()), "label": [3]}
+    features = {key: records.feature(value) for key, value in values.items()}
+    record = tf.train.Example(features={"feature": features}).SerializeToString()
+    support.write_records("flowers-train.tfrecord-0", [record])
+    Path("a.config").write_text(str(support.reader(_volume_records("a.tfrecord"))))
+
+
+def segmentation():
+    image, labels = scenes.scene()
+    _pictures("photos", image)
+    _pictures("masks", labels)
+    stem = "val/ulm/ulm_000000_000019"
+    Image.fromarray(image).save(_new(f"cityscapes/leftImg8bit/{stem}_leftImg8bit.png"))
+    Image.fromarray(labels % 34).save(_new(f"cityscapes/gtFine/{stem}_gtFine_labelIds.png"))
+    large = np.zeros((1024, 2048, 3), np.uint8)
+    support.write_records("town.record", [scenes.embedded("town", large, large[..., 0])])
+    shutil.copy("town.record", "fog.record")
+    Path("model.config").write_text(
+        "train_config { preprocessor_step { random_horizontal_flip {} } }"
+    )
+    Path("data.config").write_text('tf_record_input_reader { input_path: "val.tfrecord" }')
+
+
+def tensor_records():
+    np.save(_new("radar/0.npy"), np.eye(4, dtype=np.complex64))
+    np.save(_new("masks/0.npy"), np.eye(4, dtype=bool))
+
+
+def volumes():
+    _hdf5_volume("a.h5")
+    _tiff_volumes(10)
+
+
+BY_PAGE = {
+    "README.md": readme,
+    "augmentations.md": augmentations,
+    "detection-records.md": detection_records,
+    "entropy.md": entropy,
+    "input-functions.md": input_functions,
+    "kernel-steps.md": volume_steps,
+    "long-runs.md": long_runs,
+    "matting.md": matting,
+    "people.md": people,
+    "pipelines.md": pipelines,
+    "segmentation.md": segmentation,
+    "tensor-records.md": tensor_records,
+    "volume-augmentation.md": volume_steps,
+    "volumes.md": volumes,
+}

@@ -1,0 +1,88 @@
+"""Runs the examples that no feature's tests do, and sees that none is left out."""
+
+import re
+import runpy
+import sys
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from absl import app, flags
+from absl.testing import flagsaver
+from skimage.segmentation import find_boundaries
+
+from bakeline.builders import dataset_builder
+from tests import support
+from tests.support import KERNEL_DEVICES, ROOT
+
+EXAMPLES = ROOT / "examples"
+
+# The test that runs each file, or the example that loads it.
+RUN_BY = {
+    "boxes.config": "examples/toy_data.py",
+    "entropy.config": "tests/images/test_examples.py",
+    "estimator.py": "tests/detection/test_examples.py",
+    "focus_radar.py": "tests/images/test_examples.py",
+    "keras_fit.py": "tests/detection/test_examples.py",
+    "matting.config": "tests/images/test_examples.py",
+    "own_step.py": "tests/docs/test_examples.py",
+    "people.py": "tests/people/test_frameworks.py",
+    "rods.config": "examples/train_volumes.py",
+    "segmentation.py": "tests/segmentation/test_convert.py",
+    "skoots.config": "tests/volume_steps/test_pipeline.py",
+    "toy_data.py": "examples/train_volumes.py",
+    "train_volumes.py": "tests/docs/test_examples.py",
+}
+
+
+@pytest.fixture
+def run_example(monkeypatch):
+    """Runs a script in this process, and returns its globals. Its flags are then forgotten."""
+    monkeypatch.syspath_prepend(EXAMPLES)
+    # The real one exits, and takes over the process's logging.
+    monkeypatch.setattr(app, "run", lambda main: main(flags.FLAGS(sys.argv)))
+
+    def run(name, *arguments):
+        monkeypatch.setattr(sys, "argv", [name, *arguments])
+        with flagsaver.flagsaver():
+            return runpy.run_path(str(EXAMPLES / name), run_name="__main__")
+
+    return run
+
+
+def test_every_example_is_run():
+    assert set(RUN_BY) == {path.name for path in EXAMPLES.iterdir() if path.is_file()}
+    for name, runner in RUN_BY.items():
+        mention = f"import {name[:-3]}\n" if name == "toy_data.py" else name
+        assert mention in (ROOT / runner).read_text("utf-8"), f"{runner} does not run {name}."
+
+
+@pytest.mark.skipif(hasattr(tf, "estimator"), reason="Keras 3 comes with TensorFlow 2.16 and later")
+def test_the_3d_network_learns(run_example, capsys):
+    import keras
+
+    keras.utils.set_random_seed(0)
+    try:
+        run_example("train_volumes.py", "--steps=30", "--batch_size=1")
+    finally:
+        tf.random.set_seed(None)  # It would seed the unseeded readers of later tests.
+    losses = re.search(r"([\d.]+) before training, ([\d.]+) after", capsys.readouterr().out)
+    before, after = map(float, losses.groups())
+    assert after < 0.7 * before
+
+
+@pytest.mark.parametrize("device", KERNEL_DEVICES)
+def test_the_own_step_marks_the_borders_that_scikit_image_finds(
+    run_example, device, tmp_path, capsys
+):
+    step = run_example("own_step.py", f"--device={device}")["mark_borders"]
+    marked, labelled = re.match(r"(\d+) of (\d+) labelled", capsys.readouterr().out).groups()
+    assert 0 < int(marked) < int(labelled)
+
+    blocks = np.random.default_rng(0).integers(0, 3, (4, 3, 2), np.uint16)
+    labels = np.kron(blocks, np.ones((3, 4, 5), np.uint16))
+    record = support.volume_record(labels, {1: [[0, 0, 0]], 2: [[0, 0, 0]]})
+    path = support.write_records(tmp_path / "a.tfrecord", [record])
+    reader = support.reader(path, text=f"num_epochs: 1 kernel_device: {device}")
+    (example,) = dataset_builder.build(reader, transform_input_data_fn=step)
+    np.testing.assert_array_equal(example["border"], find_boundaries(labels, mode="inner"))
