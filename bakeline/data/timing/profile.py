@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from tqdm import tqdm
 
-from bakeline.data import pipeline
+from bakeline.data import pipeline, sampling
 from bakeline.data.plan import Plan
 from bakeline.data.timing import cuts, meter
 from bakeline.data.timing.cuts import Work
@@ -18,6 +18,7 @@ from bakeline.data.timing.meter import Cost
 _LOG = logging.getLogger("bakeline")
 
 _LEAST_SAMPLE = 32  # examples on which a filter's or a split's yield is counted
+_FEW_RECORDS = 64
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,11 @@ def measure(make_plan: Callable[[], Plan], names: cuts.Names, *, seconds: float)
                 bar.set_description(f"Timing {cut.name[:40]}")
                 stages = _with_stage(stages, cut, size, seconds)
 
+    if count := sampling.count_if_few(plan.files, _FEW_RECORDS):
+        _LOG.warning(
+            f"There are only {count} record(s), so files are opened again and again, and reading "
+            "looks slower than it is. Time the whole dataset."
+        )
     last = Stage("batch" if plan.batching else "deliver", Work.BATCH, whole)
     return Profile(
         plan=plan,

@@ -1,0 +1,97 @@
+"""No test depends on a speed: verdicts are tested on made-up costs."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from bakeline.builders import config_file
+from bakeline.data.timing import cuts, report
+from bakeline.data.timing.cuts import Work
+from bakeline.data.timing.meter import Cost
+from bakeline.data.timing.profile import Profile, Stage
+from bakeline.scripts.main import main
+from tests.detection.records import detection_record
+from tests.support import reader, write_records
+
+PATHS = 'tf_record_input_reader { input_path: "a.record" }'
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_records("a.record", [detection_record(boxes=[[0, 0, 1, 1]], labels=[1])] * 20, "GZIP")
+
+
+def made_up(read, decode, batch):
+    """The report on a run whose cuts took these (wall, CPU) seconds for each example."""
+    works = (Work.READ, Work.DECODE, Work.BATCH)
+    costs = (Cost(*read), Cost(*decode), Cost(*batch))
+    profile = Profile(
+        plan=config_file.bare(reader("a.record")).plan(4),
+        build_seconds=1,
+        first_seconds=2,
+        idle_memory=10**8,
+        peak_memory=10**9,
+        cores=2,
+        free_cores=2,
+        stages=tuple(Stage(w.name.lower(), w, c) for w, c in zip(works, costs, strict=True)),
+    )
+    return report.of(profile)
+
+
+def test_a_reader_of_one_epoch_is_timed_stage_by_stage(capsys):
+    Path("a.config").write_text(f"{PATHS} num_epochs: 1 step {{ random_adjust_hue {{}} }}")
+    assert main(["bench", "--config=a.config", "--batch_size=2", "--seconds=0.01", "--json"]) == 0
+    out, err = capsys.readouterr()
+    result = json.loads(out)
+    names = [stage["name"] for stage in result["stages"]]
+    assert names == ["read", "decode", "random_adjust_hue", "batch"]
+    assert result["bottleneck"] in names and result["cures"]
+    wall_ms = sum(stage["wall_ms"] for stage in result["stages"])
+    assert wall_ms == pytest.approx(1000 / result["examples_per_second"])
+    assert result["peak_memory_bytes"] >= result["idle_memory_bytes"] > 10**7
+    assert "only 20 record(s)" in err
+
+
+def test_a_pipeline_files_one_step_is_cut_into_its_parts():
+    Path("a.config").write_text(f"""
+        model {{ ssd {{
+          num_classes: 1 feature_extractor {{ type: "ssd_mobilenet_v2" }}
+          image_resizer {{ fixed_shape_resizer {{ height: 4 width: 4 }} }} }} }}
+        train_config {{
+          data_augmentation_options {{ random_horizontal_flip {{}} }}
+          data_augmentation_options {{ random_adjust_hue {{}} }} }}
+        train_input_reader {{ {PATHS} }}""")
+    assert [cut.name for cut in cuts.of(config_file.load_one("a.config").plan(2), {})] == [
+        "read",
+        "parse",
+        "decode + random_horizontal_flip",
+        "random_adjust_hue",
+        "resize and normalise",
+        "pad",
+    ]
+
+
+def test_with_all_cores_busy_cpu_time_decides():
+    result = made_up(read=(0.007, 0.002), decode=(0.009, 0.018), batch=(0.01, 0.02))
+    text = report.render(result)
+    assert "Bottleneck: decode, with 80% of the CPU time." in text
+    for words in ("100, in batches of 4", "after 2.0 s", "1,000 MB", "bakeline serve"):
+        assert words in text
+
+
+def test_with_cores_idle_the_clock_decides():
+    result = made_up(read=(0.007, 0.001), decode=(0.009, 0.004), batch=(0.01, 0.005))
+    assert (result["bottleneck"], result["cpu_bound"]) == ("read", False)
+    assert result["cures"][0].startswith("1 file(s) are compressed")
+
+
+def test_noise_gives_no_stage_a_negative_cost():
+    result = made_up(read=(1, 2), decode=(5, 10), batch=(4, 8))
+    assert [stage["share"] for stage in result["stages"]] == [0.25, 0.75, 0]
+
+
+@pytest.mark.parametrize("flag", ["--seconds=0", "--seconds=nan", "--batch_size=0"])
+def test_usage(flag):
+    assert main(["bench", "--config=a.config", flag]) == 2
