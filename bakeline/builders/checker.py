@@ -1,4 +1,4 @@
-"""Makes the reports of `bakeline check`, which docs/check.md describes."""
+"""Makes the reports of `bakeline check`, which docs/commands.md describes."""
 
 import contextlib
 import logging

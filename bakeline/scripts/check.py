@@ -8,7 +8,6 @@ and a config is proposed. The status is 1 if training would fail or lose data, a
 """
 
 import json
-import sys
 from collections.abc import Sequence
 
 from absl import flags
@@ -33,9 +32,7 @@ def main(argv: Sequence[str]) -> None:
         report = checker.check_config(values.config)
     else:
         report = checker.describe_records(values.input_path)
-    shown = json.dumps(report, indent=2) if values.json else text.render(report)
-    encoding = sys.stdout.encoding or "utf-8"
-    print(shown.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+    print(json.dumps(report, indent=2) if values.json else text.render(report), flush=True)
     if not report["ok"]:
         raise DataError("training would fail or lose data.")
 

@@ -13,6 +13,7 @@ from typing import TypeVar
 from absl import flags
 from tqdm import tqdm
 
+from bakeline.data.checking.escapes import plain
 from bakeline.errors import did_you_mean
 
 HELP_FLAGS = ("--help", "-h", "-help", "--helpfull")
@@ -85,10 +86,15 @@ def xyz_flag(
     raise UsageError(f"--{name}={','.join(texts)} must be three positive numbers: X,Y,Z.")
 
 
+def harmless(message: str) -> str:
+    """Names from a user's files may hold control codes, which a terminal would obey."""
+    return "\n".join(map(plain, message.expandtabs().split("\n")))
+
+
 class _AboveProgressBars(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
-        tqdm.write(prefix + record.getMessage(), file=sys.stderr)
+        tqdm.write(prefix + harmless(record.getMessage()), file=sys.stderr)
 
 
 @contextlib.contextmanager

@@ -1,6 +1,7 @@
 """The `bakeline` command: picks a verb, and turns a user's mistake into a message and a status."""
 
 import importlib
+import io
 import signal
 import sys
 from collections.abc import Sequence
@@ -26,6 +27,8 @@ def run() -> NoReturn:
     """The entry point."""
     # Schedulers stop jobs with SIGTERM. Unwinding lets writers delete their drafts.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack a file name's letters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     sys.exit(main(sys.argv[1:]))
 
 
@@ -73,10 +76,12 @@ def _user_message(error: Exception) -> str | None:
         return f"Out of memory. {error}"
     tf = sys.modules.get("tensorflow")
     if tf and isinstance(error, tf.errors.OpError):
-        return error.message
+        from bakeline.data.checking import rehearsal
+
+        return rehearsal.cause(error)
     return None
 
 
 def _fail(message: str, *, status: int) -> int:
-    print(message, file=sys.stderr)
+    print(console.harmless(message), file=sys.stderr)
     return status

@@ -135,3 +135,13 @@ def test_shards_left_by_an_earlier_run_are_pointed_out(capsys):
         flags = ["--output=a", "--tile_shape=10,12,5", f"--num_shards={count}", "--overwrite"]
         assert main([*CONVERT, *flags]) == 0
     assert "a-00000-of-00002" in capsys.readouterr().err
+
+
+def test_a_real_run_is_quiet_and_survives_a_narrow_encoding():
+    environment = os.environ | {"PYTHONIOENCODING": "cp1252", "PYTHONPATH": str(REPOSITORY)}
+    del environment["TF_CPP_MIN_LOG_LEVEL"]
+    Path("empty.config").write_text('tf_record_input_reader { input_path: "猫" }', "utf-8")
+    command = [sys.executable, "-m", "bakeline", "check", "--config=empty.config"]
+    result = subprocess.run(command, capture_output=True, text=True, env=environment)
+    assert (result.returncode, "\\u732b" in result.stdout) == (1, True)
+    assert result.stderr == "bakeline check: training would fail or lose data.\n"

@@ -197,3 +197,17 @@ def test_upright_annotations_land_on_the_stored_pixels(convert, orientation):
     assert corners(record).tolist() == [[2 / 16, 1 / 8, 6 / 16, 3 / 8]]
     assert (record["keypoint/x"], record["keypoint/y"]) == ([0.25], [0.25])
     np.testing.assert_array_equal(Image.open(io.BytesIO(record["mask"][0])), pixels)
+
+
+@pytest.mark.parametrize("other", ["Ice cream", "ice\xa0cream", "ice cream.", "\uff49ce cream"])
+def test_classes_that_look_alike_are_pointed_out(convert, capsys, other):
+    assert convert("csv", f"a.jpg,ice cream,1,1,2,2\na.jpg,{other},1,1,3,3") == 0
+    assert "1 class name(s) like another" in capsys.readouterr().err
+
+
+def test_names_are_shown_as_plain_text(convert, capsys):
+    text = "a.jpg,<b>\x1b[31m,1,1,2,2\n\x1b]0;x\a.jpg,c,1,1,2,2"
+    assert (convert("csv", text), convert("csv", text, "--skip_bad")) == (1, 0)
+    log = capsys.readouterr().err
+    assert all(line.isprintable() for line in log.split("\n"))
+    assert "<b>\\x1b[31m 1" in log and log.count("\\x1b]0;x\\x07.jpg") == 2

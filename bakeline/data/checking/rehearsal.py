@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -30,13 +31,19 @@ FAILURES = (tf.errors.OpError, UnicodeDecodeError, BakelineError)
 _ORIGIN = tf.TensorSpec([4], tf.int64)
 _TRIAL_BATCH_SIZE = 2  # enough to show padding; a whole batch of masks can take many gigabytes
 
+# What TensorFlow wraps around an error from inside a dataset.
+_ITERATORS = re.compile(r"Error in user-defined function passed to .*? with iterator: \S+ ")
+_RAISED_IN_PYTHON = re.compile(r"^bakeline\.errors\.\w+: (.*?)\n\s*\[\[", re.MULTILINE | re.DOTALL)
+
 
 def cause(error: Exception) -> str:
     """One of FAILURES, as a sentence."""
     if isinstance(error, UnicodeDecodeError):
         return guard.plain_message(error.object.decode("ascii", "backslashreplace"))
     if isinstance(error, tf.errors.OpError) and not isinstance(error, BakelineError):
-        return guard.plain_message(error.message).rstrip(".") + "."
+        if raised := _RAISED_IN_PYTHON.search(error.message):
+            return raised[1].strip()
+        return guard.plain_message(_ITERATORS.sub("", error.message)).rstrip(".") + "."
     return getattr(error, "message", str(error))
 
 

@@ -3,6 +3,7 @@
 import textwrap
 from collections.abc import Iterator, Sequence
 
+from bakeline.data.checking.escapes import plain
 from bakeline.data.checking.findings import Json
 
 _MOST_CLASSES = 100
@@ -18,11 +19,6 @@ def render(report: Json) -> str:
     errors, warnings = report["errors"], report["warnings"]
     verdict = f"{errors} error(s), {warnings} warning(s)." if errors or warnings else "No findings."
     return "\n".join(map(plain, [*lines, verdict]))
-
-
-def plain(text: str) -> str:
-    """Spells out the characters that a terminal would obey, or could not show."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def _reader(reader: Json) -> Iterator[str]:
@@ -70,7 +66,10 @@ def _classes(counts: Sequence[Json]) -> Iterator[str]:
     yield from _table(rows, indent="    ")
     if rest := len(counts) - len(shown):
         absent = len(counts) - len(present)
-        yield f"    and {rest:,} more" + f" ({absent:,} never occur)" * bool(absent)
+        if rest == absent:
+            yield f"    {absent:,} {'more ' * bool(shown)}class(es) never occur"
+        else:
+            yield f"    and {rest:,} more" + f" ({absent:,} never occur)" * bool(absent)
 
 
 def _findings(findings: Sequence[Json], *, indent: str) -> Iterator[str]:

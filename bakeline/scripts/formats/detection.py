@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import logging
 import os
+import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -32,7 +33,10 @@ _UNKNOWN_CLASS = Problem("box(es) of a class that the label map lacks", "Add or 
 _NO_MASK = Problem(
     "box(es) without a segmentation", "They get blank masks of weight 0. --nomasks writes none."
 )
-_ALIKE = Problem("class name(s) like another but for case", "They are kept apart: is that meant?")
+_ALIKE = Problem(
+    "class name(s) like another but for case, spaces or a full stop",
+    "They are kept apart: is that meant?",
+)
 
 
 def define_flags(values: flags.FlagValues, *, annotations: str) -> None:
@@ -168,7 +172,8 @@ def _number_classes(found: Annotations, problems: Problems) -> dict[str, int]:
     names = sorted(filter(None, places), key=lambda name: name.zfill(9) if name.isdigit() else name)
     spellings: dict[str, str] = {}
     for name in names:
-        if (other := spellings.setdefault(name.casefold(), name)) != name:
+        folded = "".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")
+        if (other := spellings.setdefault(folded, name)) != name:
             problems.add(_ALIKE, f'{places[name]}: "{name}" and "{other}"')
     return {name: number for number, name in enumerate(names, start=1)}
 
