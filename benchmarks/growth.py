@@ -1,95 +1,128 @@
-"""How start-up, rate and memory grow with the number of files and classes.
+"""How processor time and peak memory grow, from a usual size to ten times that.
 
-python benchmarks/growth.py [--files 1000 10000] [--classes 2000 20000]
+python -m benchmarks.growth [--only files records ...]
+
+Each run has a forked process of its own, so this needs Linux. Processor time is disturbed less than
+the clock by other programs. Memory is the rise in the process's peak, with TensorFlow started.
 """
 
 import argparse
+import functools
+import io
 import itertools
-import os
+import multiprocessing
+import resource
 import tempfile
 import time
-import tracemalloc
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any
 
+import numpy as np
 import tensorflow as tf
+from google.protobuf import text_format
+from PIL import Image
 
 from bakeline.builders import config_util, dataset_builder, label_map_util
 from bakeline.data.dataset_util import bytes_feature
-from bakeline.protos import input_reader_pb2
+from bakeline.data.importers import swc
+from bakeline.protos.input_reader_pb2 import InputReader
 
-MODES = ("shuffle_mode: BUFFER", "shuffle_mode: GLOBAL", "on_bad_record: SKIP")
-BATCH, BATCHES = 32, 60
-
-
-def timed(work: Callable[[], Any]) -> tuple[Any, float]:
-    """The result and the processor time, which other programs disturb less than the clock."""
-    start = time.process_time()
-    return work(), time.process_time() - start
+Work = Callable[[], object]
 
 
-def write_files(folder: Path, count: int) -> str:
-    image = tf.io.encode_jpeg(tf.zeros([8, 8, 3], tf.uint8)).numpy()
+def record(height: int = 8, width: int = 8) -> bytes:
+    file = io.BytesIO()
+    coarse = np.random.default_rng(0).integers(0, 256, (height // 8, width // 8, 3), np.uint8)
+    Image.fromarray(coarse).resize((width, height)).save(file, "JPEG")
     features = {
-        "image/encoded": bytes_feature(image),
-        "image/object/class/text": bytes_feature(b""),
+        "image/encoded": bytes_feature(file.getvalue()),
+        "image/object/class/text": tf.train.Feature(),
     }
-    record = tf.train.Example(features={"feature": features}).SerializeToString()
+    return bytes(tf.train.Example(features={"feature": features}).SerializeToString())
+
+
+def write(path: Path, payload: bytes, count: int) -> None:
+    with tf.io.TFRecordWriter(str(path)) as writer:
+        for _ in range(count):
+            writer.write(payload)
+
+
+def reading(folder: Path, text: str = "", batches: int | None = None) -> Work:
+    """Builds a dataset, and reads that many batches of 8, or else one epoch."""
+    reader = text_format.Parse(f"num_epochs: 1 seed: 1 {text}", InputReader())
+    reader.tf_record_input_reader.input_path.append(f"{folder}/*.record")
+    return lambda: sum(1 for _ in itertools.islice(dataset_builder.build(reader, 8), batches))
+
+
+def files(folder: Path, count: int, text: str = "") -> Work:
+    payload = record()
     for number in range(count):
-        with tf.io.TFRecordWriter(str(folder / f"{count}-{number:06}.record")) as writer:
-            writer.write(record)
-    return f'tf_record_input_reader {{ input_path: "{folder}/{count}-*.record" }}'
+        write(folder / f"{number}.record", payload, 1)
+    return reading(folder, text)
 
 
-def load(path: Path, text: str) -> input_reader_pb2.InputReader:
-    path.write_text(text)
-    return config_util.read_input_reader(path)
+def records(folder: Path, count: int) -> Work:
+    write(folder / "a.record", record(), count)
+    return reading(folder, "shuffle_mode: GLOBAL", batches=1)
 
 
-def report_pipeline(name: str, reader: input_reader_pb2.InputReader) -> None:
-    dataset, building = timed(lambda: dataset_builder.build(reader, BATCH))
-    batches, starting = timed(lambda: iter(dataset))
-    starting += timed(lambda: next(batches))[1]
-    counted = (len(os.listdir("/dev/fd")) for _ in itertools.islice(batches, BATCHES))
-    most_open, reading = timed(lambda: max(counted))
-    print(
-        f"{name}: build {building:.2f} s, first batch {starting:.2f} s, "
-        f"{BATCH * BATCHES / reading:.0f} records/s, {most_open} open files",
-        flush=True,
-    )
+def pixels(folder: Path, count: int) -> Work:
+    height = round((count * 3 / 4) ** 0.5)
+    write(folder / "a.record", record(height, count // height), 256)
+    return reading(folder)
 
 
-def report_loading(name: str, work: Callable[[], Any]) -> None:
-    seconds = timed(work)[1]
-    tracemalloc.start()
-    work()
-    print(f"{name}: {seconds:.2f} s, {tracemalloc.get_traced_memory()[1] / 1e6:.1f} MB", flush=True)
-    tracemalloc.stop()
+def classes(folder: Path, count: int) -> Work:
+    path = folder / "label_map.pbtxt"
+    path.write_text("".join(f'item {{ name: "c{i}" id: {i + 1} }}\n' for i in range(count)))
+    return lambda: label_map_util.load_labelmap(path)
 
 
-def report_texts(folder: Path, count: int) -> None:
-    labels, config = folder / "label_map.pbtxt", folder / "paths.config"
-    labels.write_text("".join(f'item {{ name: "c{i}" id: {i + 1} }}\n' for i in range(count)))
-    paths = "".join(f'input_path: "train-{i:05}.record"\n' for i in range(count))
-    config.write_text(f"tf_record_input_reader {{\n{paths}}}")
-    report_loading(f"label map of {count} classes", lambda: label_map_util.load_labelmap(labels))
-    report_loading(f"config of {count} paths", lambda: config_util.read_input_reader(config))
+def paths(folder: Path, count: int) -> Work:
+    lines = "".join(f'input_path: "train-{i:05}.record"\n' for i in range(count))
+    (folder / "a.config").write_text(f"tf_record_input_reader {{\n{lines}}}")
+    return lambda: config_util.read_input_reader(folder / "a.config")
+
+
+def nodes(_: Path, count: int) -> Work:
+    text = "".join(f"{i + 1} 0 {i} 2.5 3.5 1 {i or -1}\n" for i in range(count)).encode()
+    return lambda: swc.parse(text, name="a")
+
+
+# Each has a usual size, and prepares the work for a size.
+CASES: dict[str, tuple[int, Callable[[Path, int], Work]]] = {
+    "files": (1000, files),
+    "files_global": (1000, functools.partial(files, text="shuffle_mode: GLOBAL")),
+    "files_skip": (1000, functools.partial(files, text="on_bad_record: SKIP")),
+    "records": (120_000, records),
+    "pixels": (640 * 480, pixels),
+    "classes": (2000, classes),
+    "paths": (2000, paths),
+    "nodes": (20_000, nodes),
+}
+
+
+def peak_megabytes() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
+
+
+def measure(name: str, size: int) -> str:
+    with tempfile.TemporaryDirectory() as folder:
+        work = CASES[name][1](Path(folder), size)
+        list(tf.data.Dataset.range(1).map(tf.negative))  # starts TensorFlow
+        seconds, megabytes = time.process_time(), peak_megabytes()
+        work()
+        return f"{time.process_time() - seconds:.2f} s, {peak_megabytes() - megabytes:.0f} MB"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--files", type=int, nargs="*", default=[1000, 10_000])
-    parser.add_argument("--classes", type=int, nargs="*", default=[2000, 20_000])
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        for count in arguments.classes:
-            report_texts(folder, count)
-        for count in arguments.files:
-            paths = write_files(folder, count)
-            for mode in MODES:
-                report_pipeline(f"{count} files, {mode}", load(folder / "config", paths + mode))
+    parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES))
+    for name in parser.parse_args().only:
+        for size in (CASES[name][0], 10 * CASES[name][0]):
+            with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+                print(f"{name} {size:,}: {pool.submit(measure, name, size).result()}", flush=True)
 
 
 if __name__ == "__main__":

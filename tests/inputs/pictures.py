@@ -9,7 +9,9 @@ import tensorflow as tf
 from google.protobuf import text_format
 from PIL import Image, ImageOps
 
-from bakeline.builders import dataset_builder, inputs
+from bakeline.builders import dataset_builder, input_plan, reader_plan, segmentation_plan
+from bakeline.data import framing
+from bakeline.data.example import Context
 from bakeline.data.layouts import segmentation, tensor
 from bakeline.protos import segmentation_reader_pb2
 from bakeline.protos.pipeline_pb2 import TrainEvalPipelineConfig
@@ -51,9 +53,18 @@ def claiming(file_format, side):
     return bytes(data)
 
 
+def _eagerly(plan):
+    """Runs the plan's decoder and steps by hand, which takes a fraction of a dataset's start-up."""
+    origin = tf.zeros([4], tf.int64)
+    for record in framing.payloads(plan.files[0]):
+        example = plan.layout.decode(tf.constant(record))
+        for index, step in enumerate(plan.steps):
+            example = step(example, Context(origin, index))
+        yield example["image"].numpy()
+
+
 def _images(folder, records, text):
-    config = reader(write_records(folder / "data", records), text=ONCE + text)
-    return (example["image"].numpy() for example in dataset_builder.build(config))
+    return _eagerly(reader_plan.lower(reader(write_records(folder / "data", records), text=text)))
 
 
 def _segmentation_record(encoded):
@@ -80,7 +91,7 @@ def segmentation_dialect(folder, files, text):
     path = write_records(folder / "data", map(_segmentation_record, files))
     config = text_format.Parse(ONCE + text, segmentation_reader_pb2.InputReader())
     config.tf_record_input_reader.add(input_path=[str(path)])
-    return (example["image"].numpy() for example in dataset_builder.build(config))
+    return _eagerly(segmentation_plan.lower(config))
 
 
 def background(folder, files, text):
@@ -91,7 +102,8 @@ def background(folder, files, text):
     for file in files:  # one at a time, because backgrounds are drawn at random
         path = write_records(folder / "backgrounds", [detection_record(file)])
         step = f' kernel_device: CPU step {{ composite_background {{ input_path: "{path}" }} }}'
-        yield from _images(folder, [record], text + step)
+        config = reader(write_records(folder / "data", [record]), text=ONCE + text + step)
+        yield from (example["image"].numpy() for example in dataset_builder.build(config))
 
 
 class _Unchanged:
@@ -113,7 +125,7 @@ def pipeline_config(folder, records, text, train=""):
 def training(folder, files, text, train=""):
     config = pipeline_config(folder, map(detection_record, files), text, train)
     parts = config.train_config, config.train_input_reader, config.model
-    return (features["image"][0].numpy() for features, _ in inputs.train_input(*parts, _Unchanged))
+    return _eagerly(input_plan.for_training(*parts, _Unchanged).lower(1, None))
 
 
 def training_on_a_window(folder, files, text):

@@ -11,6 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 from bakeline.builders import dataset_builder, inputs
+from bakeline.builders.decoder_builder import TfExampleDecoder
+from bakeline.data import guard
 from bakeline.data.detection.jpeg import PendingImage
 from bakeline.data.layouts import exif, images
 from bakeline.data.segmentation import label_png
@@ -48,7 +50,8 @@ def test_each_orientation_gives_what_pillow_shows(file_format, endian):
 @given(st.sampled_from(FORMATS), st.integers(3, 120), st.binary(max_size=6), st.booleans())
 def test_any_bytes_give_an_orientation(file_format, start, noise, cut):
     whole = tagged(file_format, 6)
-    assert 1 <= orientation(whole[:start] + noise + (b"" if cut else whole[start + 4 :])) <= 8
+    damaged = whole[:start] + noise + (b"" if cut else whole[start + 4 :])
+    assert 1 <= int(orientation(damaged)) <= 8
 
 
 @pytest.mark.parametrize("read", pictures.ROUTES)
@@ -56,9 +59,17 @@ def test_every_route_turns_the_image_and_has_the_limit(tmp_path, read):
     files = [tagged("JPEG", 6, GRAY_RAMP), tagged("JPEG", 1, records.pixels(7, 7))]
     results = read(tmp_path, files, "apply_exif_orientation: true max_image_pixels: 48")
     assert_allclose(np.float32(next(results)), as_shown(files[0]), atol=2)
-    words = r"(data, record 1|backgrounds, record 0).*7 7.*limit of 48 .*max_image_pixels"
+    words = r"(?s)7,? 7.*limit of 48 .*max_image_pixels"
     with pytest.raises((tf.errors.InvalidArgumentError, DataError), match=words):
         next(results)
+
+
+def test_a_pipeline_names_the_record_whose_image_is_too_large(tmp_path):
+    path = write_records(tmp_path / "data", [records.detection_record(claiming("PNG", 60_000))])
+    config = reader(path, text='feature { key: "image/encoded" type: IMAGE }')
+    words = r"data, record 0: .*60000 60000.*268,435,456.*max_image_pixels"
+    with pytest.raises(tf.errors.InvalidArgumentError, match=words):
+        next(iter(dataset_builder.build(config)))
 
 
 def test_serving_turns_the_image_as_training_does(tmp_path):
@@ -74,9 +85,8 @@ def test_serving_turns_the_image_as_training_does(tmp_path):
 def test_by_default_the_pixels_decide_the_size_and_16_bits_are_cut(tmp_path):
     extra = {"image/height": 80, "image/width": 60}
     record = records.detection_record(tf.io.encode_png(DEEP).numpy(), extra=extra)
-    config = reader(write_records(tmp_path / "data", [record]), text=pictures.ONCE)
-    (example,) = dataset_builder.build(config).as_numpy_iterator()
-    assert example["original_image_spatial_shape"].tolist() == [6, 8]
+    example = TfExampleDecoder().decode(record)
+    assert_array_equal(example["original_image_spatial_shape"], [6, 8])
     assert_array_equal(example["image"], DEEP >> 8)
 
 
@@ -109,10 +119,10 @@ def test_every_layout_keeps_16_bits(tmp_path, read):
 
 
 def test_8_bits_are_stretched_to_16():
-    decode = traced(lambda file: images.decode_image(file, images.Decoding(keep_16_bits=True)))
     for file_format in [*FORMATS, "BMP", "GIF"]:
         encoded = tagged(file_format, 1)
-        assert_array_equal(decode(encoded), plain(encoded).numpy().astype(np.uint16) * 257)
+        deep = images.decode_image(tf.constant(encoded), images.Decoding(keep_16_bits=True))
+        assert_array_equal(deep, plain(encoded).numpy().astype(np.uint16) * 257)
 
 
 def test_16_bits_are_refused_where_255_is_white(tmp_path):
@@ -151,13 +161,14 @@ def test_a_header_that_claims_gigabytes_is_refused(file_format):
         plain(claiming(file_format, 60_000))
 
 
-def test_so_is_a_jpeg_even_if_it_would_be_scaled_down(tmp_path):
+def test_so_is_a_jpeg_even_if_it_would_be_scaled_down():
     huge = claiming("JPEG", 60_000)
-    with pytest.raises(tf.errors.InvalidArgumentError, match=r"record 0: .* 178,956,970 pixels"):
-        list(pictures.detection(tmp_path, [huge], ""))
+    with pytest.raises(tf.errors.InvalidArgumentError) as caught:
+        plain(huge)
+    assert "178,956,970 pixels" in guard.plain_message(caught.value.message)
     corner, size, least = tf.constant([[0, 0], [64, 64], [8, 8]])
     with pytest.raises(tf.errors.InvalidArgumentError, match="max_image_pixels"):
-        traced(lambda file: PendingImage(file).rough_window(corner, size, least))(huge)
+        PendingImage(tf.constant(huge)).rough_window(corner, size, least)
 
 
 def test_so_are_masks_and_label_maps():

@@ -42,19 +42,22 @@ class _File:
     """Bytes at int64 offsets, which read as 0 beyond the end."""
 
     def __init__(self, encoded: tf.Tensor) -> None:
-        self._data = tf.io.decode_raw(encoded + b"\0", tf.uint8)
+        self._text = encoded + b"\0"
+        self._data = tf.io.decode_raw(self._text, tf.uint8)
         self.end = tf.size(self._data, tf.int64) - 1
 
-    def _bytes(self, at: tf.Tensor | int, count: int) -> tf.Tensor:
-        places = tf.cast(at, tf.int64)[..., None] + tf.range(count, dtype=tf.int64)
+    def _bytes(self, at: tf.Tensor, count: int) -> tf.Tensor:
+        places = tf.expand_dims(at, -1) + list(range(count))
         return tf.cast(tf.gather(self._data, tf.minimum(places, self.end)), tf.int64)
 
     def has(self, at: tf.Tensor | int, text: bytes) -> tf.Tensor:
-        return tf.reduce_all(tf.equal(self._bytes(at, len(text)), list(text)))
+        return tf.equal(tf.strings.substr(self._text, tf.minimum(self.end, at), len(text)), text)
 
     def number(self, at: tf.Tensor, size: int, little: tf.Tensor | bool = False) -> tf.Tensor:
         rising = [256**place for place in range(size)]
-        weights = tf.where(little, *(tf.constant(w, tf.int64) for w in (rising, rising[::-1])))
+        weights = tf.constant(rising if little is True else rising[::-1], tf.int64)
+        if tf.is_tensor(little):
+            weights = tf.where(little, tf.constant(rising, tf.int64), weights)
         return tf.reduce_sum(self._bytes(at, size) * weights, -1)
 
     def walk(

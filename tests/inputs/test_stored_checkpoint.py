@@ -1,0 +1,61 @@
+"""Iterator checkpoints that an earlier release wrote still resume.
+
+A failure means that a stage of the dataset was added, removed or changed, which breaks users'
+checkpoints. To store a new case, add it to CASES and run this module. Stored files are kept.
+"""
+
+import os
+import tempfile
+
+import pytest
+import tensorflow as tf
+
+from bakeline.builders import dataset_builder
+from tests.support import ROOT, reader, write_records
+
+FOLDER = ROOT / "tests/data/checkpoints"
+WRITTEN_BY = (2, 22)  # TensorFlow does not promise that an older version reads its checkpoints
+COMMON = 'num_epochs: 2 num_readers: 2 feature { key: "n" type: INT64 } '
+
+# Without a seed, only the checkpoint can tell the order.
+CASES = {"buffer": "shuffle_buffer_size: 4", "global": "shuffle_mode: GLOBAL"}
+
+
+def batches(case):
+    """Writes 3 files of 20 records to the working directory, and reads them."""
+    for part in range(3):
+        features = ({"n": {"int64_list": {"value": [n]}}} for n in range(part, 60, 3))
+        examples = (tf.train.Example(features={"feature": one}) for one in features)
+        write_records(f"part-{part}", (example.SerializeToString() for example in examples))
+    return iter(dataset_builder.build(reader("part-*", text=COMMON + CASES[case]), batch_size=2))
+
+
+def rest(iterator):
+    return " ".join(str(n) for batch in iterator for n in batch["n"].numpy().ravel())
+
+
+@pytest.mark.skipif(
+    tuple(map(int, tf.__version__.split(".")[:2])) < WRITTEN_BY, reason="an older TensorFlow"
+)
+@pytest.mark.parametrize("case", CASES)
+def test_a_stored_checkpoint_resumes(tmp_path, monkeypatch, case):
+    monkeypatch.chdir(tmp_path)
+    iterator = batches(case)
+    tf.train.Checkpoint(iterator=iterator).read(str(FOLDER / case)).assert_consumed()
+    assert rest(iterator) == (FOLDER / f"{case}.rest").read_text()
+
+
+def store(case):
+    iterator = batches(case)
+    for _ in range(5):
+        next(iterator)
+    tf.train.Checkpoint(iterator=iterator).write(str(FOLDER / case))
+    (FOLDER / f"{case}.rest").write_text(rest(iterator))
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        os.chdir(scratch)
+        for name in CASES:
+            if not (FOLDER / f"{name}.index").exists():
+                store(name)
