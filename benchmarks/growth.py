@@ -55,11 +55,11 @@ def reading(folder: Path, text: str = "", batches: int | None = None) -> Work:
     return lambda: sum(1 for _ in itertools.islice(dataset_builder.build(reader, 8), batches))
 
 
-def files(folder: Path, count: int, text: str = "") -> Work:
+def files(folder: Path, count: int, text: str = "", batches: int | None = None) -> Work:
     payload = record()
     for number in range(count):
         write(folder / f"{number}.record", payload, 1)
-    return reading(folder, text)
+    return reading(folder, text, batches)
 
 
 def records(folder: Path, count: int) -> Work:
@@ -93,6 +93,7 @@ def nodes(_: Path, count: int) -> Work:
 # Each has a usual size, and prepares the work for a size.
 CASES: dict[str, tuple[int, Callable[[Path, int], Work]]] = {
     "files": (1000, files),
+    "files_start": (1000, functools.partial(files, batches=1)),
     "files_global": (1000, functools.partial(files, text="shuffle_mode: GLOBAL")),
     "files_skip": (1000, functools.partial(files, text="on_bad_record: SKIP")),
     "records": (120_000, records),

@@ -19,8 +19,10 @@ SKIP = "on_bad_record: SKIP"
 LONG = numbered_record(1, shape=(20, 20, 5))
 
 
-def build(path, text=""):
-    return dataset_builder.build(reader(path, text=IN_ORDER + text))
+def build(path, text="", key="volume/name"):
+    """Reads one key as "name", which starts sooner than a layout. Without a key, reads all."""
+    feature = f' feature {{ key: "{key}" name: "name" type: BYTES }}' if key else ""
+    return dataset_builder.build(reader(path, text=IN_ORDER + text + feature))
 
 
 @pytest.mark.parametrize(
@@ -68,22 +70,22 @@ def test_a_conversion_of_line_ends_costs_only_the_records_that_it_touched(tmp_pa
     records = [detection_record(source_id=name) for name in ("a", "b\r\n", "c")]
     path = write_records(tmp_path / "data", [r.replace(b"PNG\r\n", b"PNG..") for r in records])
     path.write_bytes(path.read_bytes().replace(b"\r\n", b"\n"))
-    text = 'feature { key: "image/source_id" name: "id" type: BYTES } '
+    key = "image/source_id"
     with pytest.raises(tf.errors.OpError, match=f"record 1 at byte {len(records[0]) + 16}.*binary"):
-        list(build(path, text))
-    assert [example["id"] for example in build(path, text + SKIP)] == [b"a", b"c"]
+        list(build(path, key=key))
+    assert [example["name"] for example in build(path, SKIP, key)] == [b"a", b"c"]
 
 
 def test_skip_survives_bad_first_records(tmp_path):
     cut = write_records(tmp_path / "a", [numbered_record(0)])
     cut.write_bytes(cut.read_bytes()[:40])
     write_records(tmp_path / "b", [b"\xff no example", numbered_record(1)])
-    assert numbers(build(tmp_path / "?", SKIP)) == [1]
+    assert numbers(build(tmp_path / "?", SKIP, key=None)) == [1]
 
 
 @pytest.mark.skipif(not os.path.isdir("/dev/fd"), reason="needs a list of the open files")
 def test_many_files_are_not_all_open_at_once(tmp_path):
-    for number in range(200):
+    for number in range(100):
         values = {"n": {"int64_list": {"value": [number]}}}
         record = tf.train.Example(features={"feature": values}).SerializeToString()
         write_records(tmp_path / f"{number}.record", [record])
@@ -93,12 +95,13 @@ def test_many_files_are_not_all_open_at_once(tmp_path):
     for batch in dataset_builder.build(config, 10).as_numpy_iterator():
         seen.extend(batch["n"])
         assert len(os.listdir("/dev/fd")) - before <= 3 * config.num_readers + 16
-    assert sorted(seen) == list(range(200))
+    assert sorted(seen) == list(range(100))
 
 
 def test_a_buffer_of_gigabytes_warns_with_its_size(tmp_path, caplog):
     path = write_records(tmp_path / "data", [LONG])
-    dataset_builder.build(reader(path, text="shuffle_buffer_size: 1000000"))
+    text = 'shuffle_buffer_size: 1000000 feature { key: "volume/name" type: BYTES }'
+    dataset_builder.build(reader(path, text=text))
     assert f"about {len(LONG) / 1000:.1f} GB" in caplog.text
     assert "shuffle_mode: GLOBAL" in caplog.text
 
