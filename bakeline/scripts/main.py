@@ -2,6 +2,7 @@
 
 import importlib
 import io
+import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -51,6 +52,9 @@ def main(argv: Sequence[str]) -> int:
         return _fail(f"bakeline {verb}: {error}\nSee `bakeline {verb} --help`.", status=2)
     except KeyboardInterrupt:
         return _fail(f"bakeline {verb}: interrupted.", status=128 + signal.SIGINT)
+    except BrokenPipeError:  # as in `bakeline check | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes it at exit.
+        return 1
     except Exception as error:
         if (message := _user_message(error)) is None:
             raise

@@ -83,11 +83,12 @@ def _decode(plan: Plan) -> Iterator[str]:
     if _has_numerical_masks(plan):
         yield _PNG_MASKS
     transforms = [step for step in plan.steps if isinstance(step, fast_path.FastTransform)]
-    if any(not step.approximate for step in transforms):
+    is_small = max(source.record_bytes for source in plan.sources) < _SMALL_RECORD_BYTES
+    if not is_small and any(not step.approximate for step in transforms):
         yield "Set approximate_pixels: true, which lets the codec scale large JPEGs down."
     if isinstance(plan.layout, VolumeLayout | TensorLayout):
         yield "Store smaller tiles, near the size that the model takes, or a narrower dtype."
-    elif max(source.record_bytes for source in plan.sources) < _SMALL_RECORD_BYTES:
+    elif is_small:
         yield from _small_records(plan)
     else:
         yield "Store the images near the size that the model takes, and as JPEG rather than PNG."
