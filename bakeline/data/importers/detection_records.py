@@ -56,10 +56,10 @@ class Encoder:
         }
 
     def _keypoints(self, image: FittedImage) -> Features:
-        values = np.zeros((len(image.instances), self.num_keypoints * 3))
-        for row, instance in zip(values, image.instances, strict=True):
+        rows = np.zeros((len(image.instances), self.num_keypoints * 3))
+        for row, instance in zip(rows, image.instances, strict=True):
             row[: len(instance.keypoints)] = instance.keypoints
-        values = values.reshape(len(values), self.num_keypoints, 3)
+        values = rows.reshape(len(rows), self.num_keypoints, 3)
         labelled = values[..., 2] > 0
         points = np.where(labelled[..., None], image.frame.fractions(values[..., :2]), 0)
         features = {

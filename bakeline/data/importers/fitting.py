@@ -195,7 +195,8 @@ def _frame(
     )
     if wrong_size is None:
         return None
-    return Frame(*(stated if wrong_size == "rescale" else size), orientation)
+    width, height = stated if wrong_size == "rescale" else size
+    return Frame(width, height, orientation)
 
 
 def _fit_box(

@@ -72,6 +72,7 @@ def of(plan: Plan, names: Names) -> Iterator[Cut]:
     yield Cut(work.name.lower(), work, bare)
     for index, step in enumerate(plan.steps):
         earlier = plan.steps[:index]
+        parts: list[tuple[str, Work, Any]]
         if isinstance(step, fast_path.FastTransform):
             parts = list(_parts(step, names, decodes=fast_path.decode_pixels not in earlier))
         else:
