@@ -4,6 +4,7 @@ A function writes its page's files into the working directory, and returns those
 fragments that name no records read the file "fragment.tfrecord".
 """
 
+import json
 import shutil
 from pathlib import Path
 
@@ -60,8 +61,8 @@ def _detection_records(path):
     records.write_label_map(Path("label_map.pbtxt"), "cat", "dog")
 
 
-def _pictures(folder, pixels):
-    for number in range(8):
+def _pictures(folder, pixels, count=8):
+    for number in range(count):
         Image.fromarray(pixels).save(_new(f"{folder}/{number}.png"))
 
 
@@ -72,6 +73,42 @@ def readme():
 def augmentations():
     _detection_records("train-0.tfrecord")
     return {"tensor_dict": {"image": tf.constant(records.pixels())}}
+
+
+def commands():
+    _detection_records("unknown-0.tfrecord")
+    Path("pipeline.config").write_text("""
+        model { ssd {
+          num_classes: 2
+          image_resizer { fixed_shape_resizer { height: 32 width: 32 } }
+          feature_extractor { type: "ssd_mobilenet_v2_keras" }
+        } }
+        train_config { batch_size: 2 }
+        train_input_reader { tf_record_input_reader { input_path: "unknown-0.tfrecord" } }
+    """)
+
+
+def converting():
+    image = records.pixels()
+    _pictures("train", image)
+    coco = {
+        "images": [{"id": 1, "file_name": "0.png", "height": 6, "width": 8}],
+        "categories": [{"id": 1, "name": "cat"}],
+        "annotations": [{"id": 1, "image_id": 1, "category_id": 1, "bbox": [1, 1, 4, 3]}],
+    }
+    _new("annotations/instances_train.json").write_text(json.dumps(coco))
+
+    _pictures("VOC2012/JPEGImages", image)
+    _new("VOC2012/ImageSets/Main/val.txt").write_text("0\n")
+    _new("VOC2012/Annotations/0.xml").write_text(
+        "<annotation><filename>0.png</filename><object><name>cat</name><bndbox>"
+        "<xmin>1</xmin><ymin>1</ymin><xmax>5</xmax><ymax>4</ymax></bndbox></object></annotation>"
+    )
+
+    _pictures("photos", image, count=16)
+    rows = [f"{number}.png,cat,1,1,5,4" for number in range(16)]
+    Path("boxes.csv").write_text("\n".join(["filename,class,xmin,ymin,xmax,ymax", *rows]))
+    _detection_records("old-0")
 
 
 def detection_records():
@@ -92,6 +129,10 @@ def input_functions():
 
 def volume_steps():
     _volume_records("volumes-0.tfrecord")
+
+
+def limits():
+    _detection_records("uploads-0.record")
 
 
 def long_runs():
@@ -134,7 +175,7 @@ def segmentation():
     stem = "val/ulm/ulm_000000_000019"
     Image.fromarray(image).save(_new(f"cityscapes/leftImg8bit/{stem}_leftImg8bit.png"))
     Image.fromarray(labels % 34).save(_new(f"cityscapes/gtFine/{stem}_gtFine_labelIds.png"))
-    large = np.zeros((1024, 2048, 3), np.uint8)
+    large = np.zeros((256, 512, 3), np.uint8)
     support.write_records("town.record", [scenes.embedded("town", large, large[..., 0])])
     shutil.copy("town.record", "fog.record")
     Path("model.config").write_text(
@@ -156,10 +197,13 @@ def volumes():
 BY_PAGE = {
     "README.md": readme,
     "augmentations.md": augmentations,
+    "commands.md": commands,
+    "converting.md": converting,
     "detection-records.md": detection_records,
     "entropy.md": entropy,
     "input-functions.md": input_functions,
     "kernel-steps.md": volume_steps,
+    "limits.md": limits,
     "long-runs.md": long_runs,
     "matting.md": matting,
     "people.md": people,
