@@ -47,6 +47,7 @@ protoc = $(PROTOC_VENV)/bin/python -m grpc_tools.protoc -I. --python_out=$(1) --
 
 protos: $(PROTOC_VENV)/ready
 	$(call protoc,.)
+	$(PYTHON) tools/config_reference.py
 
 check-protos: $(PROTOC_VENV)/ready
 	rm -rf build/protos && mkdir -p build/protos
