@@ -39,11 +39,12 @@ def run_resident(plan: Plan, framework: str) -> ResidentBatches:
     """Runs the plan's last kernel steps outside tf.data, which would copy results to the host."""
     if not plan.batching:
         raise ConfigError("Results stay on the GPU a batch at a time; give a batch_size.")
-    steps = list(enumerate(plan.steps))
-    last = list(itertools.takewhile(lambda item: isinstance(item[1], KernelStep), steps[::-1]))[
-        ::-1
-    ]
-    earlier = dataclasses.replace(plan, steps=plan.steps[: len(steps) - len(last)])
+    last: list[tuple[int, KernelStep]] = []
+    for index, step in reversed(list(enumerate(plan.steps))):
+        if not isinstance(step, KernelStep):
+            break
+        last.insert(0, (index, step))
+    earlier = dataclasses.replace(plan, steps=plan.steps[: len(plan.steps) - len(last)])
     stages = Stages(earlier)
     pairs = examples(earlier, stages).prefetch(plan.batching.size)
     trip = Trip(last, plan.kernel_device, plan.files)

@@ -10,7 +10,7 @@ import tensorflow as tf
 from bakeline.builders import dataset_builder, inputs
 from bakeline.data import framing
 from bakeline.errors import ConfigError, DataError
-from tests.detection.records import detection_record
+from tests.detection.records import detection_record, feature
 from tests.inputs import pictures
 from tests.support import numbered_record, numbers, reader, write_numbered, write_records
 
@@ -86,7 +86,7 @@ def test_skip_survives_bad_first_records(tmp_path):
 @pytest.mark.skipif(not os.path.isdir("/dev/fd"), reason="needs a list of the open files")
 def test_many_files_are_not_all_open_at_once(tmp_path):
     for number in range(100):
-        values = {"n": {"int64_list": {"value": [number]}}}
+        values = {"n": feature(number)}
         record = tf.train.Example(features={"feature": values}).SerializeToString()
         write_records(tmp_path / f"{number}.record", [record])
     text = 'num_epochs: 1 num_readers: 4 feature { key: "n" type: INT64 }'

@@ -11,10 +11,10 @@ import pytest
 import tensorflow as tf
 
 from bakeline.builders import dataset_builder
+from tests.detection.records import feature
 from tests.support import ROOT, reader, write_records
 
 FOLDER = ROOT / "tests/data/checkpoints"
-WRITTEN_BY = (2, 22)  # TensorFlow does not promise that an older version reads its checkpoints
 COMMON = 'num_epochs: 2 num_readers: 2 feature { key: "n" type: INT64 } '
 
 # Without a seed, only the checkpoint can tell the order.
@@ -24,7 +24,7 @@ CASES = {"buffer": "shuffle_buffer_size: 4", "global": "shuffle_mode: GLOBAL"}
 def batches(case):
     """Writes 3 files of 20 records to the working directory, and reads them."""
     for part in range(3):
-        features = ({"n": {"int64_list": {"value": [n]}}} for n in range(part, 60, 3))
+        features = ({"n": feature(n)} for n in range(part, 60, 3))
         examples = (tf.train.Example(features={"feature": one}) for one in features)
         write_records(f"part-{part}", (example.SerializeToString() for example in examples))
     return iter(dataset_builder.build(reader("part-*", text=COMMON + CASES[case]), batch_size=2))
@@ -34,9 +34,6 @@ def rest(iterator):
     return " ".join(str(n) for batch in iterator for n in batch["n"].numpy().ravel())
 
 
-@pytest.mark.skipif(
-    tuple(map(int, tf.__version__.split(".")[:2])) < WRITTEN_BY, reason="an older TensorFlow"
-)
 @pytest.mark.parametrize("case", CASES)
 def test_a_stored_checkpoint_resumes(tmp_path, monkeypatch, case):
     monkeypatch.chdir(tmp_path)

@@ -32,8 +32,9 @@ class Vocabulary:
     def by_name(self) -> dict[str, int]:
         """Also holds each name with its accents joined, and apart as in macOS's file names."""
         exact = dict(zip(self.names, self.ids, strict=True))
-        forms = itertools.product(("NFC", "NFD"), exact)
-        return {unicodedata.normalize(form, name): exact[name] for form, name in forms} | exact
+        joined = {unicodedata.normalize("NFC", name): exact[name] for name in exact}
+        apart = {unicodedata.normalize("NFD", name): exact[name] for name in exact}
+        return joined | apart | exact
 
     def lookup(self, text: tf.Tensor) -> tf.Tensor:
         """Returns the int64 [N] ids of string [N] text, and UNKNOWN where no name is equal.
