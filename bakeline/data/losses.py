@@ -180,7 +180,7 @@ def investigate(
 
     def refusal(*values: Any) -> str:
         texts = (ledger.describe(*pair) for pair in found(*values))
-        return next((f"{text} (The reader is strict.)" for text in texts), "")
+        return next((f"{text} The reader is strict." for text in texts), "")
 
     def reported() -> tf.Tensor:
         inputs = [tf.zeros([0], tf.int64) if origin is None else origin, *evidence]

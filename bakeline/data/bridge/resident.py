@@ -85,7 +85,7 @@ class ResidentBatches:
                 continue
             finding = losses.Finding(REMAINDER, len(group))
             if self._ledger.strict:
-                raise DataError(f"{finding} (The reader is strict.)")
+                raise DataError(f"{finding} The reader is strict.")
             self._ledger.add(finding, None)
 
     def _make(self, group: list[tuple[Example, tf.Tensor]]) -> Batch:

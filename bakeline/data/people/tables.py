@@ -1,6 +1,5 @@
 """Reads lists of images, however an editor or a spreadsheet saved them."""
 
-import re
 from typing import NamedTuple
 
 from bakeline.data import text_files
