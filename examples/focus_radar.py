@@ -35,13 +35,18 @@ def shifted(image: tf.Tensor, phases: tf.Tensor) -> tf.Tensor:
     return tf.signal.ifft(tf.signal.fft(image) * tf.complex(tf.cos(phases), tf.sin(phases)))
 
 
+def power_entropy(image: tf.Tensor) -> tf.Tensor:
+    """Of the squared pixels. In that of the magnitudes, speckle makes many false minima."""
+    return bakeline.entropy(image * image)
+
+
 def focus(blurred: tf.Tensor, steps: int) -> tf.Tensor:
     phases, velocity = tf.Variable(tf.zeros(SIDE)), tf.Variable(tf.zeros(SIDE))
 
     @tf.function
     def descend() -> None:
         with tf.GradientTape() as tape:
-            loss = bakeline.entropy(shifted(blurred, phases))
+            loss = power_entropy(shifted(blurred, phases))
         velocity.assign(0.9 * velocity - tape.gradient(loss, phases))
         phases.assign_add(velocity)
 
@@ -61,7 +66,7 @@ def main(_: list[str]) -> None:
     track = np.linspace(-1, 1, SIDE, dtype=np.float32)
     blurred = shifted(scene, np.fft.fftshift(12 * track**2 + 2 * np.sin(9 * track)))
     images = {"True": scene, "Blurred": blurred, "Focused": focus(blurred, STEPS.value)}
-    titled = {f"{name}: entropy {bakeline.entropy(x):.3f}": x for name, x in images.items()}
+    titled = {f"{name}: entropy {power_entropy(x):.3f}": x for name, x in images.items()}
     print(*titled, sep="\n")
     if PICTURE.value:
         panels = {title: draw(image) for title, image in titled.items()}
