@@ -142,7 +142,8 @@ def _noting(findings: Findings) -> Iterator[None]:
     """Turns the library's warnings into findings, and likewise an error that a user can mend."""
 
     def divert(record: logging.LogRecord) -> bool:
-        if record.levelno >= logging.WARNING:
+        # A total comes when its dataset is collected, so it may be about any earlier one.
+        if record.levelno >= logging.WARNING and not hasattr(record, "is_total"):
             findings.note(record.getMessage(), is_error=False)
         return False
 

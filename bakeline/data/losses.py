@@ -73,7 +73,7 @@ class Ledger:
 def _log_totals(tallies: dict[Loss, _Tally]) -> None:
     for loss, tally in tallies.items():
         if tally.reports * 10 != tally.next_warning:  # else the last warning gave the total
-            _LOG.warning("In all: %d %s.", tally.count, loss.what)
+            _LOG.warning("In all: %d %s.", tally.count, loss.what, extra={"is_total": True})
 
 
 @dataclass

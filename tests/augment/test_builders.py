@@ -20,7 +20,8 @@ def test_every_message_has_a_step_with_its_fields_and_defaults():
     assert set(messages) - set(step_builder.STEPS) == {"autoaugment_image"}
     for name, step in step_builder.STEPS.items():
         defaults = {field.name: field.default for field in dataclasses.fields(step)}
-        assert set(defaults) == set(messages[name].fields_by_name)
+        inherited = {"max_record_bytes", "decoding"} if name == "composite_background" else set()
+        assert set(defaults) == set(messages[name].fields_by_name) | inherited
         stated = step_builder.plain_fields(getattr(PreprocessingStep(), name))
         assert {key: defaults[key] for key in stated} == pytest.approx(stated)
 

@@ -1,5 +1,6 @@
 """Reads lists of images, however an editor or a spreadsheet saved them."""
 
+import re
 from typing import NamedTuple
 
 from bakeline.data import text_files
@@ -49,4 +50,10 @@ def _split(text: str, delimiter: str, path: str) -> list[Line]:
     if delimiter != "," and delimiter not in text:
         return []
     lines = text_files.csv_lines(text, delimiter, path)
-    return [line for line in lines if not line.cells[0].startswith("#")]
+    return [line for line in lines if not _is_comment(line.cells)]
+
+
+def _is_comment(cells: list[str]) -> bool:
+    """A spreadsheet's #N/A beside an image is a damaged row, which must not vanish."""
+    is_error = re.fullmatch(r"#[A-Z][A-Z/0]+[!?]?", cells[0]) and any(map(is_image, cells))
+    return cells[0].startswith("#") and not is_error
