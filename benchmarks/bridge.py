@@ -23,10 +23,12 @@ from tests import oracle, support
 EXAMPLES = flags.DEFINE_integer("examples", 20_000, "Length of the memory run.")
 
 
-def rate(dataset: tf.data.Dataset, check, seconds: float = 2.0, warm_up: int = 30) -> float:
+def rate(dataset: tf.data.Dataset, check, seconds: float = 1.5) -> float:
     """Elements a second after a warm-up. The last one is checked."""
     iterator = iter(dataset)
-    for _ in range(warm_up):
+    next(iterator)  # compiles
+    warm = time.perf_counter() + seconds / 2  # the pools of buffers fill meanwhile
+    while time.perf_counter() < warm:
         next(iterator)
     count, start = 0, time.perf_counter()
     while (elapsed := time.perf_counter() - start) < seconds:
@@ -115,7 +117,6 @@ def main(_) -> None:
             batches = rate(
                 build(config, 8),
                 lambda b: check({"baked_skeleton": b["baked_skeleton"][7]}),
-                warm_up=8,
             )
             rates[f"in batches of 8, delivered to the {name}"] = 8 * batches
         if devices.gpu_count():

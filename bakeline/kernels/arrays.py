@@ -9,12 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from bakeline.kernels import driver
 from bakeline.kernels.devices import Gpu, import_cupy, use_gpu
 
 Array = Any
 """A NumPy or CuPy array; in public functions, also any array that speaks DLPack."""
 
 _DLPACK_GPU_TYPES = (2, 13)  # kDLCUDA and kDLCUDAManaged
+_SMALL_BYTES = 1 << 20  # Up to here, the driver's own staging is quicker than CuPy's.
 
 
 def adopt(array: Any) -> Array:
@@ -55,6 +57,10 @@ def move(array: Array, gpu: Gpu) -> Array:
             array = array.get()
     with use_gpu(gpu):
         module = np if gpu is None else import_cupy()
+        if gpu is not None and _is_small_table(array) and driver.stages_uploads(gpu):
+            result = module.empty(array.shape, array.dtype)
+            driver.upload(result, array.tobytes())
+            return result
         return module.asarray(array, array.dtype.newbyteorder("="), order="C")
 
 
@@ -86,6 +92,11 @@ def read_only(array: np.ndarray) -> np.ndarray:
     view = array.view()
     view.setflags(write=False)
     return view
+
+
+def _is_small_table(array: Array) -> bool:
+    plain = array.dtype.isnative and array.dtype.kind in "biuf"
+    return isinstance(array, np.ndarray) and plain and array.nbytes <= _SMALL_BYTES
 
 
 def _from_dlpack(array: Any) -> Array:

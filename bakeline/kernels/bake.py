@@ -9,6 +9,7 @@ from bakeline.errors import ConfigError, DataError
 from bakeline.kernels import checks, tree
 from bakeline.kernels.arrays import Array, adopt, give_back, gpu_of, module_of, move
 from bakeline.kernels.devices import choose_gpu, use_gpu
+from bakeline.kernels.driver import Flag
 from bakeline.kernels.fill import fill, parse_smoothing
 from bakeline.kernels.search import Matches, find_nearest
 from bakeline.kernels.skeletons import PackedSkeletons, Skeletons, pack
@@ -70,11 +71,13 @@ def bake_skeleton(
     with use_gpu(gpu):
         labels = _as_batch(move(labels, gpu), len(skeletons.blank), skeletons.batched, "masks")
         trees = move(skeletons.trees, gpu)
-        matches = find_nearest(labels, trees, with_distance=return_distance)
+        unmatched = None if all(skeletons.blank) else Flag(gpu)
+        matches = find_nearest(labels, trees, unmatched, with_distance=return_distance)
         baked = fill(matches.nearest, trees, mode, channels_first=True)
         if not skeletons.batched:
             baked = baked[0]
-        _require_skeletons(labels, matches, excused=skeletons.blank)
+        if unmatched and unmatched.take():
+            _require_skeletons(labels, matches, excused=skeletons.blank)
 
     if matches.distance is None:
         return give_back(baked, masks)
@@ -118,9 +121,10 @@ def bake_points(
     with use_gpu(gpu):
         labels = _as_batch(move(labels, gpu), batch, batched, "labels")
         trees = move(tree.pack(points.reshape(-1, 3), ids.reshape(-1), ends, spacing), gpu)
-        matches = find_nearest(labels, trees, with_distance=with_distance)
+        unmatched = None if missing_as_background else Flag(gpu)
+        matches = find_nearest(labels, trees, unmatched, with_distance=with_distance)
         baked = fill(matches.nearest, trees, mode, channels_first=channels_first)
-        if not missing_as_background:
+        if unmatched and unmatched.take():
             _require_skeletons(labels, matches, excused=(False,) * batch)
 
     if batched:
@@ -143,10 +147,10 @@ def _as_batch(labels: Array, batch: int, batched: bool, name: str) -> Array:
 
 
 def _require_skeletons(labels: Array, matches: Matches, excused: Sequence[bool]) -> None:
-    """Raises if a sample that is not excused has a label without a skeleton. Waits for the GPU."""
-    for sample, unmatched in enumerate(matches.unmatched.tolist()):
-        if unmatched and not excused[sample]:
-            lost = labels[sample][(matches.nearest[sample] == tree.NOTHING) & (labels[sample] != 0)]
+    """Raises if a sample that is not excused has a label without a skeleton."""
+    for sample in (sample for sample, is_excused in enumerate(excused) if not is_excused):
+        lost = labels[sample][(matches.nearest[sample] == tree.NOTHING) & (labels[sample] != 0)]
+        if lost.size:
             first, *others = module_of(lost).unique(lost).tolist()
             where = f" in volume {sample} of the batch" if len(labels) > 1 else ""
             more = f" ({len(others)} more have none, starting with {others[:5]})" if others else ""

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from bakeline.kernels import driver
 from bakeline.kernels.devices import import_cupy
 
 C_TYPES = {
@@ -35,12 +36,9 @@ def kernel(file: str, name: str, **macros: object) -> Any:
 
 
 def launch(function: Any, threads: int, *arguments: Any, block: int = 256) -> None:
-    """Starts at least that many threads on the current stream, in a one-dimensional grid.
-
-    Arrays arrive as pointers, None as a null pointer, and Python ints as `long long`.
-    """
+    """Starts at least that many threads on the current stream, in a one-dimensional grid."""
     if threads:
-        function((ceil_div(threads, block),), (block,), arguments)
+        driver.launch(function, ceil_div(threads, block), (block, 1), arguments)
 
 
 def ceil_div(count: int, size: int) -> int:

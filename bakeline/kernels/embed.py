@@ -8,6 +8,7 @@ from bakeline.errors import DataError
 from bakeline.kernels import checks, cuda, threads
 from bakeline.kernels.arrays import Array, adopt, give_back, gpu_of, module_of, move, read_only
 from bakeline.kernels.devices import use_gpu
+from bakeline.kernels.driver import Flag
 from bakeline.kernels.threads import cpu_inline, cpu_kernel
 
 
@@ -43,16 +44,16 @@ def index_skeleton_by_embed(skeleton: Array, embed: Array) -> Array:
         exact_float = np.float64 if vectors.dtype.itemsize > 4 else np.float32
         flat = move(vectors, gpu).astype(exact_float, copy=False).reshape(batch, 3, voxels)
         found = module_of(labels).empty((batch, voxels), labels.dtype)
-        saw_nan = module_of(labels).zeros(1, np.int32)
+        saw_nan = Flag(gpu)
         if gpu is None:
-            arguments = (read_only(labels), read_only(flat), found, saw_nan)
+            arguments = (read_only(labels), read_only(flat), found, saw_nan.word)
             threads.split(_look_up, voxels, *arguments, elements=found.size)
         else:
             label, real = cuda.C_TYPES[labels.dtype], cuda.C_TYPES[flat.dtype]
             kernel = cuda.kernel("embed.cu", "look_up", LABEL=label, REAL=real)
             sizes = (batch, *labels.shape[2:], voxels)
-            cuda.launch(kernel, found.size, labels, flat, *sizes, found, saw_nan)
-        if saw_nan.item():
+            cuda.launch(kernel, found.size, labels, flat, *sizes, found, saw_nan.address)
+        if saw_nan.take():
             raise DataError("embed holds NaN, which points at no voxel. Has the model diverged?")
     return give_back(found.reshape(batch, 1, *vectors.shape[2:]), skeleton)
 

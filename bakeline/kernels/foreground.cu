@@ -53,7 +53,7 @@ __device__ inline bool in_range(float value) { return fabsf(value - 0.5f) <= 1; 
 extern "C" __global__ void __launch_bounds__(TINY_PIXELS)
     solve_tiny_levels(const float* __restrict__ image, const float* __restrict__ alpha,
                       long long image_height, long long image_width, float regularization,
-                      const TinyLevels plan, float2* __restrict__ result, int* out_of_range) {
+                      float2* __restrict__ result, const TinyLevels plan) {
   __shared__ float2 colours[2][TINY_PIXELS];
   __shared__ float opacity[TINY_PIXELS];
   const int i = threadIdx.x;
@@ -61,7 +61,6 @@ extern "C" __global__ void __launch_bounds__(TINY_PIXELS)
   alpha += first_pixel;
   image += 3 * first_pixel + blockIdx.x % 3;
   if (i == 0) colours[0][0] = make_float2(image[0], image[0]);
-  if (i == 0 && blockIdx.x == 0) *out_of_range = 0;
   __syncthreads();
 
   int now = 0, coarse_height = 1, coarse_width = 1;

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bakeline.kernels import cuda
+from bakeline.kernels import cuda, driver
 from bakeline.kernels.arrays import Array
 from bakeline.kernels.devices import import_cupy
 from bakeline.kernels.foreground_cpu import Level
@@ -22,7 +22,7 @@ class _Pass(NamedTuple):
 
 
 class _Launches(NamedTuple):
-    tiny_levels: np.ndarray  # One record, which CuPy passes by value.
+    tiny_levels: tuple[int, ...]  # One record, passed by value.
     passes: tuple[_Pass, ...]
     scratch_pixels: tuple[int, int]  # Of the two buffers that the launches write in turn.
 
@@ -41,17 +41,18 @@ def solve(
     batch = alpha.size // (height * width)
     tiny_levels, passes, scratch_pixels = _plan_launches(levels)
     source, target = (cupy.empty(6 * batch * pixels, np.float32) for pixels in scratch_pixels)
-    out_of_range = cupy.empty(1, np.int32)
-    problem = (image, alpha, height, width, regularization)
+    problem = (image, alpha, height, width, *driver.as_arguments(regularization))
 
     solve_tiny = cuda.kernel("foreground.cu", "solve_tiny_levels")
-    solve_tiny((3 * batch,), (_TINY_PIXELS,), (*problem, tiny_levels, source, out_of_range))
+    driver.launch(solve_tiny, 3 * batch, (_TINY_PIXELS, 1), (*problem, source, *tiny_levels))
+    out_of_range = driver.Flag(image.device.id)
     solve_tiles, block = cuda.kernel("foreground.cu", "solve_tiles"), (_TILE_WIDTH, _TILE_HEIGHT)
     for count, (tiles, sizes) in enumerate(passes, 1):
         outputs = (target, None, None) if count < len(passes) else (None, front, back)
-        solve_tiles((batch * tiles,), block, (*problem, source, *sizes, *outputs, out_of_range))
+        arguments = (*problem, source, *sizes, *outputs, out_of_range.address)
+        driver.launch(solve_tiles, batch * tiles, block, arguments)
         source, target = target, source
-    return not out_of_range.item()
+    return not out_of_range.take()
 
 
 @functools.lru_cache(maxsize=1024)
@@ -70,4 +71,6 @@ def _plan_launches(levels: tuple[Level, ...]) -> _Launches:
             passes.append(_Pass(tiles, (*sizes[-1], height, width, fused, across, tiles)))
             sizes.append((height, width))
     pixels = [height * width for height, width in sizes[:-1]]
-    return _Launches(record, tuple(passes), (max(pixels[::2]), max(pixels[1::2], default=1)))
+    return _Launches(
+        driver.as_arguments(record), tuple(passes), (max(pixels[::2]), max(pixels[1::2], default=1))
+    )

@@ -24,7 +24,7 @@ extern "C" __global__ void stamp_disks(const float* __restrict__ points,
   const float* point = points + index * point_step;
   if (!(fabsf(point[0]) <= MAX_COORDINATE && fabsf(point[1]) <= MAX_COORDINATE &&
         fabsf(point[2]) <= MAX_COORDINATE)) {
-    *bad_point = 1;
+    if (bad_point) *bad_point = 1;
     return;
   }
   const int x = nearest_voxel(point[0]), y = nearest_voxel(point[1]), z = nearest_voxel(point[2]);

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from bakeline.errors import DataError
-from bakeline.kernels import checks, cuda, threads, tree
+from bakeline.kernels import checks, cuda, driver, threads, tree
 from bakeline.kernels.arrays import Array, adopt, give_back, gpu_of, move, read_only
 from bakeline.kernels.checks import MAX_COORDINATE
 from bakeline.kernels.devices import choose_gpu, import_cupy, use_gpu
@@ -43,7 +43,7 @@ def skeleton_to_mask(
         records = tree.points_of(move(skeletons.trees, gpu))
         points = records[: skeletons.point_count * tree.POINT.itemsize].view(np.float32)
         with use_gpu(gpu):
-            mask, _ = _draw(points.reshape(1, skeletons.point_count, 4), None, shape, radii)
+            mask = _draw(points.reshape(1, skeletons.point_count, 4), None, shape, radii, None)
         return give_back(mask, skeletons.trees)
     if not isinstance(skeletons, Mapping):
         raise DataError(
@@ -55,8 +55,9 @@ def skeleton_to_mask(
     gpu = choose_gpu(device, gpu_of(adopt(like)))
     gathered = gather(skeletons, gpu)
     with use_gpu(gpu):
-        mask, bad_point = _draw(gathered.points[None], None, shape, radii)
-        if bad_point.item():
+        bad_point = driver.Flag(gpu)
+        mask = _draw(gathered.points[None], None, shape, radii, bad_point)
+        if bad_point.take():
             raise checks.bad_point_error(move(gathered.points, None), gathered.ids())
     return give_back(mask, like) if skeletons else mask
 
@@ -80,8 +81,9 @@ def points_to_mask(
     gpu = choose_gpu(device, None)
     table, real = (points, ids != 0) if ids.ndim == 2 else (points[None], ids[None] != 0)
     with use_gpu(gpu):
-        mask, bad_point = _draw(move(table, gpu), move(real, gpu), shape, radii)
-        if bad_point.item():
+        bad_point = driver.Flag(gpu)
+        mask = _draw(move(table, gpu), move(real, gpu), shape, radii, bad_point)
+        if bad_point.take():
             raise checks.bad_point_error(points, ids)
     return mask if ids.ndim == 2 else mask[0]
 
@@ -94,30 +96,34 @@ def _check_radii(radius: int, flank_radius: int) -> tuple[int, int]:
 
 
 def _draw(
-    points: Array, real: Array | None, shape: Sequence[int], radii: tuple[int, int]
-) -> tuple[Array, Array]:
+    points: Array,
+    real: Array | None,
+    shape: Sequence[int],
+    radii: tuple[int, int],
+    bad_point: driver.Flag | None,
+) -> Array:
     """Draws points [B, P, 3 or more], except where real [B, P] is false, on their own device.
 
-    Returns the mask [B, X, Y, Z], and an array whose one element is 1 if a point was unusable.
+    Returns the mask [B, X, Y, Z]. A point that is unusable sets bad_point.
     """
     batch, count, _ = points.shape
     nx, ny, nz = shape
     if isinstance(points, np.ndarray):
-        mask, bad_point = np.zeros((batch, *shape), np.float32), np.zeros(1, np.int32)
+        mask = np.zeros((batch, *shape), np.float32)
         real = np.ones((batch, count), bool) if real is None else real
-        arguments = (read_only(points), real, *radii, mask, bad_point)
+        arguments = (read_only(points), real, *radii, mask, (bad_point or driver.Flag(None)).word)
         threads.split(_draw_planes, nx, *arguments, elements=min(mask.size, 64 * real.size))
-        return mask, bad_point
+        return mask
 
     cupy = import_cupy()
     words = batch * nx * cuda.ceil_div(ny, 32) * nz
-    bits = cupy.zeros(words + 1, np.uint32)
-    bad_point = bits[words:]
+    bits, flag = cupy.empty(words, np.uint32), bad_point and bad_point.address
+    driver.clear(bits)
     stamp, sizes = cuda.kernel("mask.cu", "stamp_disks"), (*points.shape, *shape, *radii)
-    cuda.launch(stamp, 32 * batch * count, points, real, *sizes, bits, bad_point)
+    cuda.launch(stamp, 32 * batch * count, points, real, *sizes, bits, flag)
     mask = cupy.empty((batch, *shape), np.float32)
     cuda.launch(cuda.kernel("mask.cu", "expand_bits"), words, bits, batch, *shape, mask)
-    return mask, bad_point
+    return mask
 
 
 @cpu_kernel

@@ -214,7 +214,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK, MIN_BLOCKS) find_nearest(
       waiting ^= __ballot_sync(ALL_LANES, member);
       const Skeleton* skeleton = trees.find(current, sample);
       if (!skeleton) {
-        if (lane() == 0) unmatched[sample] = 1;
+        if (unmatched && lane() == 0) *unmatched = 1;
         continue;
       }
       Search search(trees, {float(x), float(y), float(z)}, member);

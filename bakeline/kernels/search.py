@@ -19,6 +19,7 @@ import numpy as np
 from bakeline.kernels import cuda, threads
 from bakeline.kernels.arrays import Array, read_only
 from bakeline.kernels.devices import import_cupy
+from bakeline.kernels.driver import Flag
 from bakeline.kernels.threads import cpu_inline, cpu_kernel
 from bakeline.kernels.tree import FAN_OUT, MAX_HEIGHT, NOTHING, find_slot, sections
 
@@ -35,22 +36,27 @@ _SLACK = np.float32(1e-5)  # Several times the rounding error of the filter's fl
 class Matches(NamedTuple):
     nearest: Array  # int32 [B, X, Y, Z]: the index of a point as given, or NOTHING
     distance: Array | None  # float32 [B, X, Y, Z]
-    unmatched: Array  # int32 [B]: 1 where a sample has a label without a skeleton
 
 
-def find_nearest(labels: Array, trees: Array, *, with_distance: bool) -> Matches:
-    """Searches a buffer from tree.pack for contiguous integer labels [B, X, Y, Z] on its device."""
+def find_nearest(
+    labels: Array, trees: Array, unmatched: Flag | None, *, with_distance: bool
+) -> Matches:
+    """Searches a buffer from tree.pack for contiguous integer labels [B, X, Y, Z] on its device.
+
+    A label without a skeleton sets unmatched.
+    """
     search = _search_on_cpu if isinstance(labels, np.ndarray) else _search_on_gpu
-    return search(labels, trees, with_distance)
+    return search(labels, trees, unmatched, with_distance)
 
 
-def _search_on_gpu(labels: Array, trees: Array, with_distance: bool) -> Matches:
+def _search_on_gpu(
+    labels: Array, trees: Array, unmatched: Flag | None, with_distance: bool
+) -> Matches:
     cupy = import_cupy()
     batch, nx, ny, nz = shape = labels.shape
     matches = Matches(
         cupy.empty(shape, np.int32),
         cupy.empty(shape, np.float32) if with_distance else None,
-        cupy.zeros(batch, np.int32),
     )
     kernel = cuda.kernel(
         "search.cu",
@@ -62,21 +68,23 @@ def _search_on_gpu(labels: Array, trees: Array, with_distance: bool) -> Matches:
     )
     columns = batch * cuda.ceil_div(nx, _WARP_SIDE) * cuda.ceil_div(ny, _WARP_SIDE)
     warps = columns * cuda.ceil_div(nz, _WARP_DEPTH)
-    cuda.launch(kernel, 32 * warps, labels, trees, *shape, *matches, block=_BLOCK)
+    flag = unmatched and unmatched.address
+    cuda.launch(kernel, 32 * warps, labels, trees, *shape, *matches, flag, block=_BLOCK)
     return matches
 
 
-def _search_on_cpu(labels: np.ndarray, trees: np.ndarray, with_distance: bool) -> Matches:
+def _search_on_cpu(
+    labels: np.ndarray, trees: np.ndarray, unmatched: Flag | None, with_distance: bool
+) -> Matches:
     batch, nx = labels.shape[:2]
     nearest = np.empty(labels.shape, np.int32)
     distance = np.zeros(labels.shape if with_distance else (0, 0, 0, 0), np.float32)
-    unmatched = np.zeros(batch, np.int32)
     # Only this first, small pass is compiled anew for each dtype of labels.
-    arguments = (read_only(labels), trees, nearest, unmatched)
+    arguments = (read_only(labels), trees, nearest, (unmatched or Flag(None)).word)
     threads.split(_find_skeletons, batch * nx, *arguments, elements=labels.size)
     slabs = batch * cuda.ceil_div(nx, _TILE)
     threads.split(_search_slabs, slabs, trees, nearest, distance, elements=labels.size)
-    return Matches(nearest, distance if with_distance else None, unmatched)
+    return Matches(nearest, distance if with_distance else None)
 
 
 @cpu_kernel
@@ -96,7 +104,7 @@ def _find_skeletons(
                     known = label
                     owner = slots[find_slot(slots, skeletons, label, sample)]
                     if owner == NOTHING:
-                        unmatched[sample] = 1
+                        unmatched[0] = 1
                 owners[sample, x, y, z] = owner if label != 0 else NOTHING
 
 

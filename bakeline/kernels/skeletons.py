@@ -91,7 +91,7 @@ def gather(skeletons: Skeletons, gpu: Gpu) -> Gathered:
     elif 0 in skeletons:
         skeletons = {label: points for label, points in skeletons.items() if label != 0}
     labels = _labels(skeletons)
-    arrays = [adopt(points) for points in skeletons.values()]
+    arrays = list(map(adopt, skeletons.values()))
     if not arrays:
         return Gathered(move(np.empty((0, 3), np.float32), gpu), [], [])
 

@@ -7,7 +7,7 @@ import weakref
 
 import numpy as np
 
-from bakeline.kernels import threads
+from bakeline.kernels import driver, threads
 from bakeline.kernels.arrays import Array
 from bakeline.kernels.devices import import_cupy
 
@@ -26,7 +26,7 @@ def upload(array: np.ndarray) -> Array:
     rows = (staged[0], array[0]) if len(array) == 1 and array.ndim > 1 else (staged, array)
     threads.split(_copy_rows, len(rows[0]), *rows, elements=array.nbytes // 45)
     result, stream = cupy.empty(array.shape, dtype), cupy.cuda.get_current_stream()
-    result.data.copy_from_host_async(staged.ctypes.data, staged.nbytes, stream)
+    driver.upload(result, staged)
     stream.synchronize()  # The pool may lend staged to another thread as soon as we return.
     return result
 
@@ -37,7 +37,7 @@ def download(array: Array) -> np.ndarray:
         return array.get()
     result, stream = _pinned_bytes(array.nbytes), import_cupy().cuda.get_current_stream()
     _pinned_results[id(result)] = result
-    array.data.copy_to_host_async(result.ctypes.data, result.nbytes, stream)
+    driver.download(result, array)
     stream.synchronize()
     return result.view(array.dtype).reshape(array.shape)
 

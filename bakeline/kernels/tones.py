@@ -135,12 +135,18 @@ def _adjust(start: int, stop: int, values: Array, rows: Array) -> None:
 
 
 @cpu_kernel
-def _normal(seed: np.uint64, index: int) -> np.float32:
-    """The centred sum of a SplitMix64 hash's bytes. Unlike a logarithm, it is exact anywhere."""
+def split_mix(seed: np.uint64, index: int) -> np.uint64:
+    """The SplitMix64 generator's output at an index."""
     bits = seed + np.uint64(index) * np.uint64(0x9E3779B97F4A7C15)
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    bits ^= bits >> np.uint64(31)
+    return bits ^ (bits >> np.uint64(31))
+
+
+@cpu_kernel
+def _normal(seed: np.uint64, index: int) -> np.float32:
+    """The centred sum of a hash's bytes. Unlike a logarithm, it is exact anywhere."""
+    bits = split_mix(seed, index)
     alternate = np.uint64(0x00FF00FF00FF00FF)
     pairs = (bits & alternate) + ((bits >> np.uint64(8)) & alternate)
     total = (pairs * np.uint64(0x0001000100010001)) >> np.uint64(48)

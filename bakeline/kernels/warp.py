@@ -93,7 +93,7 @@ class Warp:
         return replace(self, fields=(*self.fields, Field(to_grid, grid @ self.matrix[:3, :3].T)))
 
     def narrow(self, source_shape: Sequence[int]) -> tuple[tuple[slice, ...], "Warp"]:
-        """Returns the part of a source that is sampled, and the same map onto that part alone."""
+        """Returns a part of a source that holds all samples, and the same map onto that part."""
         spans = self.matrix[:3, :3] * (np.array(self.shape) - 1)
         reach = sum(_reach(field.nodes) for field in self.fields)
         low = np.floor(self.matrix[:3, 3] + np.minimum(spans, 0).sum(1) - reach).tolist()
@@ -102,6 +102,8 @@ class Warp:
             slice(min(max(int(first), 0), size), min(max(int(last) + 1, 0), size))
             for first, last, size in zip(low, high, source_shape, strict=True)
         )
+        if 2 * (region[2].stop - region[2].start) > source_shape[2]:
+            region = (*region[:2], slice(0, source_shape[2]))  # Whole rows copy much faster.
         shift = np.eye(4)
         shift[:3, 3] = [part.start for part in region]
         matrix = self.matrix.copy()

@@ -7,7 +7,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from bakeline import kernels
-from bakeline.errors import DeviceError
+from bakeline.errors import DataError, DeviceError
+from bakeline.kernels import driver
 from tests import oracle
 from tests.kernels.cases import blocks, table
 
@@ -48,6 +49,37 @@ def test_threads_work_on_their_own_streams(cupy):
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(work, range(4)))
+
+
+def test_a_new_thread_can_start_with_a_launch(cupy):
+    labels, skeletons = blocks()
+    on_gpu, packed = cupy.asarray(labels), kernels.pack_skeletons(skeletons, (1, 1, 1), "cuda")
+    kernels.bake_skeleton(on_gpu, packed)  # Fills CuPy's pool, so the thread allocates nothing.
+    with ThreadPoolExecutor(1) as pool:
+        baked = pool.submit(kernels.bake_skeleton, on_gpu, packed).result()
+    assert_array_equal(baked.get(), kernels.bake_skeleton(labels, skeletons))
+
+
+def test_an_error_does_not_reach_the_next_call(cupy):
+    labels = cupy.ones((4, 4, 4), np.uint8)
+    with pytest.raises(DataError, match="label 1"):
+        kernels.bake_skeleton(labels, {2: np.ones((1, 3))})
+    assert kernels.skeleton_to_mask({1: cupy.ones((1, 3))}, (4, 4, 4)).any()
+
+
+@pytest.mark.parametrize("size", [0, 1, 1 << 16, 1 << 21])
+@pytest.mark.parametrize("page_locked", [False, True])
+def test_the_driver_copies_bytes_there_and_back(cupy, size, page_locked):
+    empty = pytest.importorskip("cupyx").empty_pinned if page_locked and size else np.empty
+    sent, received = empty(size, np.uint8), empty(size, np.uint8)
+    sent[:] = np.random.default_rng(0).integers(1, 256, size)
+    first, second = cupy.empty((2, size), np.uint8)
+    driver.upload(first, sent)
+    driver.copy(second, first)
+    driver.clear(first)
+    driver.download(received, second)
+    assert not first.any()
+    assert_array_equal(received, sent)
 
 
 @pytest.mark.parametrize("place", ["cpu", "cuda"])

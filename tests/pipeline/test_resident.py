@@ -48,6 +48,19 @@ def test_batches_equal_those_delivered_to_the_host(path, framework, device):
             np.testing.assert_array_equal(ON_HOST_AND_PLACE[framework](value)[0], wanted[key])
 
 
+@pytest.mark.parametrize("device", KERNEL_DEVICES)
+def test_int32_labels_of_one_shape_stay_on_the_host_for_tensorflow(tmp_path, device):
+    labels, skeletons = VOLUMES[0]
+    path = write_records(tmp_path / "a", [volume_record(labels.astype(np.int32), skeletons)])
+    steps = f"step {{ random_flip_volume {{}} }} {STEPS}"
+    config = reader(path, text=f"seed: 1 num_epochs: 4 kernel_device: {device} {steps}")
+    [batch] = dataset_builder.build_on_device(config, 4, framework="tensorflow")
+    [wanted] = dataset_builder.build(config, 4)
+    assert "CPU" in batch["instance_labels"].backing_device
+    for key in ("instance_labels", "baked_skeleton", "image"):
+        np.testing.assert_array_equal(batch[key], wanted[key])
+
+
 def test_a_short_last_batch_is_reported(path, caplog):
     assert len(list(dataset_builder.build_on_device(reader(path, text="num_epochs: 1"), 4))) == 1
     assert "2 example(s) dropped" in caplog.text

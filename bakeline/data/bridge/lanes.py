@@ -13,6 +13,7 @@ from bakeline.data.bridge.dlpack import aligned_empty
 from bakeline.data.bridge.pinned import PinnedPool
 from bakeline.data.bridge.step import Array, Lane
 from bakeline.errors import DeviceError
+from bakeline.kernels import driver
 
 Result = TypeVar("Result")
 
@@ -36,7 +37,10 @@ class Cpu:
         return [np.asarray(array) for array in arrays]
 
     def stack(self, columns: Sequence[Sequence[Array]]) -> list[Array]:
-        return [_fill(aligned_empty(_stacked_shape(c), c[0].dtype), c) for c in columns]
+        return [self.stack_on_host(column) for column in columns]
+
+    def stack_on_host(self, column: Sequence[Array]) -> np.ndarray:
+        return _fill(aligned_empty(_stacked_shape(column), column[0].dtype), column)
 
 
 def _stacked_shape(arrays: Sequence[Array]) -> tuple[int, ...]:
@@ -80,7 +84,7 @@ class _GpuLane:
         np.copyto(staged, array)
         self._in_flight.append(staged)
         result = self._cupy.empty(array.shape, array.dtype)
-        result.data.copy_from_host_async(staged.ctypes.data, staged.nbytes, self._stream)
+        driver.upload(result, staged)
         return result
 
     def download(self, arrays: Sequence[Array]) -> list[np.ndarray]:
@@ -97,13 +101,20 @@ class _GpuLane:
         cupy.cuda.runtime.deviceSynchronize()
         for column, stack in zip(columns, stacks, strict=True):
             if all(isinstance(array, np.ndarray) for array in column):
-                staged = self._pinned.empty(stack.shape, stack.dtype)
-                self._in_flight.append(_fill(staged, column))
-                stack.data.copy_from_host_async(staged.ctypes.data, staged.nbytes, self._stream)
+                self._in_flight.append(self.stack_on_host(column))
+                driver.upload(stack, self._in_flight[-1])
+            elif all(array.shape == stack.shape[1:] for array in column):
+                for index, array in enumerate(column):
+                    driver.copy(stack[index], cupy.asarray(array, stack.dtype, order="C"))
             else:
                 _fill(stack, [cupy.asarray(array) for array in column])
         self._wait()
         return stacks
+
+    def stack_on_host(self, column: Sequence[Array]) -> np.ndarray:
+        if not all(isinstance(array, np.ndarray) for array in column):
+            column = self.download(column)
+        return _fill(self._pinned.empty(_stacked_shape(column), column[0].dtype), column)
 
     def _start_download(self, array: Array) -> np.ndarray:
         if isinstance(array, np.ndarray | np.generic):
@@ -111,7 +122,7 @@ class _GpuLane:
         array = self._cupy.asarray(array, order="C")
         result = self._pinned.empty(array.shape, array.dtype)
         self._in_flight += [array, result]
-        array.data.copy_to_host_async(result.ctypes.data, result.nbytes, self._stream)
+        driver.download(result, array)
         return result
 
     def _wait(self) -> None:

@@ -36,8 +36,7 @@ def _for_jax(array: Array) -> Any:
 def _for_tensorflow(array: Array) -> tf.Tensor:
     if isinstance(array, np.ndarray):
         return dlpack.to_tensor(array)
-    # TensorFlow keeps int32 tensors on the host, and its GPU ops expect them there.
-    if array.dtype == np.int32 or array.size == 0:
+    if array.size == 0:
         return dlpack.to_tensor(array.get())
     return tf.experimental.dlpack.from_dlpack(array.__dlpack__(stream=-1))
 
@@ -65,6 +64,8 @@ class ResidentBatches:
             raise ConfigError(f"framework is {framework!r}; choose one of {list(FRAMEWORKS)}.")
         self._pairs, self._trip, self._batching, self._ledger = pairs, trip, batching, ledger
         self._convert = FRAMEWORKS[framework]
+        # TensorFlow keeps int32 tensors on the host, and its GPU ops expect them there.
+        self._host_dtypes = [np.dtype(np.int32)] if framework == "tensorflow" else []
         _, self._writes = trip.signature(pairs.element_spec[0])
 
     def __iter__(self) -> Iterator[Batch]:
@@ -105,9 +106,11 @@ class ResidentBatches:
                 self._trip.work(arrays, Origin(*origin.tolist()), self._writes, lane)
                 for arrays, origin in inputs
             ]
-            return dict(
-                zip(numeric, lane.stack([[w[key] for w in done] for key in numeric]), strict=True)
-            )
+            kept = [key for key in numeric if done[0][key].dtype in self._host_dtypes]
+            sent = [key for key in numeric if key not in kept]
+            batch = {key: lane.stack_on_host([work[key] for work in done]) for key in kept}
+            stacks = lane.stack([[work.nearest_device(key) for work in done] for key in sent])
+            return batch | dict(zip(sent, stacks, strict=True))
 
         batch = self._trip.executor.run(job)
         return {

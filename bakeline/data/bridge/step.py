@@ -25,6 +25,9 @@ class Lane(Protocol):
     def stack(self, columns: Sequence[Sequence[Array]]) -> list[Array]:
         """Returns each list of arrays as one zero-padded array on this lane's device, complete."""
 
+    def stack_on_host(self, column: Sequence[Array]) -> np.ndarray:
+        """Returns the arrays as one zero-padded array on the host, complete."""
+
 
 class Workspace:
     """One example's arrays during a trip. Each moves only when a step asks for it elsewhere.
@@ -63,8 +66,12 @@ class Workspace:
 
     def part_on_device(self, key: str, region: tuple[slice, ...]) -> Array:
         """Like on_device(key)[region], but the rest of the array does not travel."""
-        part = self._moved.get(key, self._arrays[key])[region]
+        part = self.nearest_device(key)[region]
         return self._lane.upload(part) if isinstance(part, np.ndarray) else part
+
+    def nearest_device(self, key: str) -> Array:
+        """The array's copy on the device if there is one already, or else the host's."""
+        return self._moved.get(key, self._arrays[key])
 
     def on_host(self, key: str) -> np.ndarray:
         array = self._arrays[key]

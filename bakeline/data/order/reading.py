@@ -17,6 +17,7 @@ from bakeline.errors import ConfigError
 
 Dataset: TypeAlias = tf.data.Dataset
 
+_BUFFER_BYTES = 256 << 10
 _END_OF_FILE = b"\0bakeline: end of file\0"
 
 # Stands for a damaged record under SKIP. It does not decode, so it is counted with the rest.
@@ -29,6 +30,9 @@ class Reader:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self._offsets: tf.Tensor | None = None
+        # A buffer only costs a copy where records are much larger than it.
+        are_large = all(source.record_bytes > 4 * _BUFFER_BYTES for source in plan.sources)
+        self._buffer_bytes = 0 if are_large else _BUFFER_BYTES
         if plan.order.is_global:
             refuse_compressed(plan)
         self._is_indexed = plan.order.is_global or plan.skip_bad_records
@@ -109,7 +113,7 @@ class Reader:
 
         # ignore_errors would retry forever a file that no longer opens, so it is opened outside.
         opens = tf.data.FixedLengthRecordDataset(path, 1, buffer_size=1).take(1).skip(1)
-        reads = tf.data.TFRecordDataset(path, compression, buffer_size=256 << 10)
+        reads = tf.data.TFRecordDataset(path, compression, buffer_size=self._buffer_bytes)
         counted = reads.concatenate(Dataset.from_tensors(_END_OF_FILE)).enumerate().ignore_errors()
         return opens.enumerate().concatenate(counted).enumerate().map(checked).filter(is_record)
 

@@ -10,7 +10,10 @@ from bakeline.data.steps import checks
 from bakeline.data.steps.volume_pass import GeometricStep, StaticShape
 from bakeline.errors import DataError
 from bakeline.kernels import Warp
+from bakeline.kernels.arrays import Array, read_only
 from bakeline.kernels.checks import MAX_AXIS
+from bakeline.kernels.threads import cpu_kernel
+from bakeline.kernels.tones import split_mix
 from bakeline.kernels.warp import MAX_STRAIN
 
 
@@ -48,16 +51,24 @@ def _random_instance_point(
 ) -> list[float] | None:
     """A skeleton point in the frame. Every instance that has one is equally likely."""
     points, ids = warp.move_points(work.on_host("skeleton_points")), work.on_host("skeleton_ids")
-    inside = ids != 0
-    for coordinates, size in zip(points.T, warp.shape, strict=True):
-        inside &= (coordinates >= -0.5) & (coordinates < size - 0.5)
-    present = ids[inside]
-    if not present.size:
-        return None
-    # An instance's points usually follow each other, so this leaves few ids to sort.
-    instances = np.unique(np.append(present[:1], present[1:][present[1:] != present[:-1]]))
-    rows = np.flatnonzero(inside & (ids == instances[random.integers(len(instances))]))
-    return points[rows[random.integers(len(rows))]].tolist()
+    row = _choose_row(points, read_only(ids), warp.shape, np.uint64(random.integers(2**63)))
+    return None if row < 0 else points[row].tolist()
+
+
+@cpu_kernel
+def _choose_row(points: Array, ids: Array, shape: tuple[int, int, int], seed: np.uint64) -> int:
+    """Of the instance in the frame whose hash is least, the point whose hash is least; or -1."""
+    chosen, least = -1, (np.uint64(0), np.uint64(0))
+    for row in range(len(ids)):
+        inside = ids[row] != 0
+        for axis in range(3):
+            inside &= -0.5 <= points[row, axis] < shape[axis] - 0.5
+        if inside:
+            of_instance = split_mix(seed, ids[row])
+            hashes = (of_instance, split_mix(of_instance, row))
+            if chosen < 0 or hashes < least:
+                chosen, least = row, hashes
+    return chosen
 
 
 @dataclass(frozen=True)
