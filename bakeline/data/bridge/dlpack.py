@@ -9,6 +9,7 @@ import tensorflow as tf
 # TensorFlow's ops abort the process on a tensor that is aligned to less.
 _ALIGNMENT = 64
 _HOST = (1, 0)  # DLPack's kDLCPU
+_UNSHARED = frozenset({tf.string, tf.bool, tf.bfloat16})  # not every release exports these
 
 
 class _HostCapsule:
@@ -26,7 +27,7 @@ class _HostCapsule:
 
 def to_numpy(tensor: tf.Tensor) -> np.ndarray:
     """A read-only view of a host tensor."""
-    if tensor.dtype in (tf.string, tf.bool, tf.bfloat16):  # not every release shares these
+    if tensor.dtype in _UNSHARED:
         return np.asarray(tensor)
     array = np.from_dlpack(_HostCapsule(tensor))
     array.flags.writeable = False

@@ -65,6 +65,7 @@ class Trip:
         self._files = files
         self.parallelism = self.executor.parallelism
 
+    @tf.autograph.experimental.do_not_convert
     def __call__(self, example: Example, origin: tf.Tensor | None = None) -> Example:
         reads, writes = self.signature({k: tf.type_spec_from_value(v) for k, v in example.items()})
         results = {key: spec for specs in writes for key, spec in specs.items()}
