@@ -91,6 +91,7 @@ def map_batches_of_records(
     comes after the batch's other results, which it takes down with it in any case.
     """
     rerun = Rerun(function, records.element_spec[0], plan)
+    calls = max(parallelism // 2, 1)  # for each of the three batches that are in work at once
 
     def explain(values: np.ndarray, origins: np.ndarray) -> str:
         for value, origin in zip(values, origins, strict=True):
@@ -102,7 +103,7 @@ def map_batches_of_records(
     @tf.autograph.experimental.do_not_convert
     def guarded(*batch: tf.Tensor) -> Dataset:
         attempts = Dataset.from_tensor_slices(batch).map(
-            tf.autograph.experimental.do_not_convert(function), num_parallel_calls=parallelism
+            tf.autograph.experimental.do_not_convert(function), num_parallel_calls=calls
         )
 
         @tf.autograph.experimental.do_not_convert
