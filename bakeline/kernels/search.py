@@ -27,9 +27,9 @@ Vector = tuple[np.float32, np.float32, np.float32]
 
 _TILE = 4  # Voxels along each side of a tile on the CPU.
 _WARP_SIDE = 4  # A warp covers SIDE x SIDE x DEPTH voxels, a tile at a time.
-_WARP_DEPTH = 8
-_BLOCK = 64
-_MIN_BLOCKS = 16  # Blocks to fit on a multiprocessor. This caps the registers of a thread.
+_WARP_DEPTH = 4
+_BLOCK = 128
+_MIN_BLOCKS = 12  # Blocks to fit on a multiprocessor. This caps the registers of a thread.
 _SLACK = np.float32(1e-5)  # Several times the rounding error of the filter's float32 distances.
 
 
