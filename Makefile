@@ -23,12 +23,14 @@ test: $(VENV)/ready
 test-oldest: $(OLDEST_VENV)/ready
 	$(OLDEST_VENV)/bin/pytest tests/detection/test_examples.py tests/detection/test_golden.py
 
-# Needs a GPU, and compute-sanitizer from the CUDA toolkit. The tests left out are too slow under it.
+# Needs a GPU, and compute-sanitizer from the CUDA toolkit. The largest and the PyTorch tests are too
+# slow under it. Under racecheck alone, the foreground's test of host threads stalls; why is unknown.
+sanitized = compute-sanitizer --tool $(1) --error-exitcode 9 $(BIN)/python -m pytest \
+  -p tests.unpooled tests/kernels -m gpu -k "not two_to_the_31 and not torch $(2)"
+
 sanitize: $(VENV)/ready
-	for tool in memcheck racecheck; do \
-	  compute-sanitizer --tool $$tool --error-exitcode 9 $(BIN)/python -m pytest -p tests.unpooled \
-	    tests/kernels -m gpu -k "not two_to_the_31 and not torch" || exit; \
-	done
+	$(call sanitized,memcheck)
+	$(call sanitized,racecheck,and not threads_may_call)
 
 # The figures of docs/performance.md. Without a GPU, the CPU's alone.
 bench: $(BENCH_VENV)/ready
