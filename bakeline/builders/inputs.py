@@ -47,6 +47,8 @@ def train_input(
     model: Any = None,
     params: Params = None,
     input_context: tf.distribute.InputContext | None = None,
+    *,
+    start_step: int = 0,
 ) -> tf.data.Dataset:
     """Returns batches of (features, labels) for training. docs/input-functions.md lists the keys.
 
@@ -57,6 +59,7 @@ def train_input(
         model: if given, its `preprocess` replaces the resizing and normalising of the config.
         params: its `batch_size`, if any, replaces the config's.
         input_context: each pipeline gets its own part of each epoch.
+        start_step: starts at this batch, in constant time. It needs a seed and shuffle_mode GLOBAL.
 
     Raises:
         TypeError: a config is of the wrong type.
@@ -66,7 +69,8 @@ def train_input(
     reader = _as_reader("train_input_config", train_input_config)
     _require_type("model_config", model_config, DetectionModel)
     recipe = input_plan.for_training(train_config, reader, model_config, model)
-    return _run(recipe.lower(_batch_size(params, train_config), input_context))
+    plan = recipe.lower(_batch_size(params, train_config), input_context)
+    return _run(reader_plan.started_at(plan, start_step))
 
 
 @tf.autograph.experimental.do_not_convert
@@ -90,16 +94,19 @@ def eval_input(
 
 
 def create_train_input_fn(
-    train_config: TrainConfig, train_input_config: InputReader, model_config: DetectionModel
+    train_config: TrainConfig,
+    train_input_config: InputReader,
+    model_config: DetectionModel,
+    *,
+    start_step: int = 0,
 ) -> Callable[..., tf.data.Dataset]:
     """Returns `train_input` as an Estimator's input_fn."""
 
     def train_input_fn(
         params: Params = None, input_context: tf.distribute.InputContext | None = None
     ) -> tf.data.Dataset:
-        return train_input(
-            train_config, train_input_config, model_config, None, params, input_context
-        )
+        configs = train_config, train_input_config, model_config
+        return train_input(*configs, None, params, input_context, start_step=start_step)
 
     return train_input_fn
 

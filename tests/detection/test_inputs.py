@@ -228,3 +228,13 @@ def test_a_box_without_a_class_is_removed_with_one_warning(tmp_path, caplog, by_
     assert batch["num_groundtruth_boxes"].tolist() == [2]
     (warning,) = (message for message in caplog.messages if "record 0" in message)
     assert ("label map lacks ('dgo')" if by_text else "a class below 0 (-1)") in warning
+
+
+def test_training_starts_at_a_step_with_the_same_augmentations(tmp_path):
+    stored = [masked_record(count) for count in (1, 2, 3)]
+    config = configs(tmp_path, stored, reader="shuffle_mode: GLOBAL", train=CROPS)
+    config.train_input_reader.shuffle, config.train_input_reader.num_epochs = True, 3
+    parts = config.train_config, config.train_input_reader, config.model
+    whole = list(inputs.train_input(*parts).as_numpy_iterator())
+    resumed = inputs.create_train_input_fn(*parts, start_step=2)()
+    np.testing.assert_equal(list(resumed.as_numpy_iterator()), whole[2:])
