@@ -47,3 +47,15 @@ def test_a_failure_leaves_no_file_and_keeps_the_old_one(tmp_path):
     with pytest.raises(ZeroDivisionError):
         write_to_h5(BATCHES, lambda b: [1 / (len(b["x"]) - 1)], tmp_path / "a.h5", overwrite=True)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_the_model_gets_pairs_whole_and_keys_come_from_their_dicts(tmp_path):
+    pairs = [({"x": np.ones((2, 3))}, {"pid": np.array([5, 6])}), [{"x": [[2]], "pid": [7]}, ["a"]]]
+    write_to_h5(pairs, lambda pair: np.sum(pair[0]["x"], axis=1), tmp_path / "a.h5")
+    assert load(tmp_path / "a.h5") == {"emb": [3, 3, 2], "pid": [5, 6, 7]}
+
+
+def test_pytorchs_bfloat16_is_stored_as_float32():
+    torch = pytest.importorskip("torch")
+    array = exporting.as_numpy(torch.tensor([1.5], dtype=torch.bfloat16))
+    assert (array.dtype, array.tolist()) == (np.float32, [1.5])

@@ -12,16 +12,20 @@ from typing import IO, Any
 import numpy as np
 from tqdm import tqdm
 
-from bakeline.data import writing
+from bakeline.data import keys, writing
 from bakeline.errors import ConfigError, DataError, import_extra
 
 _LOG = logging.getLogger("bakeline")
+
+# Of segmentation records, under either name, and of COCO-Stuff and LIP. In these, 0 is a class.
+_LABEL_MAPS = (keys.LABELS, "label_mask", "gt-seg", "seg")
 
 
 def as_numpy(value: Any) -> np.ndarray:
     """A tensor of any library, or a list, as an array that both formats can store."""
     if hasattr(value, "detach"):  # PyTorch
         value = value.detach().cpu()
+        value = value.float() if str(value.dtype) == "torch.bfloat16" else value
     array = value.get() if type(value).__module__.startswith("cupy") else np.asarray(value)
     if array.dtype.kind in "OU":
         texts = [
@@ -36,8 +40,8 @@ def as_numpy(value: Any) -> np.ndarray:
 class _Column:
     """One key's batches, kept on disk until their common shape is known."""
 
-    def __init__(self, key: str, spool: IO[bytes]) -> None:
-        self.key, self._spool = key, spool
+    def __init__(self, key: str, spool: IO[bytes], fill: int) -> None:
+        self.key, self._spool, self.fill = key, spool, fill
         self._offsets: list[int] = []
         self.shape: tuple[int, ...] = ()
         self.dtype: Any = None
@@ -66,6 +70,8 @@ class _Column:
             self._spool.seek(offset)
             array = np.load(self._spool)
             padded = np.zeros((len(array), *self.shape[1:]), self.dtype)
+            if self.fill:
+                padded.fill(self.fill)
             padded[tuple(map(slice, array.shape))] = array
             yield padded
 
@@ -103,11 +109,12 @@ def write_batches(
     *,
     suffix: str | None = None,
     overwrite: bool = False,
+    ignore_label: int = keys.IGNORE_LABEL,
 ) -> int:
     """Joins each key's batches along their first axis. Returns the number of rows.
 
-    Where batches differ in shape, they are padded at the end with zeros. Text is stored as bytes.
-    The format follows suffix, which is path's own by default.
+    Where batches differ in shape, they are padded at the end with zeros, and label maps with
+    ignore_label. Text is stored as bytes. The format follows suffix, by default path's own.
     """
     path = Path(path).expanduser()
     write = WRITERS.get((suffix or path.suffix).lower())
@@ -120,7 +127,9 @@ def write_batches(
         spool = stack.enter_context(tempfile.TemporaryFile(dir=path.parent))
         columns: dict[str, _Column] = {}
         for number, batch in enumerate(tqdm(batches, "Reading", unit=" batches", disable=None)):
-            columns = columns or {key: _Column(key, spool) for key in batch}
+            columns = columns or {
+                key: _Column(key, spool, ignore_label if key in _LABEL_MAPS else 0) for key in batch
+            }
             if batch.keys() != columns.keys():
                 raise DataError(
                     f"Batch {number} has the keys {sorted(batch)}, not {sorted(columns)}."
@@ -129,9 +138,10 @@ def write_batches(
                 column.append(batch[key])
         if not columns:
             raise DataError(f"There is no batch to write to {path}.")
-        if padded := [key for key, column in columns.items() if column.is_padded]:
-            _LOG.warning(
-                "These keys vary in shape, and are padded with zeros: %s", ", ".join(padded)
-            )
+        for fill in dict.fromkeys([0, ignore_label]):
+            if padded := ", ".join(k for k, c in columns.items() if c.is_padded and c.fill == fill):
+                _LOG.warning(
+                    "These keys vary in shape, and are padded with %s: %s", fill or "zeros", padded
+                )
         write(draft, tqdm(columns.values(), "Writing", unit=" keys", delay=1, disable=None))
     return max(column.shape[0] for column in columns.values())

@@ -11,7 +11,7 @@ _IDENTIFYING_KEYS = ("pid", "path")
 
 
 def write_to_h5(
-    batches: Iterable[Mapping[str, Any]],
+    batches: Iterable[Any],
     model: Callable[[Any], Any],
     path: str | os.PathLike[str],
     keys: Sequence[str] | None = None,
@@ -21,7 +21,8 @@ def write_to_h5(
     """Writes model(batch) for each batch to an HDF5 file, in order, and returns its path.
 
     Args:
-        batches: dicts, from a tf.data.Dataset or any loader. They must come to an end.
+        batches: from a tf.data.Dataset or any loader. They must come to an end. Each is a dict, or
+            a tuple or list such as (features, labels), whose dicts' keys all count as the batch's.
         model: returns a dict of arrays or tensors, or a single one. That is named by the first of
             keys that the batch lacks, or else "emb".
         path: the file, which appears only once it is whole.
@@ -30,8 +31,10 @@ def write_to_h5(
         overwrite: whether an existing file may be replaced.
     """
 
-    def stored(batch: Mapping[str, Any]) -> dict[str, Any]:
-        outputs = model(batch)
+    def stored(element: Any) -> dict[str, Any]:
+        outputs = model(element)
+        parts = element if isinstance(element, tuple | list) else [element]
+        batch = {key: part[key] for part in parts if isinstance(part, Mapping) for key in part}
         if not isinstance(outputs, Mapping):
             outputs = {next((key for key in keys or () if key not in batch), "emb"): outputs}
         available = {**batch, **outputs}

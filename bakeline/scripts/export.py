@@ -10,12 +10,15 @@ import dataclasses
 import itertools
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
 from bakeline.errors import ConfigError
 from bakeline.scripts import console
+
+if TYPE_CHECKING:
+    from bakeline.builders.config_file import Input
 
 
 def main(argv: Sequence[str]) -> None:
@@ -26,15 +29,22 @@ def main(argv: Sequence[str]) -> None:
     console.parse_flags(values, argv)
     console.require(values, "config", "output")
     console.start_tensorflow()
-    from bakeline.data import exporting
+    from bakeline.builders import config_file, segmentation_plan
+    from bakeline.data import exporting, keys
 
-    is_json = values.config.lower().endswith(".json")
-    batches = _people_batches(values) if is_json else _record_batches(values)
+    if values.config.lower().endswith(".json"):
+        batches, ignore_label = _people_batches(values), keys.IGNORE_LABEL
+    else:
+        chosen = config_file.load_one(values.config, values.reader)
+        batches = _record_batches(chosen, values)
+        ignore_label = segmentation_plan.padding_label(getattr(chosen.reader, "ignore_label", ()))
     batches = (
         _selected(batch, values["keys"].value)
         for batch in itertools.islice(batches, values.num_batches)
     )
-    count = exporting.write_batches(batches, values.output, overwrite=values.overwrite)
+    count = exporting.write_batches(
+        batches, values.output, overwrite=values.overwrite, ignore_label=ignore_label
+    )
     print(f"Wrote {count:,} example{'s' * (count != 1)} to {values.output}.")
 
 
@@ -52,12 +62,10 @@ def _flags() -> flags.FlagValues:
     return values
 
 
-def _record_batches(values: flags.FlagValues) -> Iterable[Mapping[str, Any]]:
-    from bakeline.builders import config_file
+def _record_batches(chosen: "Input", values: flags.FlagValues) -> Iterable[Mapping[str, Any]]:
     from bakeline.data import pipeline
     from bakeline.data.plan import Batching
 
-    chosen = config_file.load_one(values.config, values.reader)
     plan = chosen.plan(values.batch_size or chosen.batch_size)
     batching = dataclasses.replace(plan.batching or Batching(1), drop_remainder=False)
     epochs = plan.order.epochs or (None if values.num_batches else 1)
@@ -73,13 +81,29 @@ def _people_batches(values: flags.FlagValues) -> Iterable[Mapping[str, Any]]:
         config = json.loads(text_proto.read_text(values.config))
     except (json.JSONDecodeError, RecursionError) as error:
         raise ConfigError(f"{values.config} is not valid JSON: {error}.") from None
-    if not (isinstance(config, dict) and {"sampler", "dataset"} & set(config)):
+    if isinstance(config, list) and any(map(_is_loader, config)):
+        config = _chosen_loader(config, values)
+    if not _is_loader(config):
         config = {"dataset": config}
     if values.batch_size:
         config["batch_size"] = values.batch_size
     (loader,) = dataloader_builder.build(config)
     for batch in loader:  # split_info holds row numbers within one batch
         yield {key: value for key, value in batch.items() if key != "split_info"}
+
+
+def _is_loader(config: Any) -> bool:
+    return isinstance(config, dict) and ("sampler" in config or "dataset" in config)
+
+
+def _chosen_loader(configs: Sequence[Any], values: flags.FlagValues) -> Any:
+    loaders = {str(number): config for number, config in enumerate(configs)}
+    name = values.reader or ("0" if len(loaders) == 1 else None)
+    if name not in loaders:
+        raise ConfigError(
+            f"{values.config} lists {len(loaders)} loader(s). Choose one with --reader=N, from 0."
+        )
+    return loaders[name]
 
 
 def _selected(batch: Mapping[str, Any], keys: Sequence[str] | None) -> Mapping[str, Any]:

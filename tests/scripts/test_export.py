@@ -2,10 +2,12 @@ import json
 
 import h5py
 import numpy as np
+import pytest
 from PIL import Image
 
 from bakeline.scripts import main
 from tests.detection.test_dataset_builder import record
+from tests.segmentation import scenes
 from tests.support import reader, write_numbered, write_records
 
 
@@ -47,3 +49,21 @@ def test_a_person_dataset_is_exported(tmp_path):
     assert export(tmp_path / "c.json", text, tmp_path / "a.npz") == 0
     with np.load(tmp_path / "a.npz") as file:
         assert (file["original_pid"].tolist(), file["img"].shape) == ([4, 9], (2, 3, 3, 2))
+
+    loaders = json.dumps([{"dataset": {**json.loads(text), "limit": n}} for n in (2, 1)])
+    assert export(tmp_path / "c.json", loaders, tmp_path / "b.npz") == 1
+    assert export(tmp_path / "c.json", loaders, tmp_path / "b.npz", "--reader=1") == 0
+    with np.load(tmp_path / "b.npz") as file:
+        assert file["original_pid"].tolist() == [4]
+
+
+@pytest.mark.parametrize(
+    ("text", "key", "fill"),
+    [("", "labels_class", 255), ("ignore_label: 99 key_names: INPUT_IMAGE", "label_mask", 99)],
+)
+def test_label_maps_of_several_sizes_are_padded_with_the_ignore_label(tmp_path, text, key, fill):
+    stored = [scenes.embedded("a", *scenes.scene(height, 2)) for height in (1, 2)]
+    block = scenes.block(write_records(tmp_path / "r", stored))
+    assert export(tmp_path / "c", f"{block} shuffle: false {text}", tmp_path / "a.npz") == 0
+    with np.load(tmp_path / "a.npz") as file:
+        assert file[key][0, 1].tolist() == [[fill], [fill]]
