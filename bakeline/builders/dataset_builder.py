@@ -45,7 +45,8 @@ def build(input_reader_config: Any, *arguments: Any, **options: Any) -> tf.data.
 
     A segmentation reader takes the arguments of `segmentation_plan.lower`:
 
-        build(reader, num_epoch, *, batch_size, steps, eval_input_type, pad_to_shape)
+        build(reader, num_epoch, *, batch_size, steps, eval_input_type, pad_to_shape,
+              input_context)
 
     Args:
         input_reader_config: an InputReader.
@@ -68,8 +69,19 @@ def build(input_reader_config: Any, *arguments: Any, **options: Any) -> tf.data.
             raise TypeError("build() takes only a dict config. dataloader_builder makes batches.")
         return people_builder.build(input_reader_config)
     if isinstance(input_reader_config, segmentation_reader_pb2.InputReader):
+        if options.pop("start_step", 0):
+            raise ConfigError(
+                "start_step needs shuffle_mode: GLOBAL, which the segmentation reader lacks. Read "
+                "the records with the main InputReader, or save the iterator in a "
+                "tf.train.Checkpoint."
+            )
         return pipeline.run(segmentation_plan.lower(input_reader_config, *arguments, **options))
     reader = reader_plan.as_reader(input_reader_config)
+    if "num_epoch" in options:
+        raise TypeError(
+            "num_epoch is for a segmentation reader, and this is a main InputReader. Set its "
+            "num_epochs, or add a segmentation field such as num_examples to the config."
+        )
     if _is_order_of_2018(arguments):
         if len(arguments) > len(_ORDER_OF_2018):
             raise TypeError(f"build() takes at most {len(_ORDER_OF_2018) + 1} positional arguments")

@@ -57,7 +57,7 @@ def lower(
     decodes_frames says that those steps decode a sequence's frames, by the reader's image options.
     """
     _check(reader)
-    batch_size = _replica_batch_size(batch_size, input_context)
+    batch_size = replica_batch_size(batch_size, input_context)
     steps = view.fold(step_builder.build_all(reader.step, _background_settings(reader)))
     steps = volume_pass.fold(steps)
     found = _find_sources(reader)
@@ -182,7 +182,7 @@ def _service(reader: InputReader) -> Service | None:
     return Service(reader.data_service.address, reader.data_service.job_name or None)
 
 
-def _replica_batch_size(size: Any, context: tf.distribute.InputContext | None) -> int | None:
+def replica_batch_size(size: Any, context: tf.distribute.InputContext | None) -> int | None:
     if size is not None and (not isinstance(size, numbers.Integral) or int(size) < 0):
         raise ConfigError(f"batch_size is {size!r}; give a positive integer, or None.")
     if context and not size:

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from bakeline.builders import image_options
+from bakeline.builders import image_options, reader_plan
 from bakeline.builders import segmentation_step_builder as step_builder
 from bakeline.data import files, framing, keys, sampling
 from bakeline.data.framing import RecordFile
 from bakeline.data.layouts import segmentation
-from bakeline.data.plan import Batching, Order, Plan, Quota, Source
+from bakeline.data.plan import Batching, Order, Plan, Quota, Shard, Source
 from bakeline.data.segmentation import noise
 from bakeline.data.segmentation.steps import BlockSize, FitToBlock
 from bakeline.errors import ConfigError
@@ -46,6 +46,7 @@ def lower(
     steps: Sequence[PreprocessorStep] = (),
     eval_input_type: EvalInputType | None = None,
     pad_to_shape: step_builder.Shape | None = None,
+    input_context: tf.distribute.InputContext | None = None,
 ) -> Plan:
     """Returns the plan of a reader. The arguments are those of `dataset_builder.build`.
 
@@ -56,8 +57,11 @@ def lower(
         steps: a pipeline's train_config.preprocessor_step.
         eval_input_type: that of a pipeline's eval_config or ood_config. It follows the steps.
         pad_to_shape: "H,W" or [H, W], where -1 leaves a side as it is. It comes last.
+        input_context: each pipeline gets its own part of each epoch. batch_size is then the size
+            over all replicas.
     """
-    _check(reader, num_epoch, batch_size)
+    _check(reader, num_epoch)
+    batch_size = reader_plan.replica_batch_size(batch_size, input_context)
     ignore_label = padding_label(reader.ignore_label)
     later = step_builder.build(steps, ignore_label)
     if eval_input_type is not None:
@@ -79,10 +83,9 @@ def lower(
             shuffle=reader.shuffle,
             record_buffer=_shuffle_buffer(reader, sources),
         ),
+        shard=input_context and _shard(input_context, sources),
         steps=(FitToBlock(sizes), *later),
-        batching=Batching(int(batch_size), reader.drop_remainder, ignore_label)
-        if batch_size
-        else None,
+        batching=Batching(batch_size, reader.drop_remainder, ignore_label) if batch_size else None,
         finish=segmentation.with_input_image_names if renames else None,
         seed=reader.seed if reader.HasField("seed") else None,
         strict=reader.strict,
@@ -100,13 +103,9 @@ def padding_label(ignore_labels: Sequence[int]) -> int:
     return ignore_labels[0]
 
 
-def _check(reader: InputReader, num_epoch: Any, batch_size: Any) -> None:
+def _check(reader: InputReader, num_epoch: Any) -> None:
     if num_epoch is not None and not isinstance(num_epoch, numbers.Integral):
         raise ConfigError(f"num_epoch is {num_epoch!r}; give an integer, where 0 is endless.")
-    if batch_size is not None and not (
-        isinstance(batch_size, numbers.Integral) and int(batch_size) >= 0
-    ):
-        raise ConfigError(f"batch_size is {batch_size!r}; give a positive integer, or None.")
     if reader.prefetch_queue_capacity < -1:
         raise ConfigError(
             f"prefetch_queue_capacity is {reader.prefetch_queue_capacity}; give 0 or more, or -1 "
@@ -127,6 +126,20 @@ def _first_set(reader: InputReader, *names: str) -> int | None:
     for name in given[1:]:
         _LOG.warning("%s has no effect, because %s is set.", name, given[0])
     return getattr(reader, given[0])
+
+
+def _shard(context: tf.distribute.InputContext, sources: Sequence[Source]) -> Shard:
+    """Refuses to leave a worker without records, which an endless reader would wait for."""
+    workers, total = context.num_input_pipelines, 0
+    for source in sources:
+        quota = source.quota or Quota()
+        found = quota.count
+        if not source.generated:
+            found = sampling.count_if_few(source.files, workers) or workers
+        total += quota.repetitions * (min(found, quota.count) if len(sources) > 1 else found)
+    if total < workers:
+        raise ConfigError(f"An epoch has {total} example(s), too few for {workers} workers.")
+    return Shard(context.input_pipeline_id, workers)
 
 
 def _shuffle_buffer(reader: InputReader, sources: Sequence[Source]) -> int:

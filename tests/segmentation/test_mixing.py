@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from bakeline.builders.dataset_builder import build
 from bakeline.data.order import quotas
 from bakeline.errors import ConfigError
+from bakeline.protos.input_reader_pb2 import InputReader
 from tests.segmentation.scenes import block, names, reader, steps, write_block
 
 
@@ -121,3 +122,25 @@ def test_a_lone_noise_source_gives_num_examples():
 def test_wrong_readers_are_refused(text, message):
     with pytest.raises(ConfigError, match=message):
         build(reader(text), 1)
+
+
+@pytest.mark.parametrize("seed", ["", "seed: 4"])
+def test_workers_divide_each_epoch(seed):
+    contexts = [tf.distribute.InputContext(2, index, 2) for index in range(2)]
+    parts = [build(reader(MIX + seed), 2, batch_size=6, input_context=c) for c in contexts]
+    assert parts[0].element_spec["image_name"].shape == [3]
+    first, second = (names(part.unbatch()) for part in parts)
+    assert sorted(first[:6] + second[:6]) == sorted(first[6:] + second[6:]) == sorted(EPOCH)
+
+
+def test_no_worker_is_left_without_records():
+    context = tf.distribute.InputContext(3, 2, 3)
+    with pytest.raises(ConfigError, match=r"2 example.*3 workers"):
+        build(reader(block("b", "num_examples: 9")), batch_size=3, input_context=context)
+
+
+def test_the_other_dialects_arguments_are_explained():
+    with pytest.raises(ConfigError, match="main InputReader"):
+        build(reader(MIX), start_step=2)
+    with pytest.raises(TypeError, match="num_examples"):
+        build(InputReader(), num_epoch=1)

@@ -24,6 +24,8 @@ def read(plan: Plan, reader: Reader, seed: tf.Tensor) -> Dataset:
     ledger = losses.Ledger(plan.files, strict=plan.strict)
     reader = reader.loaded()
     blocks = [_Block(plan, index, reader, ledger) for index in range(len(plan.sources))]
+    # Workers divide one interleaving, so it cannot depend on a seed that each has drawn for itself.
+    shared_seed = tf.zeros_like(seed) if plan.shard and plan.seed is None else seed
 
     @_plain
     def of_epoch(epoch: tf.Tensor) -> Dataset:
@@ -31,10 +33,12 @@ def read(plan: Plan, reader: Reader, seed: tf.Tensor) -> Dataset:
         records = streams[0]
         if len(streams) > 1:
             counts = [block.quota.per_epoch for block in blocks]
-            order = turns(counts, mix(seed, epoch) if plan.order.shuffle else None)
+            order = turns(counts, mix(shared_seed, epoch) if plan.order.shuffle else None)
             # A last turn each lets the blocks find out whether they have records to spare.
             order = order.concatenate(Dataset.range(len(streams)))
             records = Dataset.choose_from_datasets(streams, order, stop_on_empty_dataset=False)
+        if plan.shard:
+            records = records.shard(plan.shard.count, plan.shard.index)
         if not plan.order.shuffle:
             return records
         return streaming.shuffled(records, plan.order.record_buffer, mix(seed, epoch, 1))
