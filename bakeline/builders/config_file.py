@@ -30,6 +30,11 @@ class Input:
     batch_size: int | None = None  # the file's own
     recipe: input_plan.Recipe | None = None  # for a detection pipeline
 
+    @property
+    def ignore_label(self) -> int:
+        """What label maps are padded with. Only the segmentation dialect can choose it."""
+        return segmentation_plan.padding_label(getattr(self.reader, "ignore_label", ()))
+
 
 def load(path: str | os.PathLike[str]) -> list[Input]:
     """The file's readers, training first. Their paths are not looked at until `plan` is called."""

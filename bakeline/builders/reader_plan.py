@@ -75,8 +75,7 @@ def lower(
         sources=sources,
         layout=layout,
         order=_order(reader, layout, sources),
-        shard=input_context
-        and Shard(input_context.input_pipeline_id, input_context.num_input_pipelines),
+        shard=input_context and Shard.of(input_context),
         steps=steps,
         batching=Batching(batch_size, reader.drop_remainder) if batch_size else None,
         seed=reader.seed if reader.HasField("seed") else None,

@@ -139,7 +139,7 @@ def _shard(context: tf.distribute.InputContext, sources: Sequence[Source]) -> Sh
         total += quota.repetitions * (min(found, quota.count) if len(sources) > 1 else found)
     if total < workers:
         raise ConfigError(f"An epoch has {total} example(s), too few for {workers} workers.")
-    return Shard(context.input_pipeline_id, workers)
+    return Shard.of(context)
 
 
 def _shuffle_buffer(reader: InputReader, sources: Sequence[Source]) -> int:

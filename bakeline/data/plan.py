@@ -46,6 +46,10 @@ class Shard:
     index: int = 0
     count: int = 1
 
+    @classmethod
+    def of(cls, context: tf.distribute.InputContext) -> "Shard":
+        return cls(context.input_pipeline_id, context.num_input_pipelines)
+
 
 @dataclass(frozen=True)
 class Identities:

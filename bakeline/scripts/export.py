@@ -29,15 +29,14 @@ def main(argv: Sequence[str]) -> None:
     console.parse_flags(values, argv)
     console.require(values, "config", "output")
     console.start_tensorflow()
-    from bakeline.builders import config_file, segmentation_plan
+    from bakeline.builders import config_file
     from bakeline.data import exporting, keys
 
     if values.config.lower().endswith(".json"):
         batches, ignore_label = _people_batches(values), keys.IGNORE_LABEL
     else:
         chosen = config_file.load_one(values.config, values.reader)
-        batches = _record_batches(chosen, values)
-        ignore_label = segmentation_plan.padding_label(getattr(chosen.reader, "ignore_label", ()))
+        batches, ignore_label = _record_batches(chosen, values), chosen.ignore_label
     batches = (
         _selected(batch, values["keys"].value)
         for batch in itertools.islice(batches, values.num_batches)

@@ -91,18 +91,18 @@ def _flags() -> flags.FlagValues:
 
 
 def _legend(chosen: Input, plan: Plan) -> Legend:
-    from bakeline.builders import label_map_util, segmentation_plan
+    from bakeline.builders import label_map_util
     from bakeline.data.detection.normalizing import Preprocess
     from bakeline.data.previews.legend import Legend
     from bakeline.data.steps.labels import ScaleBoxesToPixelCoordinates
 
     reader, recipe = chosen.reader, chosen.recipe
-    path = getattr(reader, "label_map_path", "")  # each dialect lacks one of the reader's fields
+    path = getattr(reader, "label_map_path", "")  # the segmentation dialect lacks it
     classes = label_map_util.create_categories_from_labelmap(path) if path else []
     preprocess = recipe and recipe.transform.preprocess
     return Legend(
         class_names={category["id"]: category["name"] for category in classes},
-        ignore_label=segmentation_plan.padding_label(getattr(reader, "ignore_label", ())),
+        ignore_label=chosen.ignore_label,
         normalizations=preprocess.normalizations if isinstance(preprocess, Preprocess) else (),
         boxes_in_pixels=not recipe
         and any(isinstance(step, ScaleBoxesToPixelCoordinates) for step in plan.steps),

@@ -2,7 +2,8 @@ import re
 
 import pytest
 
-from tests.docs.pages import PAGES, ROOT, prose
+from tests.docs.pages import PAGES, prose
+from tests.support import ROOT
 
 
 def relative_links(page):

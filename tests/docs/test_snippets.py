@@ -14,7 +14,8 @@ from bakeline.data import pipeline
 from bakeline.scripts import console
 from bakeline.scripts.main import main
 from tests.docs import given
-from tests.docs.pages import PAGES, ROOT, prose, snippets
+from tests.docs.pages import PAGES, prose, snippets
+from tests.support import ROOT
 
 # These are only parsed: serve never ends, and the others measure for many seconds.
 SLOW_VERBS = ("serve", "demo", "bench")
