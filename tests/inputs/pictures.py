@@ -9,9 +9,8 @@ import tensorflow as tf
 from google.protobuf import text_format
 from PIL import Image, ImageOps
 
-from bakeline.builders import dataset_builder, input_plan, reader_plan, segmentation_plan
-from bakeline.data import framing
-from bakeline.data.example import Context
+from bakeline.builders import dataset_builder, inputs, reader_plan, segmentation_plan
+from bakeline.data import pipeline
 from bakeline.data.layouts import segmentation, tensor
 from bakeline.protos import segmentation_reader_pb2
 from bakeline.protos.pipeline_pb2 import TrainEvalPipelineConfig
@@ -53,18 +52,13 @@ def claiming(file_format, side):
     return bytes(data)
 
 
-def _eagerly(plan):
-    """Runs the plan's decoder and steps by hand, which takes a fraction of a dataset's start-up."""
-    origin = tf.zeros([4], tf.int64)
-    for record in framing.payloads(plan.files[0]):
-        example = plan.layout.decode(tf.constant(record))
-        for index, step in enumerate(plan.steps):
-            example = step(example, Context(origin, index))
-        yield example["image"].numpy()
+def _read(plan):
+    return (example["image"] for example in pipeline.run(plan).as_numpy_iterator())
 
 
 def _images(folder, records, text):
-    return _eagerly(reader_plan.lower(reader(write_records(folder / "data", records), text=text)))
+    path = write_records(folder / "data", records)
+    return _read(reader_plan.lower(reader(path, text=ONCE + text)))
 
 
 def _segmentation_record(encoded):
@@ -91,7 +85,7 @@ def segmentation_dialect(folder, files, text):
     path = write_records(folder / "data", map(_segmentation_record, files))
     config = text_format.Parse(ONCE + text, segmentation_reader_pb2.InputReader())
     config.tf_record_input_reader.add(input_path=[str(path)])
-    return _eagerly(segmentation_plan.lower(config))
+    return _read(segmentation_plan.lower(config))
 
 
 def background(folder, files, text):
@@ -125,7 +119,8 @@ def pipeline_config(folder, records, text, train=""):
 def training(folder, files, text, train=""):
     config = pipeline_config(folder, map(detection_record, files), text, train)
     parts = config.train_config, config.train_input_reader, config.model
-    return _eagerly(input_plan.for_training(*parts, _Unchanged).lower(1, None))
+    batches = inputs.train_input(*parts, _Unchanged).as_numpy_iterator()
+    return (features["image"][0] for features, _ in batches)
 
 
 def training_on_a_window(folder, files, text):

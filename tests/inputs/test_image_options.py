@@ -12,7 +12,6 @@ from PIL import Image
 
 from bakeline.builders import dataset_builder, inputs
 from bakeline.builders.decoder_builder import TfExampleDecoder
-from bakeline.data import guard
 from bakeline.data.detection.jpeg import PendingImage
 from bakeline.data.layouts import exif, images
 from bakeline.data.segmentation import label_png
@@ -59,7 +58,7 @@ def test_every_route_turns_the_image_and_has_the_limit(tmp_path, read):
     files = [tagged("JPEG", 6, GRAY_RAMP), tagged("JPEG", 1, records.pixels(7, 7))]
     results = read(tmp_path, files, "apply_exif_orientation: true max_image_pixels: 48")
     assert_allclose(np.float32(next(results)), as_shown(files[0]), atol=2)
-    words = r"(?s)7,? 7.*limit of 48 .*max_image_pixels"
+    words = r"(data, record 1|backgrounds, record 0).*7 7.*limit of 48 .*max_image_pixels"
     with pytest.raises((tf.errors.InvalidArgumentError, DataError), match=words):
         next(results)
 
@@ -161,11 +160,10 @@ def test_a_header_that_claims_gigabytes_is_refused(file_format):
         plain(claiming(file_format, 60_000))
 
 
-def test_so_is_a_jpeg_even_if_it_would_be_scaled_down():
+def test_so_is_a_jpeg_even_if_it_would_be_scaled_down(tmp_path):
     huge = claiming("JPEG", 60_000)
-    with pytest.raises(tf.errors.InvalidArgumentError) as caught:
-        plain(huge)
-    assert "178,956,970 pixels" in guard.plain_message(caught.value.message)
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"record 0: .* 178,956,970 pixels"):
+        next(pictures.detection(tmp_path, [huge], ""))
     corner, size, least = tf.constant([[0, 0], [64, 64], [8, 8]])
     with pytest.raises(tf.errors.InvalidArgumentError, match="max_image_pixels"):
         PendingImage(tf.constant(huge)).rough_window(corner, size, least)

@@ -84,18 +84,18 @@ def test_skip_survives_bad_first_records(tmp_path):
 
 
 @pytest.mark.skipif(not os.path.isdir("/dev/fd"), reason="needs a list of the open files")
-def test_many_files_are_not_all_open_at_once(tmp_path):
-    for number in range(100):
+def test_thousands_of_files_are_not_all_open_at_once(tmp_path):
+    for number in range(2000):
         values = {"n": feature(number)}
         record = tf.train.Example(features={"feature": values}).SerializeToString()
         write_records(tmp_path / f"{number}.record", [record])
     text = 'num_epochs: 1 num_readers: 4 feature { key: "n" type: INT64 }'
     config = reader(tmp_path / "*", text=text)
     before, seen = len(os.listdir("/dev/fd")), []
-    for batch in dataset_builder.build(config, 10).as_numpy_iterator():
+    for batch in dataset_builder.build(config, 100).as_numpy_iterator():
         seen.extend(batch["n"])
         assert len(os.listdir("/dev/fd")) - before <= 3 * config.num_readers + 16
-    assert sorted(seen) == list(range(100))
+    assert sorted(seen) == list(range(2000))
 
 
 def test_a_buffer_of_gigabytes_warns_with_its_size(tmp_path, caplog):

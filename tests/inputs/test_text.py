@@ -115,7 +115,7 @@ def edited(draw, original):
     return bytes(data)
 
 
-@settings(max_examples=100)
+@settings(max_examples=200)
 @given(st.binary(max_size=30) | edited(CLEAN.encode()))
 def test_any_bytes_give_a_label_map_or_our_error(tmp_path_factory, data):
     try:
@@ -126,7 +126,7 @@ def test_any_bytes_give_a_label_map_or_our_error(tmp_path_factory, data):
         assert all(number > 0 for number in ids.values())
 
 
-@settings(max_examples=100)
+@settings(max_examples=200)
 @given(st.one_of([edited(path.read_bytes()) for path in PIPELINES]))
 def test_any_edit_of_a_pipeline_gives_readers_or_our_error(tmp_path_factory, data):
     path = tmp_path_factory.getbasetemp() / "pipeline.config"
