@@ -21,7 +21,7 @@ test: $(VENV)/ready
 
 # TensorFlow 2.15 is the oldest that we support, and the last with Estimator. It needs Python <= 3.11.
 test-oldest: $(OLDEST_VENV)/ready
-	$(OLDEST_VENV)/bin/pytest tests/detection/test_examples.py tests/detection/test_golden.py
+	$(OLDEST_VENV)/bin/pytest --numprocesses=2 tests/detection/test_examples.py tests/detection/test_golden.py
 
 # Needs a GPU, and compute-sanitizer from the CUDA toolkit. The largest and the PyTorch tests are too
 # slow under it. Under racecheck alone, the foreground's test of host threads stalls; why is unknown.
