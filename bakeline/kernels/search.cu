@@ -1,13 +1,15 @@
 // Finds, for each voxel, the nearest point of its own skeleton. search.py explains the method, and
-// tree.py the records. The launcher defines LABEL (the labels' type), WARP_DEPTH, BLOCK and
-// MIN_BLOCKS.
+// tree.py the records. The launcher defines LABEL (the labels' type), DISTANCE (whether to write
+// it), BLOCK, and the tile's size: TILE_Y, and DEPTH along Z.
 //
-// A warp takes a tile of 4 x 4 x 2 voxels, one label at a time. Its lanes play two parts in turn:
-// each tests one child of a node against the whole tile, then each measures the few surviving
-// points from its own voxel. So a warp never diverges, whatever the skeleton's shape.
+// A warp takes a tile, one label at a time, and each lane a short column of it. The lanes play two
+// parts in turn: each tests one child of a node against the whole tile, then each measures the few
+// surviving points from its own voxels. So a warp never diverges, whatever the skeleton's shape.
 
 constexpr unsigned ALL_LANES = 0xffffffffu;
 constexpr unsigned NEVER = 0xffffffffu;  // Above the bits of every distance.
+constexpr int TILE_X = 32 / TILE_Y;
+constexpr int MIN_BLOCKS = 1024 / BLOCK;  // On a multiprocessor. More would spill registers.
 constexpr int FAN_OUT = 32;
 constexpr int NOTHING = -1;
 constexpr float SLACK = 1e-5f;
@@ -105,21 +107,29 @@ struct Trees {
   }
 };
 
-// The search of one skeleton by the lanes of a tile that carry its label: the members.
+// The search of one skeleton for the voxels of a tile that carry its label: the members.
 struct Search {
   const Trees& trees;
-  const float3 voxel;
-  unsigned long long best;  // Squared distance above the point's tag, so the first of a tie wins.
-  float3 low, high, pivot;  // The members' box, and the point nearest its centre so far.
+  const float3 voxel;  // The first of this lane's column.
+  unsigned long long best[DEPTH];  // Squared distance above the tag, so the first of a tie wins.
+  float3 low, high, pivot;         // The members' box, and the point nearest its centre so far.
   unsigned pivot_distance = NEVER;
   unsigned reach = NEVER - 1;  // The worst of the members' best distances.
 
-  __device__ Search(const Trees& trees, float3 voxel, bool member)
-      : trees(trees), voxel(voxel), best(member ? ~0ull : 0) {
-    auto least = [=](float v) { return __uint_as_float(warp_min(member ? bits(v) : NEVER)); };
-    auto most = [=](float v) { return __uint_as_float(warp_max(member ? bits(v) : 0)); };
-    low = {least(voxel.x), least(voxel.y), least(voxel.z)};
-    high = {most(voxel.x), most(voxel.y), most(voxel.z)};
+  // members has a bit for each voxel of the column.
+  __device__ Search(const Trees& trees, float3 voxel, unsigned members)
+      : trees(trees), voxel(voxel) {
+    auto least = [=](float v) { return __uint_as_float(warp_min(members ? bits(v) : NEVER)); };
+    auto most = [=](float v) { return __uint_as_float(warp_max(members ? bits(v) : 0)); };
+    float top = voxel.z, bottom = voxel.z;
+#pragma unroll
+    for (int k = 0; k < DEPTH; ++k) {
+      best[k] = members >> k & 1 ? ~0ull : 0;
+      if (members >> k & 1) bottom = voxel.z + k;
+      if (members >> (DEPTH - 1 - k) & 1) top = voxel.z + (DEPTH - 1 - k);
+    }
+    low = {least(voxel.x), least(voxel.y), least(top)};
+    high = {most(voxel.x), most(voxel.y), most(bottom)};
   }
 
   __device__ bool always_loses(float3 point) const {
@@ -146,10 +156,17 @@ struct Search {
       const int index = 31 - __clz(survivors);
       survivors ^= 1u << index;
       const Point offer = load(points + index);
-      const unsigned long long distance = bits(trees.between(voxel, offer.at));
-      best = min(best, distance << 32 | unsigned(offer.tag));
+#pragma unroll
+      for (int k = 0; k < DEPTH; ++k) {
+        const float3 own = {voxel.x, voxel.y, voxel.z + k};
+        const unsigned long long distance = bits(trees.between(own, offer.at));
+        best[k] = min(best[k], distance << 32 | unsigned(offer.tag));
+      }
     }
-    reach = warp_max(best >> 32);
+    unsigned worst = 0;
+#pragma unroll
+    for (int k = 0; k < DEPTH; ++k) worst = max(worst, unsigned(best[k] >> 32));
+    reach = warp_max(worst);
   }
 
   // Visits up to FAN_OUT siblings, the nearest first, until the rest are out of reach.
@@ -185,46 +202,69 @@ struct Search {
   }
 };
 
+struct __align__(4 * DEPTH) Column {
+  int at[DEPTH];
+};
+
 extern "C" __global__ void __launch_bounds__(BLOCK, MIN_BLOCKS) find_nearest(
     const LABEL* __restrict__ labels, const Header* __restrict__ buffer, long long batch,
     long long nx, long long ny, long long nz, int* __restrict__ nearest,
     float* __restrict__ distance, int* unmatched) {
-  const unsigned tiles_x = (nx + 3) / 4, tiles_y = (ny + 3) / 4;
-  const unsigned tiles_z = (nz + WARP_DEPTH - 1) / WARP_DEPTH;
-  const unsigned warp = blockIdx.x * (blockDim.x / 32) + threadIdx.x / 32;
-  const unsigned column = warp / tiles_z, slab = column / tiles_y, sample = slab / tiles_x;
+  const unsigned tiles_x = (unsigned(nx) + TILE_X - 1) / TILE_X;
+  const unsigned tiles_y = (unsigned(ny) + TILE_Y - 1) / TILE_Y;
+  const unsigned tiles_z = (unsigned(nz) + DEPTH - 1) / DEPTH;
+  const unsigned warp = blockIdx.x * (BLOCK / 32) + threadIdx.x / 32;
+  const unsigned pillar = warp / tiles_z, slab = pillar / tiles_y, sample = slab / tiles_x;
   if (sample >= batch) return;
-  const int x = slab % tiles_x * 4 + lane() / 8;
-  const int y = column % tiles_y * 4 + lane() / 2 % 4;
-  const int z_start = warp % tiles_z * WARP_DEPTH, z_stop = min(z_start + WARP_DEPTH, int(nz));
-  const long long row = ((sample * nx + x) * ny + y) * nz;
-  const int row_stop = x < nx && y < ny ? z_stop : 0;
+  const int x = slab % tiles_x * TILE_X + lane() / TILE_Y;
+  const int y = pillar % tiles_y * TILE_Y + lane() % TILE_Y;
+  const int z = warp % tiles_z * DEPTH;
+  const long long first = ((sample * nx + x) * ny + y) * nz + z;
+  const int inside = x < nx && y < ny ? nz - z : 0;  // Voxels from first to the end of its row.
   const Trees trees(buffer);
 
-  for (int tile_z = z_start; tile_z < z_stop; tile_z += 2) {
-    const int z = tile_z + lane() % 2;
-    const LABEL label = z < row_stop ? labels[row + z] : 0;
-    int winner = NOTHING;
-    float squared = 0;
+  LABEL waiting[DEPTH];
+  Column winners;
+#pragma unroll
+  for (int k = 0; k < DEPTH; ++k) {
+    waiting[k] = k < inside ? labels[first + k] : 0;
+    winners.at[k] = NOTHING;
+    if (DISTANCE && k < inside) distance[first + k] = 0;
+  }
 
-    unsigned waiting = __ballot_sync(ALL_LANES, label != 0);
-    while (waiting) {
-      const LABEL current = __shfl_sync(ALL_LANES, label, 31 - __clz(waiting));
-      const bool member = label == current;
-      waiting ^= __ballot_sync(ALL_LANES, member);
-      const Skeleton* skeleton = trees.find(current, sample);
-      if (!skeleton) {
-        if (unmatched && lane() == 0) *unmatched = 1;
-        continue;
-      }
-      Search search(trees, {float(x), float(y), float(z)}, member);
-      search.run(*skeleton);
-      if (member) winner = int(search.best), squared = __uint_as_float(search.best >> 32);
+  while (true) {
+    LABEL own = 0;
+#pragma unroll
+    for (int k = 0; k < DEPTH; ++k) own = waiting[k] ? waiting[k] : own;
+    const unsigned lanes = __ballot_sync(ALL_LANES, own != 0);
+    if (!lanes) break;
+    const LABEL current = __shfl_sync(ALL_LANES, own, 31 - __clz(lanes));
+    unsigned members = 0;
+#pragma unroll
+    for (int k = 0; k < DEPTH; ++k) {
+      if (waiting[k] == current) members |= 1 << k, waiting[k] = 0;
     }
+    const Skeleton* skeleton = trees.find(current, sample);
+    if (!skeleton) {
+      if (unmatched && lane() == 0) *unmatched = 1;
+      continue;
+    }
+    Search search(trees, {float(x), float(y), float(z)}, members);
+    search.run(*skeleton);
+#pragma unroll
+    for (int k = 0; k < DEPTH; ++k) {
+      if (!(members >> k & 1)) continue;
+      winners.at[k] = int(search.best[k]);
+      if (DISTANCE) distance[first + k] = sqrtf(__uint_as_float(search.best[k] >> 32));
+    }
+  }
 
-    if (z < row_stop) {
-      nearest[row + z] = winner;
-      if (distance) distance[row + z] = sqrtf(squared);
-    }
+  if (nz % DEPTH == 0) {  // Then every column is whole and aligned, and takes one store.
+    if (inside) *reinterpret_cast<Column*>(nearest + first) = winners;
+    return;
+  }
+#pragma unroll
+  for (int k = 0; k < DEPTH; ++k) {
+    if (k < inside) nearest[first + k] = winners.at[k];
   }
 }

@@ -26,10 +26,8 @@ from bakeline.kernels.tree import FAN_OUT, MAX_HEIGHT, NOTHING, find_slot, secti
 Vector = tuple[np.float32, np.float32, np.float32]
 
 _TILE = 4  # Voxels along each side of a tile on the CPU.
-_WARP_SIDE = 4  # A warp covers SIDE x SIDE x DEPTH voxels, a tile at a time.
-_WARP_DEPTH = 4
+_WARP_X, _WARP_Y, _WARP_Z = 4, 8, 2  # A tile on the GPU, with a lane for each (x, y).
 _BLOCK = 128
-_MIN_BLOCKS = 12  # Blocks to fit on a multiprocessor. This caps the registers of a thread.
 _SLACK = np.float32(1e-5)  # Several times the rounding error of the filter's float32 distances.
 
 
@@ -62,12 +60,13 @@ def _search_on_gpu(
         "search.cu",
         "find_nearest",
         LABEL=cuda.C_TYPES[labels.dtype],
-        WARP_DEPTH=_WARP_DEPTH,
+        DISTANCE=int(with_distance),
         BLOCK=_BLOCK,
-        MIN_BLOCKS=_MIN_BLOCKS,
+        TILE_Y=_WARP_Y,
+        DEPTH=_WARP_Z,
     )
-    columns = batch * cuda.ceil_div(nx, _WARP_SIDE) * cuda.ceil_div(ny, _WARP_SIDE)
-    warps = columns * cuda.ceil_div(nz, _WARP_DEPTH)
+    pillars = batch * cuda.ceil_div(nx, _WARP_X) * cuda.ceil_div(ny, _WARP_Y)
+    warps = pillars * cuda.ceil_div(nz, _WARP_Z)
     flag = unmatched and unmatched.address
     cuda.launch(kernel, 32 * warps, labels, trees, *shape, *matches, flag, block=_BLOCK)
     return matches

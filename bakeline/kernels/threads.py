@@ -14,6 +14,11 @@ import numba
 cpu_kernel: Callable[[Any], Any] = numba.njit(nogil=True, cache=True, error_model="numpy")
 """Compiles a function that runs without the GIL, and keeps the machine code on disk."""
 
+cpu_reduction: Callable[[Any], Any] = numba.njit(
+    nogil=True, cache=True, error_model="numpy", fastmath={"nnan", "nsz", "reassoc"}
+)
+"""Like cpu_kernel, but free to reorder sums and comparisons. It must not be given NaN."""
+
 cpu_inline: Callable[[Any], Any] = numba.njit(inline="always", error_model="numpy")
 """Marks a small helper of CPU kernels. Calls that pass arrays are too slow for inner loops."""
 

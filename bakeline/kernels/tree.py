@@ -11,7 +11,7 @@ import numpy as np
 from bakeline.errors import DataError
 from bakeline.kernels.arrays import Array, read_only
 from bakeline.kernels.checks import MAX_COORDINATE, Spacing, bad_point_error
-from bakeline.kernels.threads import cpu_inline, cpu_kernel
+from bakeline.kernels.threads import cpu_inline, cpu_kernel, cpu_reduction
 
 FAN_OUT = 32
 MAX_HEIGHT = 3  # Levels of boxes. A skeleton of over 32**4 points has more than 32 at the top.
@@ -87,7 +87,7 @@ def find_slot(slots: Array, skeletons: Array, label: int, sample: int) -> int:
 @cpu_kernel
 def _build(coordinates: Array, ids: Array, ends: Array, spacing: Spacing) -> Array:
     """Returns the buffer, or an empty array if a point is not usable."""
-    owners, found, found_slots = _group(ids, ends)
+    runs, found, found_slots = _group(ids, ends)
     total = node_count = 0
     cursors = np.empty(len(found), np.int64)
     for s in range(len(found)):
@@ -105,18 +105,14 @@ def _build(coordinates: Array, ids: Array, ends: Array, spacing: Spacing) -> Arr
     for slot in range(len(slots)):
         slots[slot] = found_slots[slot]
 
-    # A point as given is tagged with its skeleton; a sorted point, with its place as given.
-    limit = np.float32(MAX_COORDINATE)
-    for i in range(len(ids)):
-        x, y, z = coordinates[i, 0], coordinates[i, 1], coordinates[i, 2]
-        owner = owners[i]
-        points[i].x, points[i].y, points[i].z, points[i].tag = x, y, z, owner
+    for start, stop, owner in runs:
+        given = points[start:stop]
+        usable = _copy_run(coordinates[start:stop], given, owner)
         if owner != NOTHING:
-            if not (abs(x) <= limit and abs(y) <= limit and abs(z) <= limit):
+            if not usable:
                 return buffer[:0]
-            copy = sorted_points[cursors[owner]]
-            copy.x, copy.y, copy.z, copy.tag = x, y, z, i
-            cursors[owner] += 1
+            _number_run(given, sorted_points[cursors[owner] :], start)
+            cursors[owner] += stop - start
 
     used = 0
     for s in range(len(found)):
@@ -128,25 +124,47 @@ def _build(coordinates: Array, ids: Array, ends: Array, spacing: Spacing) -> Arr
     return buffer
 
 
+@cpu_inline
+def _copy_run(coordinates: Array, points: Array, owner: int) -> bool:
+    """Tags points as given with their skeleton. Returns whether they all are usable."""
+    limit, usable = np.float32(MAX_COORDINATE), True
+    for i in range(len(points)):
+        x, y, z = coordinates[i, 0], coordinates[i, 1], coordinates[i, 2]
+        points[i].x, points[i].y, points[i].z, points[i].tag = x, y, z, owner
+        usable &= (abs(x) <= limit) & (abs(y) <= limit) & (abs(z) <= limit)
+    return usable
+
+
+@cpu_inline
+def _number_run(points: Array, copies: Array, first: int) -> None:
+    """Tags the points that will be sorted with their places as given."""
+    words, new_words = points.view(np.int32), copies.view(np.int32)  # Records do not vectorise.
+    for i in range(len(words)):
+        new_words[i] = np.int32(first + i // 4) if i % 4 == 3 else words[i]
+
+
 @cpu_kernel
 def _group(ids: Array, ends: Array) -> tuple:
-    """Returns each point's skeleton, the skeletons with their point counts, and the hash slots."""
+    """Returns the runs of equal ids, the skeletons with their point counts, and the hash slots.
+
+    A run is (start, stop, skeleton).
+    """
     most = len(ends)  # A skeleton can start only where the sample or the id changes.
-    for i in range(1, len(ids)):
-        most += ids[i] != ids[i - 1]
+    following = ids[1:]
+    for i in range(len(following)):
+        most += following[i] != ids[i]
     capacity = 2
     while capacity < 2 * most:
         capacity *= 2
     slots = np.full(capacity, NOTHING, np.int32)
     skeletons = np.empty(most, SKELETON)
-    owners = np.empty(len(ids), np.int32)
+    runs = np.empty((most, 3), np.int64)
 
-    count = stop = 0
+    count = run_count = stop = 0
     for sample in range(len(ends)):
         while stop < ends[sample]:
             start, label, owner = stop, ids[stop], NOTHING
-            while stop < ends[sample] and ids[stop] == label:
-                stop += 1
+            stop += _count_leading(ids[start : ends[sample]], label)
             if label != 0:
                 slot = find_slot(slots, skeletons, label, sample)
                 if slots[slot] == NOTHING:
@@ -156,19 +174,28 @@ def _group(ids: Array, ends: Array) -> tuple:
                     count += 1
                 owner = slots[slot]
                 skeletons[owner].count += stop - start
-            owners[start:stop] = owner
-    return owners, skeletons[:count], slots
+            runs[run_count, 0], runs[run_count, 1], runs[run_count, 2] = start, stop, owner
+            run_count += 1
+    return runs[:run_count], skeletons[:count], slots
 
 
-@cpu_kernel
+@cpu_inline
+def _count_leading(ids: Array, label: int) -> int:
+    for i in range(len(ids)):
+        if ids[i] != label:
+            return i
+    return len(ids)
+
+
+@cpu_reduction
 def _is_short_path(points: Array) -> bool:
     """Whether points follow a traced line, whose pieces already make tight leaves."""
     if len(points) > FAN_OUT * FAN_OUT:
         return False
-    length = np.float32(0)
-    for i in range(1, len(points)):
-        a, b = points[i - 1], points[i]
-        length += abs(a.x - b.x) + abs(a.y - b.y) + abs(a.z - b.z)
+    values = points.view(np.float32)  # A tag, read as a float, is too small to matter.
+    following, length = values[4:], np.float32(0)
+    for i in range(len(following)):
+        length += abs(following[i] - values[i])
     return bool(length <= 2 * len(points))
 
 
@@ -190,7 +217,7 @@ def _sort_spatially(points: Array, spacing: Spacing) -> None:
         if count <= FAN_OUT:
             continue
         box = boxes[0]
-        _bound_points(box, points, start, count)
+        _bound_points(box, points[start:stop])
         axis, low, side = 0, box.low_x, box.high_x - box.low_x
         if (box.high_y - box.low_y) * spacing[1] > side * spacing[axis]:
             axis, low, side = 1, box.low_y, box.high_y - box.low_y
@@ -243,7 +270,7 @@ def _add_tree(skeleton: Array, points: Array, nodes: Array, used: int) -> int:
             node = nodes[used]
             node.first, node.count = first, min(FAN_OUT, stop - first)
             if skeleton.height == 0:
-                _bound_points(node, points, first, node.count)
+                _bound_points(node, points[first : first + node.count])
             else:
                 _bound_nodes(node, nodes, first, node.count)
             used += 1
@@ -252,11 +279,11 @@ def _add_tree(skeleton: Array, points: Array, nodes: Array, used: int) -> int:
     return used
 
 
-@cpu_inline
-def _bound_points(box: Array, points: Array, first: int, count: int) -> None:
+@cpu_reduction
+def _bound_points(box: Array, points: Array) -> None:
     low_x = low_y = low_z = np.float32(np.inf)
     high_x = high_y = high_z = np.float32(-np.inf)
-    for i in range(first, first + count):
+    for i in range(len(points)):
         p = points[i]
         low_x, low_y, low_z = min(low_x, p.x), min(low_y, p.y), min(low_z, p.z)
         high_x, high_y, high_z = max(high_x, p.x), max(high_y, p.y), max(high_z, p.z)
