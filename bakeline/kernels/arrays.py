@@ -35,12 +35,17 @@ def adopt(array: Any) -> Array:
 
 def gpu_of(array: Array) -> Gpu:
     """Returns where a NumPy or CuPy array is."""
-    return None if isinstance(array, np.ndarray) else array.device.id
+    return None if isinstance(array, np.ndarray) else array.data.device_id
 
 
 def module_of(array: Array) -> Any:
     """Returns numpy or cupy, whichever made array."""
     return np if isinstance(array, np.ndarray) else import_cupy()
+
+
+def empty(shape: tuple[int, ...], dtype: Any, gpu: Gpu) -> Array:
+    """Returns an unwritten array on gpu, which must be the current one."""
+    return np.empty(shape, dtype) if gpu is None else import_cupy().ndarray(shape, dtype)
 
 
 def move(array: Array, gpu: Gpu) -> Array:
@@ -56,11 +61,9 @@ def move(array: Array, gpu: Gpu) -> Array:
         with use_gpu(source):
             array = array.get()
     with use_gpu(gpu):
-        module = np if gpu is None else import_cupy()
         if gpu is not None and _is_small_table(array) and driver.stages_uploads(gpu):
-            result = module.empty(array.shape, array.dtype)
-            driver.upload(result, array.tobytes())
-            return result
+            return driver.send(array)
+        module = np if gpu is None else import_cupy()
         return module.asarray(array, array.dtype.newbyteorder("="), order="C")
 
 

@@ -11,7 +11,7 @@ from bakeline.kernels.arrays import Array, adopt, give_back, gpu_of, module_of, 
 from bakeline.kernels.devices import choose_gpu, use_gpu
 from bakeline.kernels.driver import Flag
 from bakeline.kernels.fill import fill, parse_smoothing
-from bakeline.kernels.search import Matches, find_nearest
+from bakeline.kernels.search import BatchShape, find_nearest
 from bakeline.kernels.skeletons import PackedSkeletons, Skeletons, pack
 
 _ISOTROPIC = (1, 1, 1)
@@ -69,20 +69,20 @@ def bake_skeleton(
         )
 
     with use_gpu(gpu):
-        labels = _as_batch(move(labels, gpu), len(skeletons.blank), skeletons.batched, "masks")
+        excused, batched = skeletons.blank, skeletons.batched
+        labels, shape = _checked(move(labels, gpu), len(excused), batched, "masks")
         trees = move(skeletons.trees, gpu)
-        unmatched = None if all(skeletons.blank) else Flag(gpu)
-        matches = find_nearest(labels, trees, unmatched, with_distance=return_distance)
-        baked = fill(matches.nearest, trees, mode, channels_first=True)
-        if not skeletons.batched:
-            baked = baked[0]
+        unmatched = None if all(excused) else Flag(gpu)
+        nearest, distance = find_nearest(
+            labels, shape, trees, unmatched, with_distance=return_distance
+        )
+        baked = give_back(fill(nearest, trees, mode, channels_first=True, batched=batched), masks)
         if unmatched and unmatched.take():
-            _require_skeletons(labels, matches, excused=skeletons.blank)
+            _require_skeletons(labels, nearest, excused)
 
-    if matches.distance is None:
-        return give_back(baked, masks)
-    distance = matches.distance[:, None] if skeletons.batched else matches.distance
-    return give_back(baked, masks), give_back(distance, masks)
+    if distance is None:
+        return baked
+    return baked, give_back(distance[:, None] if batched else distance, masks)
 
 
 def bake_points(
@@ -114,42 +114,45 @@ def bake_points(
     points, ids = checks.check_point_table(points, ids)
     batched = ids.ndim == 2
     batch = len(ids) if batched else 1
-    ends = np.arange(1, batch + 1, dtype=np.int64) * ids.shape[-1]
+    ends = np.array([ids.shape[-1] * (sample + 1) for sample in range(batch)], np.int64)
     labels = adopt(labels)
     gpu = gpu_of(labels)
 
     with use_gpu(gpu):
-        labels = _as_batch(move(labels, gpu), batch, batched, "labels")
+        labels, shape = _checked(move(labels, gpu), batch, batched, "labels")
         trees = move(tree.pack(points.reshape(-1, 3), ids.reshape(-1), ends, spacing), gpu)
         unmatched = None if missing_as_background else Flag(gpu)
-        matches = find_nearest(labels, trees, unmatched, with_distance=with_distance)
-        baked = fill(matches.nearest, trees, mode, channels_first=channels_first)
+        nearest, distance = find_nearest(
+            labels, shape, trees, unmatched, with_distance=with_distance
+        )
+        baked = fill(nearest, trees, mode, channels_first=channels_first, batched=batched)
         if unmatched and unmatched.take():
-            _require_skeletons(labels, matches, excused=(False,) * batch)
+            _require_skeletons(labels, nearest, excused=(False,) * batch)
 
-    if batched:
-        return Baked(baked, matches.distance)
-    return Baked(baked[0], None if matches.distance is None else matches.distance[0])
+    return Baked(baked, distance if batched or distance is None else distance[0])
 
 
-def _as_batch(labels: Array, batch: int, batched: bool, name: str) -> Array:
-    """Returns labels as integers [B, X, Y, Z]."""
-    if labels.ndim == 3 and not batched:
-        labels = labels[None]
-    if labels.ndim != 4 or len(labels) != batch:
+def _checked(labels: Array, batch: int, batched: bool, name: str) -> tuple[Array, BatchShape]:
+    """Returns labels as integers, and their shape as a batch."""
+    shape = labels.shape
+    if len(shape) == 3 and not batched:
+        shape = (1, *shape)
+    if len(shape) != 4 or shape[0] != batch:
         wanted = f"[{batch}, X, Y, Z]" if batched else "[X, Y, Z] or [1, X, Y, Z]"
         raise DataError(
             f"{name} has shape {labels.shape}, but skeletons for {batch} volume(s) need {wanted}. "
             "A 2D image is [X, Y, 1], and a batch has one set of skeletons for each volume."
         )
-    checks.check_shape(labels.shape[1:])
-    return checks.integer_labels(labels, name)
+    if max(shape) > checks.MAX_AXIS:
+        checks.check_shape(shape[1:])
+    return checks.integer_labels(labels, name), shape
 
 
-def _require_skeletons(labels: Array, matches: Matches, excused: Sequence[bool]) -> None:
+def _require_skeletons(labels: Array, nearest: Array, excused: Sequence[bool]) -> None:
     """Raises if a sample that is not excused has a label without a skeleton."""
+    labels = labels.reshape(nearest.shape)
     for sample in (sample for sample, is_excused in enumerate(excused) if not is_excused):
-        lost = labels[sample][(matches.nearest[sample] == tree.NOTHING) & (labels[sample] != 0)]
+        lost = labels[sample][(nearest[sample] == tree.NOTHING) & (labels[sample] != 0)]
         if lost.size:
             first, *others = module_of(lost).unique(lost).tolist()
             where = f" in volume {sample} of the batch" if len(labels) > 1 else ""

@@ -22,6 +22,7 @@ _SIGNATURES: dict[str, Any] = {
     "cuMemcpyHtoDAsync_v2": [_ADDRESS, _ADDRESS, _SIZE, _ADDRESS],
     "cuMemcpyDtoHAsync_v2": [_ADDRESS, _ADDRESS, _SIZE, _ADDRESS],
     "cuMemcpyDtoDAsync_v2": [_ADDRESS, _ADDRESS, _SIZE, _ADDRESS],
+    "cuStreamQuery": [_ADDRESS],
     "cuMemsetD8Async": [_ADDRESS, ctypes.c_ubyte, _SIZE, _ADDRESS],
 }
 _MOST_ARGUMENTS = 64
@@ -69,24 +70,36 @@ def clear(target: Any) -> None:
         _call("cuMemsetD8Async", (target.data.ptr, 0, target.nbytes, _stream()))
 
 
-def upload(target: Any, source: np.ndarray | bytes) -> None:
-    """Fills a contiguous CuPy array. The source must outlive the copy, but see stages_uploads."""
-    if size := target.nbytes:
-        host = source if isinstance(source, bytes) else source.ctypes.data
+def upload(target: Any, source: np.ndarray) -> None:
+    """Fills a contiguous CuPy array from a contiguous array, which must outlive the copy."""
+    if size := source.nbytes:
+        host = address(source)
         waits = size > _INLINE_BYTES and not _is_page_locked(host)
         _call("cuMemcpyHtoDAsync_v2", (target.data.ptr, host, size, _stream()), waits=waits)
 
 
+def send(source: np.ndarray) -> Any:
+    """Returns a CuPy copy of an array, on a GPU that stages_uploads. The array is then free."""
+    target, size = import_cupy().ndarray(source.shape, source.dtype), source.nbytes
+    is_large = size > _INLINE_BYTES
+    host: int | bytes
+    if not (is_large and source.flags.c_contiguous) or _is_page_locked(host := address(source)):
+        host = source.tobytes()  # The driver would read page-locked memory in place, later.
+    if size:
+        _call("cuMemcpyHtoDAsync_v2", (target.data.ptr, host, size, _stream()), waits=is_large)
+    return target
+
+
 @functools.cache
 def stages_uploads(gpu: int) -> bool:
-    """Whether the driver has its own copy of ordinary memory by the time that upload returns."""
+    """Whether the driver has its own copy of ordinary memory by the time that an upload returns."""
     return not import_cupy().cuda.runtime.deviceGetAttribute(_USES_HOST_PAGE_TABLES, gpu)
 
 
 def download(target: np.ndarray, source: Any) -> None:
     """Fills a contiguous array from a contiguous CuPy array, once the stream is done."""
     if size := source.nbytes:
-        host = target.ctypes.data
+        host = address(target)
         waits = not _is_page_locked(host)
         _call("cuMemcpyDtoHAsync_v2", (host, source.data.ptr, size, _stream()), waits=waits)
 
@@ -95,6 +108,18 @@ def copy(target: Any, source: Any) -> None:
     """Copies between contiguous CuPy arrays of one shape and dtype."""
     if size := source.nbytes:
         _call("cuMemcpyDtoDAsync_v2", (target.data.ptr, source.data.ptr, size, _stream()))
+
+
+def wait() -> None:
+    """Returns once the current stream is done. If it is so already, the GIL is kept."""
+    stream = import_cupy().cuda.get_current_stream()
+    if _function("cuStreamQuery", False)(stream.ptr):
+        stream.synchronize()
+
+
+def address(array: np.ndarray) -> int:
+    """Returns where an array's memory starts."""
+    return array.__array_interface__["data"][0]
 
 
 class Flag:
@@ -114,7 +139,7 @@ class Flag:
         """Waits for the current stream, and returns whether the flag was set. That ends its use."""
         if not self._on_gpu:
             return bool(self.word[0])
-        import_cupy().cuda.get_current_stream().synchronize()
+        wait()
         is_set, self.word[0] = bool(self.word[0]), 0
         _spare_words.append((self.word, self.address))
         return is_set
@@ -135,9 +160,7 @@ def _stream() -> int:
     return import_cupy().cuda.get_current_stream().ptr
 
 
-def _is_page_locked(host: int | bytes) -> bool:
-    if isinstance(host, bytes):
-        return False
+def _is_page_locked(host: int) -> bool:
     return import_cupy().cuda.runtime.pointerGetAttributes(host).type == _HOST_MEMORY
 
 

@@ -5,12 +5,14 @@ Both devices add a window's values in the same order, and so round alike.
 """
 
 import enum
+import functools
+from typing import Any
 
 import numpy as np
 
 from bakeline.errors import ConfigError
 from bakeline.kernels import cuda, threads, tree
-from bakeline.kernels.arrays import Array, module_of
+from bakeline.kernels.arrays import Array, empty, gpu_of
 from bakeline.kernels.threads import cpu_inline, cpu_kernel
 from bakeline.kernels.tree import NOTHING, sections
 
@@ -23,29 +25,42 @@ class Smoothing(enum.IntEnum):
     INSTANCE = 2
 
 
+_SMOOTHINGS = dict(Smoothing.__members__)
+
+
 def parse_smoothing(name: str) -> Smoothing:
     """Returns the smoothing with that name, in any case."""
     try:
-        return Smoothing[name.upper()]
+        return _SMOOTHINGS[name.upper()]
     except (AttributeError, KeyError):
         raise ConfigError(f'smoothing is {name!r}; use "NONE", "WINDOW" or "INSTANCE".') from None
 
 
-def fill(nearest: Array, trees: Array, smoothing: Smoothing, *, channels_first: bool) -> Array:
-    """Returns float32 [B, 3, X, Y, Z] or [B, X, Y, Z, 3] for point indices [B, X, Y, Z]."""
-    batch, nx, ny, nz = nearest.shape
+def fill(
+    nearest: Array, trees: Array, smoothing: Smoothing, *, channels_first: bool, batched: bool
+) -> Array:
+    """Returns float32 [3, X, Y, Z] or [X, Y, Z, 3] for point indices [B, X, Y, Z].
+
+    It has a leading B if batched. Otherwise B must be 1.
+    """
+    batch, nx, ny, nz = sizes = nearest.shape
     shape = (batch, 3, nx, ny, nz) if channels_first else (batch, nx, ny, nz, 3)
-    baked = module_of(nearest).empty(shape, np.float32)
+    gpu = gpu_of(nearest)
+    baked = empty(shape if batched else shape[1:], np.float32, gpu)
     steps = (nx * ny * nz, 1) if channels_first else (1, 3)  # to the next channel, and voxel
-    if isinstance(nearest, np.ndarray):
+    if gpu is None:
         arguments = (nearest, trees, smoothing.value, baked.reshape(-1), *steps)
         threads.split(_fill_planes, batch * nx, *arguments, elements=nearest.size)
     else:
-        kernel = cuda.kernel("fill.cu", "fill", SMOOTHING=smoothing.name, RUN=_RUN)
         runs = batch * cuda.ceil_div(nx, _RUN) * ny * nz
-        points = tree.points_of(trees)
-        cuda.launch(kernel, runs, nearest, points, *nearest.shape, baked, *steps, block=128)
+        points = tree.address_of_points(trees)
+        cuda.launch(_kernel(smoothing), runs, nearest, points, *sizes, baked, *steps, block=128)
     return baked
+
+
+@functools.cache
+def _kernel(smoothing: Smoothing) -> Any:
+    return cuda.kernel("fill.cu", "fill", SMOOTHING=smoothing.name, RUN=_RUN)
 
 
 @cpu_kernel

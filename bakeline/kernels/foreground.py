@@ -11,7 +11,7 @@ import numpy as np
 
 from bakeline.errors import ConfigError, DataError
 from bakeline.kernels import checks, foreground_cpu, foreground_gpu, staging
-from bakeline.kernels.arrays import Array, adopt, give_back, gpu_of, module_of, move
+from bakeline.kernels.arrays import Array, adopt, empty, give_back, gpu_of, move
 from bakeline.kernels.devices import Gpu, choose_gpu, use_gpu
 from bakeline.kernels.foreground_cpu import Level
 
@@ -63,9 +63,9 @@ def estimate_foreground(
     solve = foreground_cpu.solve if gpu is None else foreground_gpu.solve
     with use_gpu(gpu):
         colours, matte = _unit_floats(colours, "image", gpu), _unit_floats(matte, "alpha", gpu)
-        layers = [module_of(colours).empty(colours.shape, np.float32)]
+        layers = [empty(colours.shape, np.float32, gpu)]
         if return_background:
-            layers.append(module_of(colours).empty(colours.shape, np.float32))
+            layers.append(empty(colours.shape, np.float32, gpu))
         if colours.size and not solve(colours, matte, levels, smoothness, *layers):
             raise _range_error(colours, matte)
         if gpu is not None and isinstance(image, np.ndarray):

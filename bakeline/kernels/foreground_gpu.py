@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bakeline.kernels import cuda, driver
-from bakeline.kernels.arrays import Array
+from bakeline.kernels.arrays import Array, gpu_of
 from bakeline.kernels.devices import import_cupy
 from bakeline.kernels.foreground_cpu import Level
 
@@ -40,12 +40,12 @@ def solve(
     height, width, _ = levels[-1]
     batch = alpha.size // (height * width)
     tiny_levels, passes, scratch_pixels = _plan_launches(levels)
-    source, target = (cupy.empty(6 * batch * pixels, np.float32) for pixels in scratch_pixels)
+    source, target = (cupy.ndarray(6 * batch * pixels, np.float32) for pixels in scratch_pixels)
     problem = (image, alpha, height, width, *driver.as_arguments(regularization))
 
     solve_tiny = cuda.kernel("foreground.cu", "solve_tiny_levels")
     driver.launch(solve_tiny, 3 * batch, (_TINY_PIXELS, 1), (*problem, source, *tiny_levels))
-    out_of_range = driver.Flag(image.device.id)
+    out_of_range = driver.Flag(gpu_of(image))
     solve_tiles, block = cuda.kernel("foreground.cu", "solve_tiles"), (_TILE_WIDTH, _TILE_HEIGHT)
     for count, (tiles, sizes) in enumerate(passes, 1):
         outputs = (target, None, None) if count < len(passes) else (None, front, back)

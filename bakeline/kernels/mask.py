@@ -43,7 +43,7 @@ def skeleton_to_mask(
         records = tree.points_of(move(skeletons.trees, gpu))
         points = records[: skeletons.point_count * tree.POINT.itemsize].view(np.float32)
         with use_gpu(gpu):
-            mask = _draw(points.reshape(1, skeletons.point_count, 4), None, shape, radii, None)
+            mask = _draw(points.reshape(skeletons.point_count, 4), None, (1, *shape), radii, None)
         return give_back(mask, skeletons.trees)
     if not isinstance(skeletons, Mapping):
         raise DataError(
@@ -56,7 +56,7 @@ def skeleton_to_mask(
     gathered = gather(skeletons, gpu)
     with use_gpu(gpu):
         bad_point = driver.Flag(gpu)
-        mask = _draw(gathered.points[None], None, shape, radii, bad_point)
+        mask = _draw(gathered.points, None, (1, *shape), radii, bad_point)
         if bad_point.take():
             raise checks.bad_point_error(move(gathered.points, None), gathered.ids())
     return give_back(mask, like) if skeletons else mask
@@ -79,13 +79,13 @@ def points_to_mask(
     shape, radii = checks.check_shape(shape), _check_radii(radius, flank_radius)
     points, ids = checks.check_point_table(points, ids)
     gpu = choose_gpu(device, None)
-    table, real = (points, ids != 0) if ids.ndim == 2 else (points[None], ids[None] != 0)
     with use_gpu(gpu):
-        bad_point = driver.Flag(gpu)
-        mask = _draw(move(table, gpu), move(real, gpu), shape, radii, bad_point)
+        bad_point, sizes = driver.Flag(gpu), (*ids.shape[:-1], *shape)
+        real = None if np.count_nonzero(ids) == ids.size else move(ids != 0, gpu)
+        mask = _draw(move(points, gpu), real, sizes, radii, bad_point)
         if bad_point.take():
             raise checks.bad_point_error(points, ids)
-    return mask if ids.ndim == 2 else mask[0]
+    return mask
 
 
 def _check_radii(radius: int, flank_radius: int) -> tuple[int, int]:
@@ -98,31 +98,32 @@ def _check_radii(radius: int, flank_radius: int) -> tuple[int, int]:
 def _draw(
     points: Array,
     real: Array | None,
-    shape: Sequence[int],
+    shape: tuple[int, ...],
     radii: tuple[int, int],
     bad_point: driver.Flag | None,
 ) -> Array:
     """Draws points [B, P, 3 or more], except where real [B, P] is false, on their own device.
 
-    Returns the mask [B, X, Y, Z]. A point that is unusable sets bad_point.
+    Returns a mask of that shape, [B, X, Y, Z]. Any of these may leave out a B of 1. A point that is
+    unusable sets bad_point.
     """
-    batch, count, _ = points.shape
-    nx, ny, nz = shape
+    count, width = points.shape[-2:]
+    batch, nx, ny, nz = sizes = shape if len(shape) == 4 else (1, *shape)
     if isinstance(points, np.ndarray):
-        mask = np.zeros((batch, *shape), np.float32)
-        real = np.ones((batch, count), bool) if real is None else real
-        arguments = (read_only(points), real, *radii, mask, (bad_point or driver.Flag(None)).word)
+        mask, rows = np.zeros(sizes, np.float32), read_only(points.reshape(batch, count, width))
+        real = np.ones((batch, count), bool) if real is None else real.reshape(batch, count)
+        arguments = (rows, real, *radii, mask, (bad_point or driver.Flag(None)).word)
         threads.split(_draw_planes, nx, *arguments, elements=min(mask.size, 64 * real.size))
-        return mask
+        return mask.reshape(shape)
 
     cupy = import_cupy()
     words = batch * nx * cuda.ceil_div(ny, 32) * nz
-    bits, flag = cupy.empty(words, np.uint32), bad_point and bad_point.address
+    bits, flag = cupy.ndarray(words, np.uint32), bad_point and bad_point.address
     driver.clear(bits)
-    stamp, sizes = cuda.kernel("mask.cu", "stamp_disks"), (*points.shape, *shape, *radii)
-    cuda.launch(stamp, 32 * batch * count, points, real, *sizes, bits, flag)
-    mask = cupy.empty((batch, *shape), np.float32)
-    cuda.launch(cuda.kernel("mask.cu", "expand_bits"), words, bits, batch, *shape, mask)
+    stamp, table = cuda.kernel("mask.cu", "stamp_disks"), (points, real, batch, count, width)
+    cuda.launch(stamp, 32 * batch * count, *table, nx, ny, nz, *radii, bits, flag)
+    mask = cupy.ndarray(shape, np.float32)
+    cuda.launch(cuda.kernel("mask.cu", "expand_bits"), words, bits, *sizes, mask)
     return mask
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from bakeline.errors import ConfigError, DataError
 from bakeline.kernels import checks, cuda, threads
 from bakeline.kernels import tones as toning
-from bakeline.kernels.arrays import Array, adopt, give_back, gpu_of, module_of, move, read_only
+from bakeline.kernels.arrays import Array, adopt, empty, give_back, gpu_of, move, read_only
 from bakeline.kernels.devices import choose_gpu, use_gpu
 from bakeline.kernels.threads import cpu_kernel
 from bakeline.kernels.tones import Tone
@@ -19,7 +19,7 @@ MAX_PLANE = 1 << 30
 """Of a result's Y * Z. The GPU counts a plane's voxels in 32 bits."""
 
 _BLOCK = 256
-_UNSIGNED = {1: np.uint8, 2: np.uint16, 4: np.uint32, 8: np.uint64}
+_UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
 
 def resample_volume(
@@ -52,16 +52,16 @@ def resample_volume(
         values, ids = move(values, gpu), move(ids, gpu)
         if values.dtype not in cuda.C_TYPES:
             values = values.astype(np.float32)
-        new_values = module_of(values).empty((*warp.shape, channels), np.float32)
-        new_ids = module_of(values).empty(warp.shape, ids.dtype)
-        table, bits = move(toning.pack(tones, channels), gpu), _bits(ids)
+        new_values = empty((*warp.shape, channels), np.float32, gpu)
+        new_ids = empty(warp.shape, ids.dtype, gpu)
+        table = move(toning.pack(tones, channels), gpu)
         if gpu is None:
             done = 0
-            arrays = (read_only(values), read_only(bits), new_values, _bits(new_ids))
+            arrays = (read_only(values), read_only(_bits(ids)), new_values, _bits(new_ids))
             _split(_resample_planes, warp, *arrays)
         else:
             done = toning.count_leading(tones)
-            types = {"IMAGE": cuda.C_TYPES[values.dtype], "BITS": cuda.C_TYPES[bits.dtype]}
+            types = {"IMAGE": cuda.C_TYPES[values.dtype], "BITS": _word(ids)}
             kernel = cuda.kernel("resample.cu", "resample", CHANNELS=channels, **types)
             _launch(kernel, warp, gpu, ids.shape, values, ids, table, done, new_values, new_ids)
         toning.apply(new_values, tones, table, done=done)
@@ -77,13 +77,13 @@ def resample_nearest(volume: Array, warp: Warp, *, device: object = None) -> Arr
     channels, gpu = math.prod(source.shape[3:]), choose_gpu(device, gpu_of(source))
     with use_gpu(gpu):
         source = move(source, gpu)
-        result = module_of(source).empty((*warp.shape, *source.shape[3:]), source.dtype)
-        bits = _bits(source).reshape(*source.shape[:3], channels)
+        result = empty((*warp.shape, *source.shape[3:]), source.dtype, gpu)
         if gpu is None:
+            bits = _bits(source).reshape(*source.shape[:3], channels)
             new_bits = _bits(result).reshape(*warp.shape, channels)
             _split(_nearest_planes, warp, read_only(bits), new_bits)
         else:
-            word = cuda.C_TYPES[bits.dtype]
+            word = _word(source)
             kernel = cuda.kernel("resample.cu", "resample_nearest", CHANNELS=channels, BITS=word)
             _launch(kernel, warp, gpu, source.shape[:3], source, result)
     return give_back(result, volume)
@@ -105,6 +105,11 @@ def _checked(volume: Array, name: str, ranks: tuple[int, ...]) -> Array:
 def _bits(array: Array) -> Array:
     """Values that are only copied need one compiled kernel for each width, not for each dtype."""
     return array.view(_UNSIGNED[array.dtype.itemsize])
+
+
+def _word(array: Array) -> str:
+    """The C type of _bits(array)."""
+    return cuda.C_TYPES[_UNSIGNED[array.dtype.itemsize]]
 
 
 def _split(kernel: Any, warp: Warp, *arrays: np.ndarray) -> None:

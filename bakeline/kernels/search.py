@@ -12,22 +12,26 @@ Both devices round a distance in the same way and break ties by the points' give
 answer does not depend on the tiles or the tree.
 """
 
-from typing import NamedTuple
+import functools
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from bakeline.kernels import cuda, threads
+from bakeline.kernels import cuda, driver, threads
 from bakeline.kernels.arrays import Array, read_only
 from bakeline.kernels.devices import import_cupy
 from bakeline.kernels.driver import Flag
 from bakeline.kernels.threads import cpu_inline, cpu_kernel
 from bakeline.kernels.tree import FAN_OUT, MAX_HEIGHT, NOTHING, find_slot, sections
 
+BatchShape = tuple[int, int, int, int]  # B, X, Y, Z
 Vector = tuple[np.float32, np.float32, np.float32]
 
 _TILE = 4  # Voxels along each side of a tile on the CPU.
-_WARP_X, _WARP_Y, _WARP_Z = 4, 8, 2  # A tile on the GPU, with a lane for each (x, y).
+_WARP_TILE = (4, 8, 2)  # A tile on the GPU, with a lane for each (x, y).
 _BLOCK = 128
+_INDEX = np.dtype(np.int32)
 _SLACK = np.float32(1e-5)  # Several times the rounding error of the filter's float32 distances.
 
 
@@ -37,39 +41,38 @@ class Matches(NamedTuple):
 
 
 def find_nearest(
-    labels: Array, trees: Array, unmatched: Flag | None, *, with_distance: bool
+    labels: Array, shape: BatchShape, trees: Array, unmatched: Flag | None, *, with_distance: bool
 ) -> Matches:
-    """Searches a buffer from tree.pack for contiguous integer labels [B, X, Y, Z] on its device.
+    """Searches a buffer from tree.pack for contiguous integer labels on its device.
 
-    A label without a skeleton sets unmatched.
+    The labels are read as having that shape. One without a skeleton sets unmatched.
     """
-    search = _search_on_cpu if isinstance(labels, np.ndarray) else _search_on_gpu
-    return search(labels, trees, unmatched, with_distance)
-
-
-def _search_on_gpu(
-    labels: Array, trees: Array, unmatched: Flag | None, with_distance: bool
-) -> Matches:
+    if isinstance(labels, np.ndarray):
+        return _search_on_cpu(labels.reshape(shape), trees, unmatched, with_distance)
     cupy = import_cupy()
-    batch, nx, ny, nz = shape = labels.shape
-    matches = Matches(
-        cupy.empty(shape, np.int32),
-        cupy.empty(shape, np.float32) if with_distance else None,
-    )
+    nearest = cupy.ndarray(shape, _INDEX)
+    distance = cupy.ndarray(shape, np.float32) if with_distance else None
+    kernel, blocks = _plan_launch(shape, labels.dtype, with_distance)
+    arguments = (labels, trees, *shape, nearest, distance, unmatched and unmatched.address)
+    if blocks:
+        driver.launch(kernel, blocks, (_BLOCK, 1), arguments)
+    return Matches(nearest, distance)
+
+
+@functools.lru_cache(maxsize=1024)
+def _plan_launch(shape: BatchShape, labels: np.dtype, with_distance: bool) -> tuple[Any, int]:
+    """Returns the kernel and its number of blocks."""
     kernel = cuda.kernel(
         "search.cu",
         "find_nearest",
-        LABEL=cuda.C_TYPES[labels.dtype],
+        LABEL=cuda.C_TYPES[labels],
         DISTANCE=int(with_distance),
         BLOCK=_BLOCK,
-        TILE_Y=_WARP_Y,
-        DEPTH=_WARP_Z,
+        TILE_Y=_WARP_TILE[1],
+        DEPTH=_WARP_TILE[2],
     )
-    pillars = batch * cuda.ceil_div(nx, _WARP_X) * cuda.ceil_div(ny, _WARP_Y)
-    warps = pillars * cuda.ceil_div(nz, _WARP_Z)
-    flag = unmatched and unmatched.address
-    cuda.launch(kernel, 32 * warps, labels, trees, *shape, *matches, flag, block=_BLOCK)
-    return matches
+    warps = shape[0] * math.prod(map(cuda.ceil_div, shape[1:], _WARP_TILE))
+    return kernel, cuda.ceil_div(32 * warps, _BLOCK)
 
 
 def _search_on_cpu(

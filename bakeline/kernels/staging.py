@@ -25,9 +25,9 @@ def upload(array: np.ndarray) -> Array:
     # One core copies slower than the link does. This gives each thread about 6 MB.
     rows = (staged[0], array[0]) if len(array) == 1 and array.ndim > 1 else (staged, array)
     threads.split(_copy_rows, len(rows[0]), *rows, elements=array.nbytes // 45)
-    result, stream = cupy.empty(array.shape, dtype), cupy.cuda.get_current_stream()
+    result = cupy.empty(array.shape, dtype)
     driver.upload(result, staged)
-    stream.synchronize()  # The pool may lend staged to another thread as soon as we return.
+    driver.wait()  # The pool may lend staged to another thread as soon as we return.
     return result
 
 
@@ -35,10 +35,10 @@ def download(array: Array) -> np.ndarray:
     """Returns a NumPy copy of a contiguous CuPy array, once the current stream has made it."""
     if array.nbytes not in _WORTH_PINNING or len(_pinned_results) >= _MAX_PINNED_RESULTS:
         return array.get()
-    result, stream = _pinned_bytes(array.nbytes), import_cupy().cuda.get_current_stream()
+    result = _pinned_bytes(array.nbytes)
     _pinned_results[id(result)] = result
     driver.download(result, array)
-    stream.synchronize()
+    driver.wait()
     return result.view(array.dtype).reshape(array.shape)
 
 

@@ -1,15 +1,17 @@
 """Changes of intensity: the CPU twins of the tone kernels in resample.cu, and their callers."""
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from bakeline.errors import ConfigError
 from bakeline.kernels import cuda, threads
-from bakeline.kernels.arrays import Array, module_of
+from bakeline.kernels.arrays import Array
+from bakeline.kernels.devices import import_cupy
 from bakeline.kernels.threads import cpu_kernel
 
 _ROW = np.dtype(
@@ -73,24 +75,35 @@ def apply(image: Array, tones: Sequence[Tone], table: Array, *, done: int) -> No
     if image.size == 0:
         return
     starts = [i for i in range(done, len(tones)) if i == done or tones[i].statistics]
-    run = _run_on_cpu if isinstance(image, np.ndarray) else _run_on_gpu
-    for start, stop in itertools.pairwise([*starts, len(tones)]):
-        run(image, table[start:stop], tones[start].statistics)
+    runs = [
+        (start, stop, tones[start].statistics)
+        for start, stop in itertools.pairwise([*starts, len(tones)])
+    ]
+    if not isinstance(image, np.ndarray):
+        _run_on_gpu(image, table, runs)
+        return
+    for start, stop, statistics in runs:
+        _run_on_cpu(image, table[start:stop], statistics)
 
 
-def _run_on_gpu(image: Array, table: Array, statistics: str | None) -> None:
-    channels = image.shape[-1]
-    voxels = image.size // channels
-    measure, settle, adjust = (
-        cuda.kernel("resample.cu", name, CHANNELS=channels, WARPS=_WARPS)
-        for name in ("sum_moments", "settle_tone", "adjust")
-    )
-    if statistics:
-        sums = module_of(image).empty((channels, _WARPS, 2), np.float64)
-        cuda.launch(measure, 32 * _WARPS * channels, image, voxels, sums)
-        standardize = int(statistics == "standardize")
-        cuda.launch(settle, 32 * channels, image, voxels, sums, standardize, table, block=32)
-    cuda.launch(adjust, image.size, image, image.size, table, len(table))
+def _run_on_gpu(image: Array, table: Array, runs: Sequence[tuple[int, int, Any]]) -> None:
+    size, channels = image.size, image.shape[-1]
+    voxels = size // channels
+    measure, settle, adjust = _kernels(channels)
+    sums = import_cupy().ndarray((channels, _WARPS, 2), np.float64) if runs else None
+    for start, stop, statistics in runs:
+        rows = table.data.ptr + start * channels * _ROW.itemsize
+        if statistics:
+            cuda.launch(measure, 32 * _WARPS * channels, image, voxels, sums)
+            standardize = int(statistics == "standardize")
+            cuda.launch(settle, 32 * channels, image, voxels, sums, standardize, rows, block=32)
+        cuda.launch(adjust, size, image, size, rows, stop - start)
+
+
+@functools.cache
+def _kernels(channels: int) -> list[Any]:
+    names = ("sum_moments", "settle_tone", "adjust")
+    return [cuda.kernel("resample.cu", name, CHANNELS=channels, WARPS=_WARPS) for name in names]
 
 
 def _run_on_cpu(image: np.ndarray, table: np.ndarray, statistics: str | None) -> None:

@@ -56,6 +56,11 @@ def points_of(buffer: Array) -> Array:
     return buffer[_HEADER_BYTES:]
 
 
+def address_of_points(buffer: Array) -> int:
+    """Returns where points_of starts, in a CuPy buffer."""
+    return buffer.data.ptr + _HEADER_BYTES
+
+
 @cpu_kernel
 def sections(buffer: np.ndarray) -> tuple:
     """Returns (scale, points, sorted points, nodes, skeletons, slots), the arrays as views."""

@@ -3,15 +3,17 @@
 Positions are in voxels, with the first voxel's centre at 0.
 """
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from bakeline.errors import ConfigError, DataError
-from bakeline.kernels import checks
+from bakeline.kernels import affine, checks
+from bakeline.kernels.affine import Affine
 from bakeline.kernels.arrays import Array, read_only
 from bakeline.kernels.threads import cpu_inline, cpu_kernel
 
@@ -26,13 +28,15 @@ _FIELD_HEADER = _MATRIX_SIZE + 3
 _TOLERANCE = 1e-3  # Voxels; the inverse of a field is iterated until it moves less.
 _MOST_ITERATIONS = 200
 _POINTS_AT_ONCE = 16  # That iterate together, until the slowest has settled.
+_UNMOVED = affine.shift((0, 0, 0))
 
 
 class Field(NamedTuple):
     """A displacement grid, restated in the source's space so that later steps leave it alone."""
 
-    to_grid: np.ndarray  # [4, 4]: from a position in the source to one among the nodes
+    to_grid: Affine  # from a position in the source to one among the nodes
     nodes: np.ndarray  # [I, J, K, 3]
+    reach: list[float]  # the greatest displacement along X, Y and Z
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,99 +47,107 @@ class Warp:
     """
 
     shape: tuple[int, int, int]
-    matrix: np.ndarray  # [4, 4]
+    matrix: Affine
     fields: tuple[Field, ...] = ()
 
     @classmethod
     def identity(cls, shape: Sequence[int]) -> "Warp":
         """The map that leaves a volume of this shape as it is."""
-        return cls(checks.check_shape(shape), np.eye(4))
+        return cls(checks.check_shape(shape), _UNMOVED)
 
     def crop(self, corner: Sequence[float], shape: Sequence[int]) -> "Warp":
         """Moves the frame to a window, which may reach outside it."""
-        matrix = self.matrix.copy()
-        matrix[:, 3] = self.matrix @ (*corner, 1)
+        matrix = affine.compose(self.matrix, affine.shift([float(at) for at in corner]))
         return Warp(checks.check_shape(shape), matrix, self.fields)
 
     def flip(self, flips: Sequence[bool]) -> "Warp":
         """Mirrors along those of X, Y and Z for which flips is true."""
-        mirror = np.eye(4)
-        for axis, (flip, size) in enumerate(zip(flips, self.shape, strict=True)):
-            if flip:
-                mirror[axis, axis], mirror[axis, 3] = -1, size - 1
-        return Warp(self.shape, self.matrix @ mirror, self.fields)
+        ends = [size - 1 if flip else 0 for flip, size in zip(flips, self.shape, strict=True)]
+        mirror = affine.scaling([-1 if flip else 1 for flip in flips], ends)
+        return Warp(self.shape, affine.compose(self.matrix, mirror), self.fields)
 
     def transform(self, linear: ArrayLike) -> "Warp":
         """Moves the contents by a matrix [3, 3], about the frame's centre."""
-        forward, back = np.asarray(linear, np.float64), np.eye(4)
-        if forward.shape != (3, 3) or not 0 < abs(np.linalg.det(forward)) < np.inf:
-            raise ConfigError(f"linear is {forward.tolist()}; give an invertible 3x3 matrix.")
-        centre = (np.array(self.shape) - 1) / 2
-        back[:3, :3] = np.linalg.inv(forward)
-        back[:3, 3] = centre - back[:3, :3] @ centre
-        return Warp(self.shape, self.matrix @ back, self.fields)
+        given, centre = np.asarray(linear, np.float64), [(size - 1) / 2 for size in self.shape]
+        forward: Any = None
+        if given.shape == (3, 3):
+            forward = [(*row, at) for row, at in zip(given.tolist(), centre, strict=True)]
+        if not (forward and 0 < abs(affine.determinant(forward)) < math.inf):
+            raise ConfigError(f"linear is {given.tolist()}; give an invertible 3x3 matrix.")
+        back = affine.compose(affine.shift(centre), affine.invert(forward))
+        return Warp(self.shape, affine.compose(self.matrix, back), self.fields)
 
     def displace(self, nodes: ArrayLike, spacing: Sequence[float]) -> "Warp":
         """Gives each voxel p what was at p + d(p), where d interpolates nodes [I, J, K, 3].
 
         Node (i, j, k) lies at (i, j, k) * spacing. Beyond the grid, its outermost values hold.
         """
-        grid, steps = np.asarray(nodes, np.float64), np.array(checks.check_spacing(spacing))
+        grid, steps = np.asarray(nodes, np.float64), checks.check_spacing(spacing)
         if grid.ndim != 4 or grid.shape[3] != 3 or grid.size == 0:
             raise ConfigError(f"nodes has shape {grid.shape}; it must be [I, J, K, 3].")
-        strain = (_reach(grid) / steps).sum()
+        strain = sum(reach / step for reach, step in zip(_reach(grid), steps, strict=True))
         if not strain <= MAX_STRAIN:
             raise ConfigError(
                 f"The greatest displacements over the spacings add up to {strain:g}, so the volume "
                 f"could fold over itself. Keep the sum within {MAX_STRAIN}."
             )
-        to_grid = np.linalg.inv(self.matrix * (*steps, 1))
-        return replace(self, fields=(*self.fields, Field(to_grid, grid @ self.matrix[:3, :3].T)))
+        to_grid = affine.invert(affine.compose(self.matrix, affine.scaling(steps)))
+        grid = grid @ np.array(self.matrix)[:, :3].T
+        return Warp(self.shape, self.matrix, (*self.fields, Field(to_grid, grid, _reach(grid))))
 
     def narrow(self, source_shape: Sequence[int]) -> tuple[tuple[slice, ...], "Warp"]:
         """Returns a part of a source that holds all samples, and the same map onto that part."""
-        spans = self.matrix[:3, :3] * (np.array(self.shape) - 1)
-        reach = sum(_reach(field.nodes) for field in self.fields)
-        low = np.floor(self.matrix[:3, 3] + np.minimum(spans, 0).sum(1) - reach).tolist()
-        high = np.ceil(self.matrix[:3, 3] + np.maximum(spans, 0).sum(1) + reach).tolist()
-        region = tuple(
-            slice(min(max(int(first), 0), size), min(max(int(last) + 1, 0), size))
-            for first, last, size in zip(low, high, source_shape, strict=True)
-        )
+        region = [self._span(axis, size) for axis, size in enumerate(source_shape)]
         if 2 * (region[2].stop - region[2].start) > source_shape[2]:
-            region = (*region[:2], slice(0, source_shape[2]))  # Whole rows copy much faster.
-        shift = np.eye(4)
-        shift[:3, 3] = [part.start for part in region]
-        matrix = self.matrix.copy()
-        matrix[:3, 3] -= shift[:3, 3]
-        fields = tuple(Field(field.to_grid @ shift, field.nodes) for field in self.fields)
-        return region, Warp(self.shape, matrix, fields)
+            region[2] = slice(0, source_shape[2])  # Whole rows copy much faster.
+        matrix = affine.compose(affine.shift([-part.start for part in region]), self.matrix)
+        to_source = affine.shift([part.start for part in region])
+        fields = [f._replace(to_grid=affine.compose(f.to_grid, to_source)) for f in self.fields]
+        return tuple(region), Warp(self.shape, matrix, tuple(fields))
+
+    def _span(self, axis: int, size: int) -> slice:
+        """The indices that are sampled along one of the source's axes, which has that size."""
+        *slopes, start = self.matrix[axis]
+        reach = sum(field.reach[axis] for field in self.fields)
+        low, high = start - reach, start + reach
+        for slope, length in zip(slopes, self.shape, strict=True):
+            span = slope * (length - 1)
+            low, high = (low + span, high) if span < 0 else (low, high + span)
+        return slice(min(max(math.floor(low), 0), size), min(max(math.ceil(high) + 1, 0), size))
 
     def move_points(self, points: ArrayLike) -> np.ndarray:
         """Returns float32 [P, 3]: where the source's points [P, 3] are in the new volume."""
-        moved = np.array(points, np.float32, order="C")
-        if moved.ndim != 2 or moved.shape[1] != 3:
-            raise DataError(f"points has shape {moved.shape}; it must be [P, 3].")
-        for field in self.fields:
-            _undo_field(moved, read_only(np.concatenate(_parts(field), dtype=np.float32)))
-        _undo_matrix(moved, np.linalg.inv(self.matrix))
+        given = np.asarray(points, np.float32, order="C")
+        if given.ndim != 2 or given.shape[1] != 3:
+            raise DataError(f"points has shape {given.shape}; it must be [P, 3].")
+        moved = np.empty_like(given)
+        inverse = np.array(affine.flatten(affine.invert(self.matrix)))
+        _move_points(read_only(given), _floats((), self.fields), inverse, moved)
         return moved
 
     def pack(self) -> np.ndarray:
         """Returns the floats that kernels read: the matrix, then each field in its turn.
 
-        A matrix is its first three rows. A field is to_grid, then I, J and K, then the nodes.
+        A matrix is its three rows. A field is to_grid, then I, J and K, then the nodes.
         """
-        parts = [part for field in reversed(self.fields) for part in _parts(field)]
-        return read_only(np.concatenate([self.matrix[:3].ravel(), *parts], dtype=np.float32))
+        return _floats(affine.flatten(self.matrix), self.fields[::-1])
+
+    @property
+    def moves(self) -> bool:
+        """False if every point stays where it is."""
+        return bool(self.fields) or self.matrix != _UNMOVED
 
 
-def _reach(nodes: np.ndarray) -> np.ndarray:
-    return np.abs(nodes).reshape(-1, 3).max(axis=0)
+def _reach(nodes: np.ndarray) -> list[float]:
+    return np.abs(nodes).reshape(-1, 3).max(axis=0).tolist()
 
 
-def _parts(field: Field) -> list[np.ndarray]:
-    return [field.to_grid[:3].ravel(), np.array(field.nodes.shape[:3]), field.nodes.ravel()]
+def _floats(head: Sequence[float], fields: Sequence[Field]) -> np.ndarray:
+    floats = np.array(head, np.float32)
+    for to_grid, nodes, _ in fields:
+        header = affine.flatten(to_grid) + nodes.shape[:3]
+        floats = np.concatenate([floats, header, nodes.ravel()], dtype=np.float32)
+    return read_only(floats)
 
 
 @cpu_kernel
@@ -218,19 +230,31 @@ def _displace(packed: Array, at: int, points: Array, starts: Array, sign: np.flo
 
 
 @cpu_kernel
-def _undo_field(points: Array, field: Array) -> None:
-    """Replaces each point by the p for which p + d(p) is that point."""
+def _move_points(points: Array, fields: Array, inverse: Array, moved: Array) -> None:
+    """Undoes each of the packed fields in turn, and then applies the matrix inverse."""
+    given, copy = points.reshape(-1), moved.reshape(-1)
+    for i in range(len(given)):
+        copy[i] = given[i]
+    at = 0
+    while at < len(fields) and len(points):
+        at = _undo_field(moved, fields, at)
+    matrix = _matrix(inverse, 0)
+    for i in range(len(moved)):
+        position = _product(matrix, moved[i, 0], moved[i, 1], moved[i, 2])
+        moved[i, 0], moved[i, 1], moved[i, 2] = position
+
+
+@cpu_kernel
+def _undo_field(points: Array, fields: Array, at: int) -> int:
+    """Replaces each point by the p for which p + d(p) is that point, for the field d at fields[at].
+
+    Returns where the next field starts.
+    """
     for start in range(0, len(points), _POINTS_AT_ONCE):
         guesses = points[start : start + _POINTS_AT_ONCE]
         targets = guesses.copy()
         for _ in range(_MOST_ITERATIONS):
-            if _displace(field, 0, guesses, targets, np.float32(-1))[1] < _TOLERANCE:
+            following, farthest = _displace(fields, at, guesses, targets, np.float32(-1))
+            if farthest < _TOLERANCE:
                 break
-
-
-@cpu_kernel
-def _undo_matrix(points: Array, inverse: Array) -> None:
-    matrix = _matrix(inverse.ravel(), 0)
-    for i in range(len(points)):
-        moved = _product(matrix, points[i, 0], points[i, 1], points[i, 2])
-        points[i, 0], points[i, 1], points[i, 2] = moved
+    return int(following)

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from bakeline.kernels.driver import address
+
 # TensorFlow's ops abort the process on a tensor that is aligned to less.
 _ALIGNMENT = 64
 _HOST = (1, 0)  # DLPack's kDLCPU
@@ -39,9 +41,8 @@ def to_tensor(array: np.ndarray) -> tf.Tensor:
     if array.dtype.kind not in "iufc" or array.size == 0:
         with tf.device("CPU:0"):
             return tf.constant(array)
-    if not (
-        array.flags.c_contiguous and array.flags.writeable and _address(array) % _ALIGNMENT == 0
-    ):
+    flags = array.flags
+    if not (flags.c_contiguous and flags.writeable and address(array) % _ALIGNMENT == 0):
         copy = aligned_empty(array.shape, array.dtype)
         np.copyto(copy, array)
         array = copy
@@ -52,9 +53,5 @@ def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """An array whose memory a tensor can take over."""
     size = math.prod(shape) * dtype.itemsize
     block = np.empty(size + _ALIGNMENT, np.uint8)
-    start = -_address(block) % _ALIGNMENT
+    start = -address(block) % _ALIGNMENT
     return block[start : start + size].view(dtype).reshape(shape)
-
-
-def _address(array: np.ndarray) -> int:
-    return array.__array_interface__["data"][0]

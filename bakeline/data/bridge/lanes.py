@@ -83,7 +83,7 @@ class _GpuLane:
         staged = self._pinned.empty(array.shape, array.dtype)
         np.copyto(staged, array)
         self._in_flight.append(staged)
-        result = self._cupy.empty(array.shape, array.dtype)
+        result = self._cupy.ndarray(array.shape, array.dtype)
         driver.upload(result, staged)
         return result
 

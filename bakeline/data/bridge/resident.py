@@ -66,7 +66,7 @@ class ResidentBatches:
         self._convert = FRAMEWORKS[framework]
         # TensorFlow keeps int32 tensors on the host, and its GPU ops expect them there.
         self._host_dtypes = [np.dtype(np.int32)] if framework == "tensorflow" else []
-        _, self._writes = trip.signature(pairs.element_spec[0])
+        _, self._promises = trip.signature(pairs.element_spec[0])
 
     def __iter__(self) -> Iterator[Batch]:
         pending: collections.deque[Future[Batch]] = collections.deque()
@@ -97,13 +97,12 @@ class ResidentBatches:
         _pad_label_maps([arrays for arrays, _ in inputs], self._batching.ignore_label)
         first = inputs[0][0]
         texts = [key for key, array in first.items() if array.dtype.kind in "OS"]
-        numeric = [
-            key for key in dict.fromkeys(itertools.chain(first, *self._writes)) if key not in texts
-        ]
+        every = itertools.chain(first, *(promise.specs for promise in self._promises))
+        numeric = [key for key in dict.fromkeys(every) if key not in texts]
 
         def job(lane: Lane) -> Batch:
             done = [
-                self._trip.work(arrays, Origin(*origin.tolist()), self._writes, lane)
+                self._trip.work(arrays, Origin(*origin.tolist()), self._promises, lane)
                 for arrays, origin in inputs
             ]
             kept = [key for key in numeric if done[0][key].dtype in self._host_dtypes]

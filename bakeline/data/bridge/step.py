@@ -7,6 +7,8 @@ from typing import Any, Protocol
 import numpy as np
 import tensorflow as tf
 
+from bakeline.errors import DataError
+
 Array = Any  # a NumPy or CuPy array
 Specs = Mapping[str, tf.TensorSpec]
 
@@ -88,6 +90,39 @@ class Workspace:
         self._arrays.update(arrays)
         for key in arrays:
             self._moved.pop(key, None)
+
+
+class Promise:
+    """What a step declared that it writes, in a form that is quick to check.
+
+    A wrong static shape would go unnoticed by TensorFlow until it corrupts a later op.
+    """
+
+    def __init__(self, specs: Specs) -> None:
+        self.specs = specs
+        self._plain = {
+            key: (
+                np.dtype(spec.dtype.as_numpy_dtype),
+                spec.shape.rank,
+                [(axis, size) for axis, size in enumerate(spec.shape or ()) if size is not None],
+            )
+            for key, spec in specs.items()
+        }
+
+    def check(self, results: Mapping[str, Array]) -> None:
+        if results.keys() != self._plain.keys():
+            declared = sorted(self._plain)
+            raise DataError(f"it returned the keys {sorted(results)} but declared {declared}.")
+        for key, (dtype, rank, sizes) in self._plain.items():
+            array = results[key]
+            shape = array.shape
+            fits = rank in (None, len(shape)) and all(shape[axis] == size for axis, size in sizes)
+            if array.dtype != dtype or not fits:
+                spec = self.specs[key]
+                raise DataError(
+                    f'it returned "{key}" as {array.dtype} {list(shape)} but declared '
+                    f"{spec.dtype.name} {spec.shape}."
+                )
 
 
 class KernelStep(abc.ABC):

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from bakeline.data import callbacks
 from bakeline.data.bridge import dlpack, lanes
-from bakeline.data.bridge.step import Array, KernelStep, Lane, Specs, Workspace
+from bakeline.data.bridge.step import Array, KernelStep, Lane, Promise, Specs, Workspace
 from bakeline.data.example import Example, Origin
 from bakeline.data.framing import RecordFile
 from bakeline.errors import BakelineError, ConfigError, DataError, DeviceError, did_you_mean
@@ -67,15 +67,16 @@ class Trip:
 
     @tf.autograph.experimental.do_not_convert
     def __call__(self, example: Example, origin: tf.Tensor | None = None) -> Example:
-        reads, writes = self.signature({k: tf.type_spec_from_value(v) for k, v in example.items()})
-        results = {key: spec for specs in writes for key, spec in specs.items()}
+        specs = {key: tf.type_spec_from_value(value) for key, value in example.items()}
+        reads, promises = self.signature(specs)
+        results = {key: spec for promise in promises for key, spec in promise.specs.items()}
 
         def call(*tensors: tf.Tensor) -> list[tf.Tensor]:
             arrays = {key: dlpack.to_numpy(t) for key, t in zip(reads, tensors, strict=False)}
             source = None if origin is None else Origin(*dlpack.to_numpy(tensors[-1]).tolist())
 
             def job(lane: Lane) -> list[np.ndarray]:
-                work = self.work(arrays, source, writes, lane)
+                work = self.work(arrays, source, promises, lane)
                 return lane.download([work[key] for key in results])
 
             return [dlpack.to_tensor(array) for array in self.executor.run(job)]
@@ -90,21 +91,21 @@ class Trip:
         self,
         arrays: Mapping[str, Array],
         origin: Origin | None,
-        writes: Sequence[Specs],
+        promises: Sequence[Promise],
         lane: Lane,
     ) -> Workspace:
-        """Runs the steps on one example."""
+        """Runs the steps on one example. promises is from signature."""
         work = Workspace(arrays, lane)
-        for (index, step), specs in zip(self._steps, writes, strict=True):
+        for (index, step), promise in zip(self._steps, promises, strict=True):
             work.begin_step(None if origin is None else (*origin, index))
-            self._run(step, specs, work, origin)
+            self._run(step, promise, work, origin)
         return work
 
-    def signature(self, example: Specs) -> tuple[list[str], list[Specs]]:
+    def signature(self, example: Specs) -> tuple[list[str], list[Promise]]:
         """The keys that the trip needs from the example, and what each step writes."""
         specs = dict(example)
         reads: list[str] = []
-        writes: list[Specs] = []
+        promises: list[Promise] = []
         for _, step in self._steps:
             for key in step.reads(specs):
                 if key not in specs:
@@ -112,16 +113,18 @@ class Trip:
                         f'Step {step.name} needs the key "{key}", but the example has only '
                         f"{sorted(specs)}.{did_you_mean(key, specs)}"
                     )
-                if key not in reads and not any(key in written for written in writes):
+                if key not in reads and not any(key in promise.specs for promise in promises):
                     reads.append(key)
-            writes.append(step.writes(specs))
-            specs.update(writes[-1])
-        return reads, writes
+            promises.append(Promise(step.writes(specs)))
+            specs.update(promises[-1].specs)
+        return reads, promises
 
-    def _run(self, step: KernelStep, specs: Specs, work: Workspace, origin: Origin | None) -> None:
+    def _run(
+        self, step: KernelStep, promise: Promise, work: Workspace, origin: Origin | None
+    ) -> None:
         try:
             results = step.run(work)
-            _check_results(results, specs)
+            promise.check(results)
         except MemoryError:
             raise  # the executor retries
         except Exception as error:
@@ -131,25 +134,3 @@ class Trip:
             failure = DataError(f"{record}step {step.name}: {kind}{error}")
             raise failure.with_traceback(error.__traceback__) from None
         work.update(results)
-
-
-def _check_results(results: Mapping[str, Array], specs: Specs) -> None:
-    """A wrong static shape would go unnoticed by TensorFlow until it corrupts a later op."""
-    if results.keys() != specs.keys():
-        raise DataError(f"it returned the keys {sorted(results)} but declared {sorted(specs)}.")
-    for key, spec in specs.items():
-        array = results[key]
-        if array.dtype != spec.dtype.as_numpy_dtype or not _fits(array.shape, spec.shape):
-            raise DataError(
-                f'it returned "{key}" as {array.dtype} {list(array.shape)} but declared '
-                f"{spec.dtype.name} {spec.shape}."
-            )
-
-
-def _fits(shape: tuple[int, ...], static: tf.TensorShape) -> bool:
-    if static.rank is None:
-        return True
-    sizes = static.as_list()
-    return len(sizes) == len(shape) and all(
-        size in (None, actual) for size, actual in zip(sizes, shape, strict=True)
-    )

@@ -50,8 +50,11 @@ def _random_instance_point(
     warp: Warp, random: np.random.Generator, work: Workspace
 ) -> list[float] | None:
     """A skeleton point in the frame. Every instance that has one is equally likely."""
-    points, ids = warp.move_points(work.on_host("skeleton_points")), work.on_host("skeleton_ids")
-    row = _choose_row(points, read_only(ids), warp.shape, np.uint64(random.integers(2**63)))
+    points, ids = work.on_host("skeleton_points"), work.on_host("skeleton_ids")
+    if warp.moves:
+        points = warp.move_points(points)
+    seed = np.uint64(random.integers(2**63))
+    row = _choose_row(read_only(points), read_only(ids), warp.shape, seed)
     return None if row < 0 else points[row].tolist()
 
 
