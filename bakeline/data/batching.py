@@ -13,22 +13,31 @@ REMAINDER = losses.Loss(
     "example(s) dropped with the last, short batch", "Set drop_remainder: false to keep them."
 )
 
+_AT_ONCE = 3
+
 
 def batch(
-    dataset: tf.data.Dataset, batching: Batching, ledger: losses.Ledger, *, endless: bool
+    dataset: tf.data.Dataset,
+    batching: Batching,
+    ledger: losses.Ledger,
+    *,
+    endless: bool,
+    heavy: bool = False,
 ) -> tf.data.Dataset:
     """Pads each axis of unknown size, at its end, to the batch's largest.
 
-    The padding is 0, False or "", and in label maps the ignore label.
+    The padding is 0, False or "", and in label maps the ignore label. One thread copies heavy
+    examples more slowly than a GPU makes them, so several of their batches are stacked at once.
     """
     specs = tf.nest.flatten(dataset.element_spec)
     dense = all(isinstance(spec, tf.TensorSpec) for spec in specs)
     ranked = dense and all(spec.shape.rank is not None for spec in specs)
     padded = ranked and not all(spec.shape.is_fully_defined() for spec in specs)
-    stack = dataset.batch
+    stack = functools.partial(dataset.batch, num_parallel_calls=_AT_ONCE if heavy else None)
     if padded:
         fills = _fills(dataset.element_spec, batching.ignore_label)
-        stack = functools.partial(dataset.padded_batch, padding_values=fills)
+        pad = functools.partial(_pad_in_parallel, dataset) if heavy else dataset.padded_batch
+        stack = functools.partial(pad, padding_values=fills)
     if endless or not batching.drop_remainder or batching.size == 1:
         return stack(batching.size, drop_remainder=batching.drop_remainder)
 
@@ -49,6 +58,25 @@ def batch(
         return tf.nest.pack_sequence_as(static, shaped)
 
     return full.map(with_static_size)
+
+
+def _pad_in_parallel(
+    dataset: tf.data.Dataset, size: int, *, padding_values: Any, drop_remainder: bool = False
+) -> tf.data.Dataset:
+    """Dataset.padded_batch, which has no parallel form, and fills even what needs no padding."""
+
+    def stack(column: tf.data.Dataset, fill: Any) -> tf.Tensor:
+        if column.element_spec.shape.is_fully_defined():
+            return column.batch(size, drop_remainder).get_single_element()
+        return column.padded_batch(size, None, fill, drop_remainder).get_single_element()
+
+    @tf.autograph.experimental.do_not_convert
+    def stack_all(*window: Any) -> Any:
+        columns = map(stack, tf.nest.flatten(window), tf.nest.flatten(padding_values))
+        return tf.nest.pack_sequence_as(dataset.element_spec, list(columns))
+
+    windows = dataset.window(size, drop_remainder=drop_remainder)
+    return windows.map(stack_all, num_parallel_calls=_AT_ONCE)
 
 
 def _fills(spec: Any, ignore_label: int) -> Any:

@@ -8,13 +8,18 @@ once a callback has been traced, live iterators are stopped before shutdown begi
 import atexit
 import contextlib
 import contextvars
+import ctypes
 import gc
+import itertools
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
 
+_MOST_KEPT_STATES = 512
+
+_thread, _threads_seen = threading.local(), itertools.count()
 _in_use = threading.Event()
 _remote = contextvars.ContextVar("remote", default=False)
 
@@ -42,8 +47,25 @@ def eager_call(
 ) -> list[tf.Tensor]:
     """Calls function on tensors that it can share through DLPack. Device "" lets TF choose."""
     _in_use.set()
+
+    def call(*tensors: tf.Tensor) -> Any:
+        _keep_thread_state()
+        return function(*tensors)
+
     with tf.device(device):
-        return tf.py_function(function, list(inputs), list(dtypes))
+        return tf.py_function(call, list(inputs), list(dtypes))
+
+
+def _keep_thread_state() -> None:
+    """Stops Python from rebuilding one of TensorFlow's threads' state for each call.
+
+    That maps a new stack, and resets every library's thread-local data. A kept state outlives its
+    thread, so only the first threads get one.
+    """
+    if not hasattr(_thread, "is_seen"):
+        _thread.is_seen = True
+        if next(_threads_seen) < _MOST_KEPT_STATES:
+            ctypes.pythonapi.PyGILState_Ensure()  # never released
 
 
 def numpy_call(

@@ -27,7 +27,10 @@ def run(plan: Plan) -> Dataset:
     dataset = _transform(dataset, plan, stages)
     if plan.batching:
         endless = plan.order.epochs is None
-        dataset = batching.batch(dataset, plan.batching, stages.ledger, endless=endless)
+        heavy = _has_kernel_steps(plan)
+        dataset = batching.batch(
+            dataset, plan.batching, stages.ledger, endless=endless, heavy=heavy
+        )
     if plan.finish:
         dataset = dataset.map(plan.finish)
     if plan.prefetch:
@@ -94,9 +97,13 @@ def _transform(dataset: Dataset, plan: Plan, stages: Stages) -> Dataset:
     return dataset.map(apply, num_parallel_calls=stages.parallelism)
 
 
+def _has_kernel_steps(plan: Plan) -> bool:
+    return any(isinstance(step, KernelStep) for step in (*plan.steps, plan.transform))
+
+
 def _options(plan: Plan) -> tf.data.Options:
     options = tf.data.Options()
-    if isinstance(plan.transform, KernelStep) or any(isinstance(s, KernelStep) for s in plan.steps):
+    if _has_kernel_steps(plan):
         # tf.py_function counts as state, which blocks checkpoints, but kernel steps are pure.
         options.experimental_external_state_policy = tf.data.experimental.ExternalStatePolicy.IGNORE
     # tf.distribute's default would shard the one seed, mistaking it for the list of files.

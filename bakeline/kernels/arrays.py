@@ -45,7 +45,7 @@ def module_of(array: Array) -> Any:
 
 def empty(shape: tuple[int, ...], dtype: Any, gpu: Gpu) -> Array:
     """Returns an unwritten array on gpu, which must be the current one."""
-    return np.empty(shape, dtype) if gpu is None else import_cupy().ndarray(shape, dtype)
+    return np.empty(shape, dtype) if gpu is None else driver.empty(shape, dtype)
 
 
 def move(array: Array, gpu: Gpu) -> Array:

@@ -1,38 +1,75 @@
-"""Queues work on CuPy's current stream through the CUDA driver, without letting go of the GIL.
+"""Queues work on CuPy's current stream through the CUDA driver, sparing the GIL.
 
 CuPy releases the GIL around each launch and copy, though they return within microseconds. In a
-pipeline other threads then take it, and getting it back costs more than most kernels do.
+pipeline other threads then take it, and getting it back costs more than most kernels do. So a short
+command runs with the GIL held. Under a Backlog, all of them run later, in one call without it.
 """
 
 import collections
-import ctypes
+import contextvars
 import functools
-import os
-import struct
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from bakeline.kernels import commands
+from bakeline.kernels.commands import CLEAR, COPY, GATHER, LAUNCH, POLL, WAIT
 from bakeline.kernels.devices import Gpu, import_cupy
 
-_ADDRESS, _SIZE = ctypes.c_void_p, ctypes.c_size_t
-_SIGNATURES: dict[str, Any] = {
-    "cuLaunchKernel": None,  # Converting its eleven arguments by a signature is slow.
-    "cuMemcpyHtoDAsync_v2": [_ADDRESS, _ADDRESS, _SIZE, _ADDRESS],
-    "cuMemcpyDtoHAsync_v2": [_ADDRESS, _ADDRESS, _SIZE, _ADDRESS],
-    "cuMemcpyDtoDAsync_v2": [_ADDRESS, _ADDRESS, _SIZE, _ADDRESS],
-    "cuStreamQuery": [_ADDRESS],
-    "cuMemsetD8Async": [_ADDRESS, ctypes.c_ubyte, _SIZE, _ADDRESS],
-}
-_MOST_ARGUMENTS = 64
 _INLINE_BYTES = 1 << 16  # Up to here, an upload from ordinary memory does not wait for the stream.
 _PORTABLE_AND_MAPPED = 3  # Page-locked memory that every GPU can address.
 _HOST_MEMORY = 1  # cudaMemoryTypeHost
 _USES_HOST_PAGE_TABLES = 100  # A cudaDeviceAttr.
 
-_spare_frames: collections.deque[tuple[Any, Any]] = collections.deque()
 _spare_words: collections.deque[tuple[np.ndarray, int]] = collections.deque()
+
+
+class FlagWasSet(BaseException):
+    """A kernel met bad data under a Backlog. To get its error, do the work again without one."""
+
+
+class Backlog:
+    """Commands for one stream that are written down now, and run at the next wait.
+
+    While it is `deferring`, the host's arrays must not change, and CuPy's own work must follow a
+    call of submit.
+    """
+
+    def __init__(self, stream: int, allocate: Callable[[int], Any]) -> None:
+        self.allocate = allocate  # bytes -> a CuPy MemoryPointer
+        self.words: list[int] = []
+        self.held: list[Any] = []  # whatever owns the memory that the commands name
+        self.flags: list[Flag] = []
+        self._stream = stream
+
+    def submit(self) -> None:
+        """Queues the commands so far on the stream."""
+        if self.words:
+            words, self.words = self.words, []
+            commands.run(words, self._stream, release_gil=True)
+
+    def finish(self) -> None:
+        """Runs the commands to their end."""
+        self.words.append(WAIT)
+        self.submit()
+        self.held.clear()
+        flags, self.flags = self.flags, []
+        if sum(flag.read() for flag in flags):
+            raise FlagWasSet
+
+
+deferring: contextvars.ContextVar[Backlog | None] = contextvars.ContextVar("backlog", default=None)
+
+
+def empty(shape: tuple[int, ...], dtype: Any) -> Any:
+    """Returns an unwritten CuPy array, without making a Backlog's owner submit it."""
+    if (backlog := deferring.get()) is None:
+        return import_cupy().ndarray(shape, dtype)
+    memory = backlog.allocate(math.prod(shape) * np.dtype(dtype).itemsize)
+    backlog.held.append(memory)  # A launch may name it by a bare address.
+    return import_cupy().ndarray(shape, dtype, memory)
 
 
 def launch(kernel: Any, blocks: int, block: tuple[int, int], arguments: Sequence[Any]) -> None:
@@ -42,14 +79,7 @@ def launch(kernel: Any, blocks: int, block: tuple[int, int], arguments: Sequence
     Other types go through as_arguments.
     """
     words = [a if type(a) is int else 0 if a is None else a.data.ptr for a in arguments]
-    try:
-        frame = _spare_frames.pop()
-    except IndexError:
-        frame = _new_frame()
-    struct.pack_into(f"{len(words)}q", frame[0], 0, *words)
-    function, stream = _ADDRESS(kernel.kernel.ptr), _ADDRESS(_stream())
-    _call("cuLaunchKernel", (function, blocks, 1, 1, *block, 1, 0, stream, frame[1], None))
-    _spare_frames.append(frame)
+    _issue((LAUNCH, kernel.kernel.ptr, blocks, *block, len(words), *words), arguments)
 
 
 def as_arguments(value: np.generic | np.ndarray) -> tuple[int, ...]:
@@ -57,37 +87,45 @@ def as_arguments(value: np.generic | np.ndarray) -> tuple[int, ...]:
     return tuple(memoryview(value.tobytes() + bytes(-value.nbytes % 8)).cast("q"))
 
 
-def _new_frame() -> tuple[Any, Any]:
-    """Returns room for a launch's arguments, and a pointer to each."""
-    words = (ctypes.c_int64 * _MOST_ARGUMENTS)()
-    start = ctypes.addressof(words)
-    return words, (_ADDRESS * len(words))(*range(start, start + ctypes.sizeof(words), 8))
-
-
 def clear(target: Any) -> None:
     """Fills a contiguous CuPy array with zeros."""
-    if target.nbytes:
-        _call("cuMemsetD8Async", (target.data.ptr, 0, target.nbytes, _stream()))
+    if size := target.nbytes:
+        _issue((CLEAR, target.data.ptr, size), target)
 
 
 def upload(target: Any, source: np.ndarray) -> None:
     """Fills a contiguous CuPy array from a contiguous array, which must outlive the copy."""
     if size := source.nbytes:
-        host = address(source)
-        waits = size > _INLINE_BYTES and not _is_page_locked(host)
-        _call("cuMemcpyHtoDAsync_v2", (target.data.ptr, host, size, _stream()), waits=waits)
+        words = (COPY, target.data.ptr, address(source), size)
+        _issue(words, (target, source), is_long=size > _INLINE_BYTES)
+
+
+def upload_through(target: Any, staged: np.ndarray, source: np.ndarray) -> None:
+    """Like upload, by way of a page-locked buffer of the same shape. source may have strides."""
+    size = source.nbytes
+    if size <= _INLINE_BYTES or not source[:1].flags.c_contiguous:
+        np.copyto(staged, source)
+        upload(target, staged)
+        return
+    host, rows = address(staged), 1 if source.flags.c_contiguous else len(source)
+    gather = (GATHER, host, address(source), rows, source.strides[0], size // rows)
+    _issue((*gather, COPY, target.data.ptr, host, size), (target, staged, source), is_long=True)
 
 
 def send(source: np.ndarray) -> Any:
-    """Returns a CuPy copy of an array, on a GPU that stages_uploads. The array is then free."""
-    target, size = import_cupy().ndarray(source.shape, source.dtype), source.nbytes
-    is_large = size > _INLINE_BYTES
-    host: int | bytes
-    if not (is_large and source.flags.c_contiguous) or _is_page_locked(host := address(source)):
-        host = source.tobytes()  # The driver would read page-locked memory in place, later.
-    if size:
-        _call("cuMemcpyHtoDAsync_v2", (target.data.ptr, host, size, _stream()), waits=is_large)
+    """Returns a CuPy copy of an array that need not be kept, on a GPU that stages_uploads."""
+    target = empty(source.shape, source.dtype)
+    if not source.flags.c_contiguous or (deferring.get() is None and _may_be_read_later(source)):
+        source = source.copy()
+    upload(target, source)
     return target
+
+
+def _may_be_read_later(source: np.ndarray) -> bool:
+    """Page-locked memory is read in place. A small array is quicker to copy than to ask about."""
+    if source.nbytes <= _INLINE_BYTES:
+        return True
+    return import_cupy().cuda.runtime.pointerGetAttributes(address(source)).type == _HOST_MEMORY
 
 
 @functools.cache
@@ -99,27 +137,36 @@ def stages_uploads(gpu: int) -> bool:
 def download(target: np.ndarray, source: Any) -> None:
     """Fills a contiguous array from a contiguous CuPy array, once the stream is done."""
     if size := source.nbytes:
-        host = address(target)
-        waits = not _is_page_locked(host)
-        _call("cuMemcpyDtoHAsync_v2", (host, source.data.ptr, size, _stream()), waits=waits)
+        _issue((COPY, address(target), source.data.ptr, size), (target, source), is_long=True)
 
 
 def copy(target: Any, source: Any) -> None:
     """Copies between contiguous CuPy arrays of one shape and dtype."""
     if size := source.nbytes:
-        _call("cuMemcpyDtoDAsync_v2", (target.data.ptr, source.data.ptr, size, _stream()))
+        _issue((COPY, target.data.ptr, source.data.ptr, size), (target, source))
 
 
 def wait() -> None:
-    """Returns once the current stream is done. If it is so already, the GIL is kept."""
+    """Returns once the current stream is done."""
+    if backlog := deferring.get():
+        backlog.finish()
+        return
     stream = import_cupy().cuda.get_current_stream()
-    if _function("cuStreamQuery", False)(stream.ptr):
+    if not commands.run((POLL,), stream.ptr, release_gil=False):
         stream.synchronize()
 
 
 def address(array: np.ndarray) -> int:
     """Returns where an array's memory starts."""
     return array.__array_interface__["data"][0]
+
+
+def _issue(words: Sequence[int], owners: Any, *, is_long: bool = False) -> None:
+    if backlog := deferring.get():
+        backlog.words += words
+        backlog.held.append(owners)
+    else:
+        commands.run(words, import_cupy().cuda.get_current_stream().ptr, release_gil=is_long)
 
 
 class Flag:
@@ -136,11 +183,22 @@ class Flag:
         self.word, self.address = _take_word() if self._on_gpu else (np.zeros(1, np.int32), 0)
 
     def take(self) -> bool:
-        """Waits for the current stream, and returns whether the flag was set. That ends its use."""
+        """Waits for the current stream, and returns whether the flag was set. That ends its use.
+
+        A Backlog looks at it later, so this returns False at once.
+        """
         if not self._on_gpu:
             return bool(self.word[0])
+        if backlog := deferring.get():
+            backlog.flags.append(self)
+            return False
         wait()
-        is_set, self.word[0] = bool(self.word[0]), 0
+        return self.read()
+
+    def read(self) -> bool:
+        """take, for a GPU kernel that is known to be done."""
+        if is_set := bool(self.word[0]):
+            self.word[0] = 0
         _spare_words.append((self.word, self.address))
         return is_set
 
@@ -154,28 +212,3 @@ def _take_word() -> tuple[np.ndarray, int]:
         word = np.frombuffer(memory, np.int32, 1)
         word[0] = 0
         return word, memory.ptr
-
-
-def _stream() -> int:
-    return import_cupy().cuda.get_current_stream().ptr
-
-
-def _is_page_locked(host: int) -> bool:
-    return import_cupy().cuda.runtime.pointerGetAttributes(host).type == _HOST_MEMORY
-
-
-def _call(name: str, arguments: tuple[Any, ...], *, waits: bool = False) -> None:
-    function = _function(name, waits)
-    if function(*arguments):
-        cuda = import_cupy().cuda
-        cuda.runtime.memGetInfo()  # A new thread has no context until it makes a runtime call.
-        if status := function(*arguments):
-            raise cuda.driver.CUDADriverError(status)
-
-
-@functools.cache
-def _function(name: str, releases_gil: bool) -> Any:
-    load = ctypes.CDLL if releases_gil else ctypes.PyDLL
-    function = load("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")[name]
-    function.argtypes = _SIGNATURES[name]
-    return function

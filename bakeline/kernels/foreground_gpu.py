@@ -7,7 +7,6 @@ import numpy as np
 
 from bakeline.kernels import cuda, driver
 from bakeline.kernels.arrays import Array, gpu_of
-from bakeline.kernels.devices import import_cupy
 from bakeline.kernels.foreground_cpu import Level
 
 # These mirror foreground.cu.
@@ -36,11 +35,10 @@ def solve(
     back: Array | None = None,
 ) -> bool:
     """foreground_cpu.solve for CuPy arrays on the current device. Waits for the current stream."""
-    cupy = import_cupy()
     height, width, _ = levels[-1]
     batch = alpha.size // (height * width)
     tiny_levels, passes, scratch_pixels = _plan_launches(levels)
-    source, target = (cupy.ndarray(6 * batch * pixels, np.float32) for pixels in scratch_pixels)
+    source, target = (driver.empty((6 * batch * pixels,), np.float32) for pixels in scratch_pixels)
     problem = (image, alpha, height, width, *driver.as_arguments(regularization))
 
     solve_tiny = cuda.kernel("foreground.cu", "solve_tiny_levels")

@@ -9,7 +9,7 @@ from bakeline.errors import DataError
 from bakeline.kernels import checks, cuda, driver, threads, tree
 from bakeline.kernels.arrays import Array, adopt, give_back, gpu_of, move, read_only
 from bakeline.kernels.checks import MAX_COORDINATE
-from bakeline.kernels.devices import choose_gpu, import_cupy, use_gpu
+from bakeline.kernels.devices import choose_gpu, use_gpu
 from bakeline.kernels.skeletons import PackedSkeletons, Skeletons, first_points, gather
 from bakeline.kernels.threads import cpu_inline, cpu_kernel
 
@@ -116,13 +116,12 @@ def _draw(
         threads.split(_draw_planes, nx, *arguments, elements=min(mask.size, 64 * real.size))
         return mask.reshape(shape)
 
-    cupy = import_cupy()
     words = batch * nx * cuda.ceil_div(ny, 32) * nz
-    bits, flag = cupy.ndarray(words, np.uint32), bad_point and bad_point.address
+    bits, flag = driver.empty((words,), np.uint32), bad_point and bad_point.address
     driver.clear(bits)
     stamp, table = cuda.kernel("mask.cu", "stamp_disks"), (points, real, batch, count, width)
     cuda.launch(stamp, 32 * batch * count, *table, nx, ny, nz, *radii, bits, flag)
-    mask = cupy.ndarray(shape, np.float32)
+    mask = driver.empty(shape, np.float32)
     cuda.launch(cuda.kernel("mask.cu", "expand_bits"), words, bits, *sizes, mask)
     return mask
 

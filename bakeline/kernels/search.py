@@ -20,7 +20,6 @@ import numpy as np
 
 from bakeline.kernels import cuda, driver, threads
 from bakeline.kernels.arrays import Array, read_only
-from bakeline.kernels.devices import import_cupy
 from bakeline.kernels.driver import Flag
 from bakeline.kernels.threads import cpu_inline, cpu_kernel
 from bakeline.kernels.tree import FAN_OUT, MAX_HEIGHT, NOTHING, find_slot, sections
@@ -49,9 +48,8 @@ def find_nearest(
     """
     if isinstance(labels, np.ndarray):
         return _search_on_cpu(labels.reshape(shape), trees, unmatched, with_distance)
-    cupy = import_cupy()
-    nearest = cupy.ndarray(shape, _INDEX)
-    distance = cupy.ndarray(shape, np.float32) if with_distance else None
+    nearest = driver.empty(shape, _INDEX)
+    distance = driver.empty(shape, np.float32) if with_distance else None
     kernel, blocks = _plan_launch(shape, labels.dtype, with_distance)
     arguments = (labels, trees, *shape, nearest, distance, unmatched and unmatched.address)
     if blocks:

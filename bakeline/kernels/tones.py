@@ -9,9 +9,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from bakeline.errors import ConfigError
-from bakeline.kernels import cuda, threads
+from bakeline.kernels import cuda, driver, threads
 from bakeline.kernels.arrays import Array
-from bakeline.kernels.devices import import_cupy
 from bakeline.kernels.threads import cpu_kernel
 
 _ROW = np.dtype(
@@ -90,7 +89,7 @@ def _run_on_gpu(image: Array, table: Array, runs: Sequence[tuple[int, int, Any]]
     size, channels = image.size, image.shape[-1]
     voxels = size // channels
     measure, settle, adjust = _kernels(channels)
-    sums = import_cupy().ndarray((channels, _WARPS, 2), np.float64) if runs else None
+    sums = driver.empty((channels, _WARPS, 2), np.float64) if runs else None
     for start, stop, statistics in runs:
         rows = table.data.ptr + start * channels * _ROW.itemsize
         if statistics:

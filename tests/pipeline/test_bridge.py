@@ -221,3 +221,50 @@ def test_the_gpu_lanes_all_come_back_after_errors():
         with pytest.raises(DeviceError, match="out of memory"):
             gpu.run(lambda lane: [lane.upload(np.ones(1)).repeat(1 << 40)])
     assert gpu.run(lambda lane: lane.download([lane.upload(np.ones(1)) + 1]))[0].tolist() == [2]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("deferred", [False, True])
+@pytest.mark.parametrize(
+    "region", [np.s_[:], np.s_[3:40, 5:60], np.s_[::-2, 1:], np.s_[:, :, 2:9], np.s_[:1], np.s_[:0]]
+)
+def test_cupy_sees_an_upload_of_any_region(region, deferred):
+    volume = np.random.default_rng(0).integers(0, 1000, (50, 70, 30), np.int32)[region]
+
+    def job(lane):
+        lane.defer(deferred)
+        return lane.download([lane.upload(volume) + 1])[0]
+
+    np.testing.assert_array_equal(lanes.gpu(0).run(job), volume + 1)
+
+
+def test_a_users_step_sees_finished_work_and_never_a_failed_bake(tmp_path, device):
+    seen = []
+
+    @bakeline.kernel_step(outputs={"first": tf.TensorSpec([3], tf.float32)})
+    def first(baked_skeleton):
+        seen.append(baked_skeleton[0, 0, 0].tolist())  # reads without allocating
+        return baked_skeleton[0, 0, 0]
+
+    labels = np.ones((2, 2, 1), np.uint8)
+    records = [volume_record(labels, {label: [[4, 5, 6]]}) for label in (1, 2, 1)]
+    path = write_records(tmp_path / "a", records)
+    examples = iter(build(path, device, transform_input_data_fn=first))
+    assert next(examples)["first"].numpy().tolist() == [4, 5, 6]
+    with pytest.raises(
+        tf.errors.InvalidArgumentError, match=r"record 1, step BakeSkeleton.*label 1"
+    ):
+        next(examples)
+    assert next(examples)["first"].numpy().tolist() == [4, 5, 6]
+    assert seen == [[4, 5, 6]] * 2
+
+
+@pytest.mark.parametrize("steps", ["", "step { random_crop_volume { shape: [20, 20, 4] } }"])
+@pytest.mark.parametrize("drop_remainder", [False, True])
+def test_batches_equal_tensorflows_padded_batches(path, steps, drop_remainder):
+    text = f"seed: 1 num_epochs: 3 drop_remainder: {drop_remainder} {steps} {STEPS}"
+    batches = build(path, "CPU", text, batch_size=4)
+    expected = build(path, "CPU", text).padded_batch(4, drop_remainder=drop_remainder)
+    assert batches.element_spec == expected.element_spec
+    for batch, wanted in zip(batches, expected, strict=True):
+        tf.nest.map_structure(np.testing.assert_array_equal, batch, wanted)

@@ -30,6 +30,9 @@ class Cpu:
     def run(self, job: Callable[[Lane], Result]) -> Result:
         return job(self)
 
+    def defer(self, wanted: bool) -> None:
+        pass
+
     def upload(self, array: Array) -> Array:
         return array
 
@@ -67,33 +70,61 @@ class _GpuLane:
         self._in_flight: list[Array] = []  # buffers that the stream may still be using
         self.memory = cupy.cuda.MemoryPool()
         self.deliveries = cupy.cuda.MemoryPool()  # for batches that stay on the GPU
+        self._backlog: driver.Backlog | None = None  # the running job's, if it may have one
 
     def run(self, job: Callable[[Lane], Result]) -> Result:
+        with self._stream, self._cupy.cuda.using_allocator(self._allocate):
+            try:
+                return self._attempt(job, driver.Backlog(self._stream.ptr, self.memory.malloc))
+            except driver.FlagWasSet:
+                pass
+            return self._attempt(job, None)  # now the step at fault stops, and says why
+
+    def _attempt(self, job: Callable[[Lane], Result], backlog: driver.Backlog | None) -> Result:
+        self._backlog = backlog
+        outer = driver.deferring.set(None)
         try:
-            with self._stream, self._cupy.cuda.using_allocator(self.memory.malloc):
-                return job(self)
+            result = job(self)
+            self.defer(False)
+            return result
         finally:
-            if self._in_flight:
-                self._wait()
+            driver.deferring.reset(outer)
+            if self._in_flight or (backlog and backlog.held):
+                self._stream.synchronize()
+                self._in_flight.clear()
+            self._backlog = None
             for pool in (self.memory, self.deliveries):
                 if pool.free_bytes() > _IDLE_GPU_BYTES:
                     pool.free_all_blocks()
 
+    def _allocate(self, size: int) -> Any:
+        """CuPy is about to compute something, so what it may read must be queued first."""
+        if self._backlog:
+            self._backlog.submit()
+        return self.memory.malloc(size)
+
+    def defer(self, wanted: bool) -> None:
+        if not wanted and self._backlog and self._backlog.held:
+            self._backlog.finish()
+        driver.deferring.set(self._backlog if wanted else None)
+
     def upload(self, array: Array) -> Array:
         staged = self._pinned.empty(array.shape, array.dtype)
-        np.copyto(staged, array)
         self._in_flight.append(staged)
-        result = self._cupy.ndarray(array.shape, array.dtype)
-        driver.upload(result, staged)
+        result = driver.empty(array.shape, array.dtype)
+        driver.upload_through(result, staged, array)
         return result
 
     def download(self, arrays: Sequence[Array]) -> list[np.ndarray]:
+        mode = driver.deferring.set(self._backlog)  # whatever the step's, since this ends in a wait
         results = [self._start_download(array) for array in arrays]
         self._wait()  # TensorFlow cannot wait on our stream
+        driver.deferring.reset(mode)
         return results
 
     def stack(self, columns: Sequence[Sequence[Array]]) -> list[Array]:
         cupy = self._cupy
+        self.defer(False)
         with cupy.cuda.using_allocator(self.deliveries.malloc):
             stacks = [cupy.empty(_stacked_shape(column), column[0].dtype) for column in columns]
         # A consumer lets go of a batch when its work is queued, not done, on a stream unknown to
@@ -119,21 +150,22 @@ class _GpuLane:
     def _start_download(self, array: Array) -> np.ndarray:
         if isinstance(array, np.ndarray | np.generic):
             return np.asarray(array)
-        array = self._cupy.asarray(array, order="C")
+        if not (isinstance(array, self._cupy.ndarray) and array.flags.c_contiguous):
+            array = self._cupy.asarray(array, order="C")
         result = self._pinned.empty(array.shape, array.dtype)
         self._in_flight += [array, result]
         driver.download(result, array)
         return result
 
     def _wait(self) -> None:
-        self._stream.synchronize()
+        driver.wait()
         self._in_flight.clear()
 
 
 class Gpu:
     """The lanes of one GPU, shared by every pipeline in the process."""
 
-    parallelism = 4
+    parallelism = 3  # more only queue for the GIL
 
     def __init__(self, index: int) -> None:
         import cupy

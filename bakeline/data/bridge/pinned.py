@@ -34,9 +34,9 @@ class PinnedPool:
             return aligned_empty(shape, dtype)
         # Every view keeps this array alive. Its finalizer may run on any thread, even inside
         # _take, so it only appends, which needs no lock.
-        lent = np.frombuffer(block, np.uint8, size)
+        lent = np.ndarray(shape, dtype, block)
         weakref.finalize(lent, self._free[capacity].append, block).atexit = False
-        return lent.view(dtype).reshape(shape)
+        return lent
 
     def _take(self, capacity: int) -> Any:
         with self._lock:

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 import tensorflow as tf
@@ -17,6 +17,9 @@ class Lane(Protocol):
     """One call's private route to a device and back."""
 
     device: str  # as the kernels name it: "cpu" or "cuda"
+
+    def defer(self, wanted: bool) -> None:
+        """Starts putting GPU work off until a result is needed, or completes it and stops."""
 
     def upload(self, array: Array) -> Array:
         """Returns the array on this lane's device."""
@@ -52,7 +55,8 @@ class Workspace:
 
         Each call starts the same draws afresh.
         """
-        return np.random.default_rng(self._seed and [number % 2**64 for number in self._seed])
+        words = None if self._seed is None else np.array(self._seed, "<i8").view("<u4")
+        return np.random.default_rng(words)
 
     def on_device(self, key: str) -> Array:
         """CuPy on the GPU, NumPy on the CPU."""
@@ -127,6 +131,10 @@ class Promise:
 
 class KernelStep(abc.ABC):
     """A step that runs on arrays, outside TensorFlow. It must be pure and thread-safe."""
+
+    # Whether its GPU work may go into a kernels.driver.Backlog. Of CuPy's own operations, it may
+    # then use only those that allocate their result: none in place, and no `get`.
+    deferrable: ClassVar[bool] = False
 
     @abc.abstractmethod
     def reads(self, specs: Specs) -> Sequence[str]:

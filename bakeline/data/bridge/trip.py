@@ -97,6 +97,7 @@ class Trip:
         """Runs the steps on one example. promises is from signature."""
         work = Workspace(arrays, lane)
         for (index, step), promise in zip(self._steps, promises, strict=True):
+            lane.defer(step.deferrable)
             work.begin_step(None if origin is None else (*origin, index))
             self._run(step, promise, work, origin)
         return work

@@ -31,6 +31,8 @@ class BakeSkeleton(KernelStep):
     return_distance: bool = False
     missing_as_background: bool = False
 
+    deferrable = True
+
     def __post_init__(self) -> None:
         if len(self.anisotropy) != 3 or not all(0 < size < math.inf for size in self.anisotropy):
             raise ConfigError(
@@ -68,6 +70,8 @@ class SkeletonToMask(KernelStep):
     radius: int = 7
     flank_radius: int = 3
     channels_first: bool = False
+
+    deferrable = True
 
     def reads(self, specs: Specs) -> Sequence[str]:
         return _KEYS

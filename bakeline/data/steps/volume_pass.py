@@ -28,6 +28,7 @@ class VolumeStep(KernelStep):
 
     exact: ClassVar[bool] = False  # whether it only copies voxels
     also_reads: ClassVar[tuple[str, ...]] = ()
+    deferrable = True
 
     def reads(self, specs: Specs) -> Sequence[str]:
         return VolumePass.of(self).reads(specs)
@@ -63,6 +64,8 @@ class VolumePass(KernelStep):
 
     geometry: tuple[GeometricStep, ...]
     intensity: tuple[IntensityStep, ...]
+
+    deferrable = True
 
     @classmethod
     def of(cls, *steps: VolumeStep) -> "VolumePass":
