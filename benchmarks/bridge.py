@@ -14,7 +14,7 @@ from absl import app, flags
 
 from bakeline import kernels
 from bakeline.builders import dataset_builder
-from bakeline.data import bridge
+from bakeline.data import bridge, callbacks
 from bakeline.data.steps.skeleton import BakeSkeleton
 from bakeline.kernels import devices
 from benchmarks import peers, workloads
@@ -45,6 +45,18 @@ def plain(dataset: tf.data.Dataset, bake) -> tf.data.Dataset:
         return {"baked_skeleton": tf.numpy_function(bake, [example["instance_labels"]], tf.float32)}
 
     return dataset.map(step, num_parallel_calls=4).prefetch(2)
+
+
+def idle(dataset: tf.data.Dataset) -> tf.data.Dataset:
+    """The floor of this machine: a callback that gets the step's tensors, and does nothing."""
+
+    def step(example):
+        inputs = [example[key] for key in ("instance_labels", "skeleton_points", "skeleton_ids")]
+        (result,) = callbacks.eager_call(lambda labels, *_: [labels], inputs, [inputs[0].dtype])
+        return {**example, "baked_skeleton": result}
+
+    convert_nothing = tf.autograph.experimental.do_not_convert
+    return dataset.map(convert_nothing(step), num_parallel_calls=3).prefetch(2)
 
 
 def peer_rates(examples, skeletons, check) -> dict[str, float]:
@@ -107,7 +119,8 @@ def main(_) -> None:
 
         rates = {
             "Dataset.map through the bridge": np.median([rate(mapped, check) for _ in range(3)]),
-            "the same from TFRecords": rate(from_records(bake), check),
+            "a callback that does nothing": rate(idle(examples), lambda _: None),
+            "the bridge, from TFRecords": rate(from_records(bake), check),
         }
         config = support.reader(f"{folder}/*", text=bake)
         for name, build in (
@@ -117,6 +130,7 @@ def main(_) -> None:
             batches = rate(
                 build(config, 8),
                 lambda b: check({"baked_skeleton": b["baked_skeleton"][7]}),
+                seconds=3,
             )
             rates[f"in batches of 8, delivered to the {name}"] = 8 * batches
         if devices.gpu_count():

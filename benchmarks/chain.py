@@ -1,6 +1,6 @@
 """The whole 3D training input, from TFRecords to the host: examples a second.
 
-python -m benchmarks.chain [--seconds=2] [--source_shape=360,360,24] [--shards=8]
+python -m benchmarks.chain [--seconds=3] [--source_shape=360,360,24] [--shards=8]
 """
 
 import tempfile
@@ -58,9 +58,9 @@ def write_shards(folder: Path, shape: tuple[int, ...], shards: int) -> int:
     return len(record)
 
 
-def measure(config, seconds: float) -> tuple[float, float, dict[str, np.ndarray]]:
+def measure(config, seconds: float, batch_size=None) -> tuple[float, float, dict[str, np.ndarray]]:
     """Returns examples a second, CPU milliseconds for each, and the last one."""
-    iterator = iter(dataset_builder.build(config))
+    iterator = iter(dataset_builder.build(config, batch_size))
     next(iterator)  # compiles
     warm = time.perf_counter() + seconds / 2  # empties the buffers that filled meanwhile
     while time.perf_counter() < warm:
@@ -68,9 +68,10 @@ def measure(config, seconds: float) -> tuple[float, float, dict[str, np.ndarray]
     count, start, cpu = 0, time.perf_counter(), time.process_time()
     while (elapsed := time.perf_counter() - start) < seconds:
         last = next(iterator)
-        count += 1
+        count += batch_size or 1
     cpu_ms = 1e3 * (time.process_time() - cpu) / count
-    return count / elapsed, cpu_ms, {key: tensor.numpy() for key, tensor in last.items()}
+    pick = -1 if batch_size else ...
+    return count / elapsed, cpu_ms, {key: np.asarray(t)[pick] for key, t in last.items()}
 
 
 def main(_) -> None:
@@ -80,19 +81,26 @@ def main(_) -> None:
         size = write_shards(Path(folder), shape, options.shards)
         config = config_util.read_input_reader(CONFIG)
         config.tf_record_input_reader.input_path[:] = [f"{folder}/*"]
-        rate, cpu_ms, example = measure(config, options.seconds)
         place = f"GPU (target: {GPU_TARGET})" if devices.gpu_count() else "CPU"
         print(f"{shape} records of {size / 1e6:.1f} MB, TensorFlow {tf.__version__}, {place}:")
-        print(f"  {CONFIG.name:24}{rate:8.1f} a second{cpu_ms:8.1f} ms of CPU each", flush=True)
+
+        def report(name: str, batch_size=None) -> None:
+            rate, cpu_ms, example = measure(config, options.seconds, batch_size)
+            if config.step:
+                check(example)
+            print(f"  {name:28}{rate:8.1f} a second{cpu_ms:8.1f} ms of CPU each", flush=True)
+
+        report(CONFIG.name)
+        config.step.remove(next(s for s in config.step if s.HasField("random_elastic_volume")))
+        report("without its elastic step")
+        report("the same in batches of 8", 8)
         del config.step[:]
-        rate, cpu_ms, _ = measure(config, options.seconds / 2)
-        print(f"  {'reading alone':24}{rate:8.1f} a second{cpu_ms:8.1f} ms of CPU each", flush=True)
-    check(example)
-    print("The last example matches the oracle.")
+        report("reading alone")
+    print("The last example of each chain matches the oracle.")
 
 
 if __name__ == "__main__":
-    flags.DEFINE_float("seconds", 2.0, "How long to time the chain for.")
+    flags.DEFINE_float("seconds", 3.0, "How long to time the chain for.")
     flags.DEFINE_list("source_shape", "360,360,24", "The shape of a record's volume.")
     flags.DEFINE_integer("shards", 8, "The number of record files.")
     app.run(main)

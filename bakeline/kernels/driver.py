@@ -82,6 +82,17 @@ def launch(kernel: Any, blocks: int, block: tuple[int, int], arguments: Sequence
     _issue((LAUNCH, kernel.kernel.ptr, blocks, *block, len(words), *words), arguments)
 
 
+def launch_each(kernel: Any, block: tuple[int, int], launches: Sequence[Sequence[int]]) -> None:
+    """Starts a RawKernel several times. A launch is its number of blocks, and then its arguments.
+
+    These are all ints, so the caller holds the arrays that they name.
+    """
+    function, words = kernel.kernel.ptr, list[int]()
+    for blocks, *arguments in launches:
+        words += (LAUNCH, function, blocks, *block, len(arguments), *arguments)
+    _issue(words, None)
+
+
 def as_arguments(value: np.generic | np.ndarray) -> tuple[int, ...]:
     """Spells a scalar or a record for launch. One of over 8 bytes must be the last parameter."""
     return tuple(memoryview(value.tobytes() + bytes(-value.nbytes % 8)).cast("q"))

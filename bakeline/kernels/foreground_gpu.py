@@ -38,18 +38,20 @@ def solve(
     height, width, _ = levels[-1]
     batch = alpha.size // (height * width)
     tiny_levels, passes, scratch_pixels = _plan_launches(levels)
-    source, target = (driver.empty((6 * batch * pixels,), np.float32) for pixels in scratch_pixels)
-    problem = (image, alpha, height, width, *driver.as_arguments(regularization))
+    scratch = [driver.empty((6 * batch * pixels,), np.float32) for pixels in scratch_pixels]
+    source, target = scratch[0].data.ptr, scratch[1].data.ptr
+    problem = (image.data.ptr, alpha.data.ptr, height, width, *driver.as_arguments(regularization))
 
     solve_tiny = cuda.kernel("foreground.cu", "solve_tiny_levels")
     driver.launch(solve_tiny, 3 * batch, (_TINY_PIXELS, 1), (*problem, source, *tiny_levels))
-    out_of_range = driver.Flag(gpu_of(image))
-    solve_tiles, block = cuda.kernel("foreground.cu", "solve_tiles"), (_TILE_WIDTH, _TILE_HEIGHT)
+    out_of_range, launches = driver.Flag(gpu_of(image)), []
+    results = (0, front.data.ptr, 0 if back is None else back.data.ptr)
     for count, (tiles, sizes) in enumerate(passes, 1):
-        outputs = (target, None, None) if count < len(passes) else (None, front, back)
-        arguments = (*problem, source, *sizes, *outputs, out_of_range.address)
-        driver.launch(solve_tiles, batch * tiles, block, arguments)
+        outputs = (target, 0, 0) if count < len(passes) else results
+        launches.append((batch * tiles, *problem, source, *sizes, *outputs, out_of_range.address))
         source, target = target, source
+    solve_tiles = cuda.kernel("foreground.cu", "solve_tiles")
+    driver.launch_each(solve_tiles, (_TILE_WIDTH, _TILE_HEIGHT), launches)
     return not out_of_range.take()
 
 
