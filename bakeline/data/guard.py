@@ -83,15 +83,23 @@ def map_records(
 
 
 def map_batches_of_records(
-    records: Dataset, function: Function, plan: Plan, parallelism: int, size: int
+    records: Dataset,
+    function: Function,
+    plan: Plan,
+    parallelism: int,
+    size: int,
+    stack: Callable[[Dataset], Dataset] | None = None,
 ) -> Dataset:
     """Like map_records, for serialized records whose results go straight into batches of size.
 
     Starting a dataset takes a millisecond or more, so here a batch's records share one. An error
     comes after the batch's other results, which it takes down with it in any case.
+
+    stack makes one full batch of each dataset's results. That spreads the copying over the cores,
+    which otherwise wait for one thread. The records must then be endless.
     """
     rerun = Rerun(function, records.element_spec[0], plan)
-    calls = max(parallelism // 2, 1)  # for each of the three batches that are in work at once
+    calls = max(parallelism // 2, 1)  # for each of the batches that are in work at once
 
     def explain(values: np.ndarray, origins: np.ndarray) -> str:
         for value, origin in zip(values, origins, strict=True):
@@ -105,15 +113,21 @@ def map_batches_of_records(
         attempts = Dataset.from_tensor_slices(batch).map(
             tf.autograph.experimental.do_not_convert(function), num_parallel_calls=calls
         )
+        if stack:
+            attempts = stack(attempts)
 
         @tf.autograph.experimental.do_not_convert
         def fallback(values: tf.Tensor, origins: tf.Tensor) -> Any:
-            return _stand_in(attempts, origins[0], callbacks.fail(explain, [values, origins]))
+            false = callbacks.fail(explain, [values, origins])
+            return _stand_in(attempts, origins if stack else origins[0], false)
 
         failed = Dataset.from_tensors(batch).map(fallback)
-        return attempts.ignore_errors().concatenate(failed).take(tf.size(batch[0], tf.int64))
+        count = 1 if stack else tf.size(batch[0], tf.int64)
+        return attempts.ignore_errors().concatenate(failed).take(count)
 
-    # Unlike flat_map, this starts the next batches while the last records of one are finished.
+    # Unlike flat_map, these start the next batches while the last records of one are finished.
+    if stack:
+        return records.batch(size, True).interleave(guarded, 2, num_parallel_calls=2)
     return records.batch(size).interleave(guarded, 1, block_length=size, num_parallel_calls=1)
 
 

@@ -5,6 +5,7 @@ order -> read -> decode -> graph steps -> | a tf.data service ends here |
 """
 
 import dataclasses
+import functools
 import itertools
 from typing import Any, TypeAlias
 
@@ -23,19 +24,24 @@ Dataset: TypeAlias = tf.data.Dataset
 
 def run(plan: Plan) -> Dataset:
     stages = Stages(plan)
-    dataset = examples(plan, stages)
-    dataset = _transform(dataset, plan, stages)
-    if plan.batching:
-        endless = plan.order.epochs is None
-        heavy = _has_kernel_steps(plan)
-        dataset = batching.batch(
-            dataset, plan.batching, stages.ledger, endless=endless, heavy=heavy
-        )
+    dataset = _batches(plan, stages) if plan.batching else _transformed(plan, stages)
     if plan.finish:
         dataset = dataset.map(plan.finish)
     if plan.prefetch:
         dataset = dataset.prefetch(plan.prefetch)
     return dataset.with_options(_options(plan))
+
+
+def _batches(plan: Plan, stages: Stages) -> Dataset:
+    assert plan.batching
+    endless = plan.order.epochs is None
+    stack = functools.partial(
+        batching.batch, batching=plan.batching, ledger=stages.ledger, endless=endless
+    )
+    if stages.shares_guards and endless and plan.batching.drop_remainder and not plan.transform:
+        steps = list(enumerate(plan.steps))
+        return _without_origins(stages.decode(order.read_records(plan), steps, stack))
+    return stack(_transformed(plan, stages), heavy=_has_kernel_steps(plan))
 
 
 def run_resident(plan: Plan, framework: str) -> ResidentBatches:
@@ -79,10 +85,15 @@ def _serve(dataset: Dataset, plan: Plan, ledger: losses.Ledger) -> Dataset:
     return dataset.apply(distribute).map(settle)
 
 
-def _transform(dataset: Dataset, plan: Plan, stages: Stages) -> Dataset:
-    """Runs the caller's functions, and leaves the origins behind."""
+def _without_origins(pairs: Dataset) -> Dataset:
+    return pairs.map(tf.autograph.experimental.do_not_convert(lambda value, _: value))
+
+
+def _transformed(plan: Plan, stages: Stages) -> Dataset:
+    """The examples after the caller's functions, without their origins."""
+    dataset = examples(plan, stages)
     if plan.regroup or not plan.transform:
-        dataset = dataset.map(tf.autograph.experimental.do_not_convert(lambda value, _: value))
+        dataset = _without_origins(dataset)
     if plan.regroup:
         dataset = plan.regroup(dataset)
     if not plan.transform:

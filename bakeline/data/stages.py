@@ -33,8 +33,25 @@ class Stages:
         self._cycle = min(most, _LONGEST_CYCLE)
         self.parallelism = min(most, (os.cpu_count() or 1) + 2)
 
-    def decode(self, records: Dataset, steps: Steps) -> Dataset:
-        """Decodes, and applies steps. The leading graph steps share the decoder's stage."""
+    @property
+    def shares_guards(self) -> bool:
+        """Whether decoding and all steps are one stage, which runs a batch's records together."""
+        plan = self._plan
+        is_large = plan.batching is not None and plan.batching.size >= _SHARED_GUARD_BATCH
+        is_one_stage = all(self._stage(step) == self._graph_steps for step in plan.steps)
+        return (
+            is_large
+            and is_one_stage
+            and not (plan.regroup or plan.skip_bad_records or plan.service)
+        )
+
+    def decode(
+        self, records: Dataset, steps: Steps, stack: Callable[[Dataset], Dataset] | None = None
+    ) -> Dataset:
+        """Decodes, and applies steps. The leading graph steps share the decoder's stage.
+
+        stack is for a plan that shares_guards; see guard.map_batches_of_records.
+        """
         leading = list(itertools.takewhile(lambda s: self._stage(s[1]) == self._graph_steps, steps))
 
         def decode(record: tf.Tensor, origin: tf.Tensor) -> tuple[Example, tf.Tensor]:
@@ -46,10 +63,11 @@ class Stages:
             return {**example, **scope.evidence}, origin
 
         plan = self._plan
-        size = plan.batching.size if plan.batching else 1
-        more = len(leading) < len(plan.steps) or plan.regroup or plan.skip_bad_records
-        if size >= _SHARED_GUARD_BATCH and not more and not plan.service:
-            return guard.map_batches_of_records(records, decode, plan, self.parallelism, size)
+        if plan.batching and self.shares_guards:
+            size = plan.batching.size
+            return guard.map_batches_of_records(
+                records, decode, plan, self.parallelism, size, stack
+            )
         return self.apply(self._guarded(records, decode), steps[len(leading) :])
 
     def apply(self, dataset: Dataset, steps: Steps) -> Dataset:

@@ -4,21 +4,29 @@ A failure means that a stage of the dataset was added, removed or changed, which
 checkpoints. To store a new case, add it to CASES and run this module. Stored files are kept.
 """
 
+import itertools
 import os
 import tempfile
 
 import pytest
 import tensorflow as tf
 
+import bakeline
 from bakeline.builders import dataset_builder
 from tests.detection.records import feature
 from tests.support import ROOT, reader, write_records
 
 FOLDER = ROOT / "tests/data/checkpoints"
-COMMON = 'num_epochs: 2 num_readers: 2 feature { key: "n" type: INT64 } '
+COMMON = 'num_readers: 2 feature { key: "n" type: INT64 } '
+DOUBLED = bakeline.kernel_step(lambda n: 2 * n, device="CPU")
 
-# Without a seed, only the checkpoint can tell the order.
-CASES = {"buffer": "shuffle_buffer_size: 4", "global": "shuffle_mode: GLOBAL"}
+# Config, batch size and transform. Without a seed, only the checkpoint can tell the order.
+CASES = {
+    "buffer": ("num_epochs: 2 shuffle_buffer_size: 4", 2, None),
+    "global": ("num_epochs: 2 shuffle_mode: GLOBAL", 2, None),
+    "stacked": ("shuffle_buffer_size: 4", 8, None),
+    "kernel": ("num_epochs: 2 shuffle_buffer_size: 4", 2, DOUBLED),
+}
 
 
 def batches(case):
@@ -27,11 +35,13 @@ def batches(case):
         features = ({"n": feature(n)} for n in range(part, 60, 3))
         examples = (tf.train.Example(features={"feature": one}) for one in features)
         write_records(f"part-{part}", (example.SerializeToString() for example in examples))
-    return iter(dataset_builder.build(reader("part-*", text=COMMON + CASES[case]), batch_size=2))
+    text, batch_size, transform = CASES[case]
+    return iter(dataset_builder.build(reader("part-*", text=COMMON + text), batch_size, transform))
 
 
 def rest(iterator):
-    return " ".join(str(n) for batch in iterator for n in batch["n"].numpy().ravel())
+    some = itertools.islice(iterator, 60)
+    return " ".join(str(n) for batch in some for n in batch["n"].numpy().ravel())
 
 
 @pytest.mark.parametrize("case", CASES)
