@@ -11,7 +11,7 @@ PROTOS := $(wildcard bakeline/protos/*.proto)
 CUDA_MAJOR := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: \(1[23]\).*/\1/p')
 EXTRAS := convert,test,lint$(if $(CUDA_MAJOR),$(shell echo ,)cuda$(CUDA_MAJOR))
 
-.PHONY: demo test test-oldest sanitize bench lint protos check-protos
+.PHONY: demo test test-oldest sanitize memcheck racecheck bench lint protos check-protos
 
 demo: $(VENV)/ready
 	$(BIN)/bakeline demo --output_dir=demo_output
@@ -24,20 +24,24 @@ test-oldest: $(OLDEST_VENV)/ready
 	$(OLDEST_VENV)/bin/pytest --numprocesses=2 tests/detection/test_examples.py tests/detection/test_golden.py
 
 # Needs a GPU, and compute-sanitizer from the CUDA toolkit. The largest and the PyTorch tests are too
-# slow under it. Under racecheck alone, the foreground's test of host threads stalls; why is unknown.
+# slow under it. racecheck loses track of launches from several host threads, or stalls in its own
+# lock, so it leaves those tests out.
 sanitized = compute-sanitizer --tool $(1) --error-exitcode 9 $(BIN)/python -m pytest \
   -p tests.unpooled tests/kernels -m gpu -k "not two_to_the_31 and not torch $(2)"
 
-sanitize: $(VENV)/ready
+sanitize: memcheck racecheck
+
+memcheck: $(VENV)/ready
 	$(call sanitized,memcheck)
-	$(call sanitized,racecheck,and not threads_may_call)
+
+racecheck: $(VENV)/ready
+	$(call sanitized,racecheck,and not threads)
 
 # The figures of docs/performance.md. Without a GPU, the CPU's alone.
+BENCHMARKS ?= skeletons foreground entropy bridge chain detection ordering growth
+
 bench: $(BENCH_VENV)/ready
-	$(BENCH_VENV)/bin/python -m benchmarks.skeletons --cache_dir=build/volumes
-	for name in foreground entropy bridge chain detection ordering growth; do \
-	  $(BENCH_VENV)/bin/python -m benchmarks.$$name || exit; \
-	done
+	for name in $(BENCHMARKS); do $(BENCH_VENV)/bin/python -m benchmarks.$$name || exit; done
 
 lint: $(VENV)/ready
 	$(BIN)/ruff check .

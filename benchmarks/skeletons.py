@@ -22,7 +22,7 @@ from benchmarks.workloads import ANISOTROPY
 from tests import oracle
 
 WORKLOADS = flags.DEFINE_list("workloads", list(workloads.VOLUMES), "The volumes to time.")
-CACHE_DIR = flags.DEFINE_string("cache_dir", None, "Keeps the volumes, which are slow to make.")
+CACHE_DIR = flags.DEFINE_string("cache_dir", "build/volumes", "Keeps the slowly made volumes.")
 
 RADIUS = 9
 CHECKED = np.s_[:128, :128, :64]  # Of a large volume, the oracle checks this corner.
@@ -61,9 +61,7 @@ def main(argv: list[str]) -> None:
             print(line, flush=True)
 
 
-def load_volume(name: str, cache_dir: str | None) -> tuple[np.ndarray, Skeletons]:
-    if cache_dir is None:
-        return workloads.volume(name)
+def load_volume(name: str, cache_dir: str) -> tuple[np.ndarray, Skeletons]:
     path = Path(cache_dir, f"{name}.pickle")
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
