@@ -13,8 +13,6 @@ REMAINDER = losses.Loss(
     "example(s) dropped with the last, short batch", "Set drop_remainder: false to keep them."
 )
 
-_AT_ONCE = 3
-
 
 def batch(
     dataset: tf.data.Dataset,
@@ -22,21 +20,23 @@ def batch(
     ledger: losses.Ledger,
     *,
     endless: bool,
-    heavy: bool = False,
+    at_once: int | None = None,
 ) -> tf.data.Dataset:
     """Pads each axis of unknown size, at its end, to the batch's largest.
 
-    The padding is 0, False or "", and in label maps the ignore label. One thread copies heavy
-    examples more slowly than a GPU makes them, so several of their batches are stacked at once.
+    The padding is 0, False or "", and in label maps the ignore label. With at_once, that many
+    batches are stacked in parallel.
     """
     specs = tf.nest.flatten(dataset.element_spec)
     dense = all(isinstance(spec, tf.TensorSpec) for spec in specs)
     ranked = dense and all(spec.shape.rank is not None for spec in specs)
     padded = ranked and not all(spec.shape.is_fully_defined() for spec in specs)
-    stack = functools.partial(dataset.batch, num_parallel_calls=_AT_ONCE if heavy else None)
+    stack = functools.partial(dataset.batch, num_parallel_calls=at_once)
     if padded:
         fills = _fills(dataset.element_spec, batching.ignore_label)
-        pad = functools.partial(_pad_in_parallel, dataset) if heavy else dataset.padded_batch
+        pad = dataset.padded_batch
+        if at_once:
+            pad = functools.partial(_pad_in_parallel, dataset, at_once)
         stack = functools.partial(pad, padding_values=fills)
     if endless or not batching.drop_remainder or batching.size == 1:
         return stack(batching.size, drop_remainder=batching.drop_remainder)
@@ -61,7 +61,12 @@ def batch(
 
 
 def _pad_in_parallel(
-    dataset: tf.data.Dataset, size: int, *, padding_values: Any, drop_remainder: bool = False
+    dataset: tf.data.Dataset,
+    at_once: int,
+    size: int,
+    *,
+    padding_values: Any,
+    drop_remainder: bool = False,
 ) -> tf.data.Dataset:
     """Dataset.padded_batch, which has no parallel form, and fills even what needs no padding."""
 
@@ -76,7 +81,7 @@ def _pad_in_parallel(
         return tf.nest.pack_sequence_as(dataset.element_spec, list(columns))
 
     windows = dataset.window(size, drop_remainder=drop_remainder)
-    return windows.map(stack_all, num_parallel_calls=_AT_ONCE)
+    return windows.map(stack_all, num_parallel_calls=at_once)
 
 
 def _fills(spec: Any, ignore_label: int) -> Any:

@@ -19,6 +19,7 @@ Function: TypeAlias = Callable[[Any, tf.Tensor], Any]  # of a record or an examp
 SKIPPED = losses.Loss("bad record(s) skipped", "`bakeline check` lists them all.")
 
 _MOST_SKIPPED_IN_A_ROW = 1000
+_LIGHT_BATCH_BYTES = 16 << 20  # of records
 _FLUKE = "it failed once and then worked. The machine may be short of memory."
 _CODEC_ERRORS = {  # TensorFlow's words, and what they mean
     "jpeg::Uncompress failed": (
@@ -126,9 +127,12 @@ def map_batches_of_records(
         return attempts.ignore_errors().concatenate(failed).take(count)
 
     # Unlike flat_map, these start the next batches while the last records of one are finished.
-    if stack:
-        return records.batch(size, True).interleave(guarded, 2, num_parallel_calls=2)
-    return records.batch(size).interleave(guarded, 1, block_length=size, num_parallel_calls=1)
+    if not stack:
+        return records.batch(size).interleave(guarded, 1, block_length=size, num_parallel_calls=1)
+    # Three cycles are in work at once. A checkpoint records the length, so cores play no part.
+    cycle = 2 if size * max(s.record_bytes for s in plan.sources) <= _LIGHT_BATCH_BYTES else 1
+    batches = records.batch(size, drop_remainder=True)
+    return batches.interleave(guarded, cycle, num_parallel_calls=cycle)
 
 
 def _stand_in(attempts: Dataset, origin: tf.Tensor, false: tf.Tensor) -> tuple[Any, tf.Tensor]:

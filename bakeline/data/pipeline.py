@@ -21,6 +21,8 @@ from bakeline.errors import ConfigError
 
 Dataset: TypeAlias = tf.data.Dataset
 
+_BATCHES_AT_ONCE = 3
+
 
 def run(plan: Plan) -> Dataset:
     stages = Stages(plan)
@@ -41,7 +43,9 @@ def _batches(plan: Plan, stages: Stages) -> Dataset:
     if stages.shares_guards and endless and plan.batching.drop_remainder and not plan.transform:
         steps = list(enumerate(plan.steps))
         return _without_origins(stages.decode(order.read_records(plan), steps, stack))
-    return stack(_transformed(plan, stages), heavy=_has_kernel_steps(plan))
+    # One thread copies a kernel's results more slowly than a GPU makes them.
+    at_once = min(stages.parallelism, _BATCHES_AT_ONCE) if _has_kernel_steps(plan) else None
+    return stack(_transformed(plan, stages), at_once=at_once)
 
 
 def run_resident(plan: Plan, framework: str) -> ResidentBatches:

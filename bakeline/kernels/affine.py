@@ -4,6 +4,7 @@ A pipeline composes a dozen for each example while it holds the GIL, and at this
 cost several times more than the arithmetic.
 """
 
+import math
 from collections.abc import Sequence
 
 Row = tuple[float, float, float, float]
@@ -36,9 +37,15 @@ def compose(outer: Affine, inner: Affine) -> Affine:
     return first, second, third
 
 
-def determinant(matrix: Affine) -> float:
+def _determinant(matrix: Affine) -> float:
     (a, b, c, _), (d, e, f, _), (g, h, i, _) = matrix
     return a * (e * i - f * h) + b * (f * g - d * i) + c * (d * h - e * g)
+
+
+def is_invertible(matrix: Affine) -> bool:
+    """False also where the determinant is no more than rounding error, or is not finite."""
+    greatest = math.prod(math.hypot(*row[:3]) for row in matrix)
+    return 1e-12 * greatest < abs(_determinant(matrix)) < math.inf
 
 
 def invert(matrix: Affine) -> Affine:
@@ -48,7 +55,7 @@ def invert(matrix: Affine) -> Affine:
         (f * g - d * i, a * i - c * g, c * d - a * f),
         (d * h - e * g, b * g - a * h, a * e - b * d),
     )
-    scale = determinant(matrix)
+    scale = _determinant(matrix)
     first, second, third = [
         (u / scale, v / scale, w / scale, -(u * x + v * y + w * z) / scale) for u, v, w in cofactors
     ]

@@ -62,6 +62,7 @@ class Warp:
 
     def flip(self, flips: Sequence[bool]) -> "Warp":
         """Mirrors along those of X, Y and Z for which flips is true."""
+        flips = tuple(flips)
         ends = [size - 1 if flip else 0 for flip, size in zip(flips, self.shape, strict=True)]
         mirror = affine.scaling([-1 if flip else 1 for flip in flips], ends)
         return Warp(self.shape, affine.compose(self.matrix, mirror), self.fields)
@@ -72,7 +73,7 @@ class Warp:
         forward: Any = None
         if given.shape == (3, 3):
             forward = [(*row, at) for row, at in zip(given.tolist(), centre, strict=True)]
-        if not (forward and 0 < abs(affine.determinant(forward)) < math.inf):
+        if not (forward and affine.is_invertible(forward)):
             raise ConfigError(f"linear is {given.tolist()}; give an invertible 3x3 matrix.")
         back = affine.compose(affine.shift(centre), affine.invert(forward))
         return Warp(self.shape, affine.compose(self.matrix, back), self.fields)

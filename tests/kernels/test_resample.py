@@ -165,5 +165,7 @@ def test_bad_arguments_are_named():
         resample_volume(image, labels, WARP, [Tone(gain=(1, 2, 3))])
     with pytest.raises(ConfigError, match="invertible"):
         WARP.transform(np.zeros((3, 3)))
+    with pytest.raises(ConfigError, match="invertible"):
+        WARP.transform([[0.1, 0.2, 0.3], [0.2, 0.4, 0.6], [0.7, 0.8, 1]])  # but for rounding
     with pytest.raises(ConfigError, match="fold over"):
         WARP.displace(NODES[0], (1, 1, 1))

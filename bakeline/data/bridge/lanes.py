@@ -1,5 +1,6 @@
 """Where a trip runs: on the CPU, or on one of a GPU's few pooled streams."""
 
+import contextlib
 import functools
 import os
 import queue
@@ -72,13 +73,14 @@ class _GpuLane:
         self.deliveries = cupy.cuda.MemoryPool()  # for batches that stay on the GPU
         self._backlog: driver.Backlog | None = None  # the running job's, if it may have one
 
-    def run(self, job: Callable[[Lane], Result]) -> Result:
+    def run(self, job: Callable[[Lane], Result], *, frugal: bool = False) -> Result:
+        """A frugal run defers nothing, so that scratch memory is reused at once."""
         with self._stream, self._cupy.cuda.using_allocator(self._allocate):
-            try:
-                return self._attempt(job, driver.Backlog(self._stream.ptr, self.memory.malloc))
-            except driver.FlagWasSet:
-                pass
-            return self._attempt(job, None)  # now the step at fault stops, and says why
+            # After this, the job is repeated, and the step at fault stops and says why.
+            with contextlib.suppress(driver.FlagWasSet):
+                if not frugal:
+                    return self._attempt(job, driver.Backlog(self._stream.ptr, self.memory.malloc))
+            return self._attempt(job, None)
 
     def _attempt(self, job: Callable[[Lane], Result], backlog: driver.Backlog | None) -> Result:
         self._backlog = backlog
@@ -198,7 +200,7 @@ class Gpu:
             for _ in self.lanes:
                 self._idle.get().memory.free_all_blocks()
             try:
-                return self.lanes[0].run(job)
+                return self.lanes[0].run(job, frugal=True)
             except self._cupy.cuda.memory.OutOfMemoryError as error:
                 raise DeviceError(
                     f"GPU {self._index} is out of memory. {error} TensorFlow takes nearly all of "
