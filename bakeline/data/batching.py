@@ -1,7 +1,9 @@
 """Stacks examples into batches, padding those whose shapes differ."""
 
 import functools
-from collections.abc import Mapping
+import math
+import os
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import tensorflow as tf
@@ -12,6 +14,9 @@ from bakeline.data.plan import Batching
 REMAINDER = losses.Loss(
     "example(s) dropped with the last, short batch", "Set drop_remainder: false to keep them."
 )
+
+_FINISHING_BYTES = 3 << 30  # TensorFlow cannot save 4 GiB for one stage of a dataset
+_GUESSED_SIDE = 1024  # of an axis of unknown size
 
 
 def batch(
@@ -30,6 +35,8 @@ def batch(
     specs = tf.nest.flatten(dataset.element_spec)
     dense = all(isinstance(spec, tf.TensorSpec) for spec in specs)
     ranked = dense and all(spec.shape.rank is not None for spec in specs)
+    if dense and batching.size == 1 and batching.drop_remainder:
+        return _as_batches_of_one(dataset)
     padded = ranked and not all(spec.shape.is_fully_defined() for spec in specs)
     stack = functools.partial(dataset.batch, num_parallel_calls=at_once)
     if padded:
@@ -60,6 +67,17 @@ def batch(
     return full.map(with_static_size)
 
 
+def _as_batches_of_one(dataset: tf.data.Dataset) -> tf.data.Dataset:
+    """Dataset.batch(1), without its copy."""
+
+    @tf.autograph.experimental.do_not_convert
+    def expand(*element: Any) -> Any:
+        tensors = [tf.expand_dims(tensor, 0) for tensor in tf.nest.flatten(element)]
+        return tf.nest.pack_sequence_as(dataset.element_spec, tensors)
+
+    return dataset.map(expand)
+
+
 def _pad_in_parallel(
     dataset: tf.data.Dataset,
     at_once: int,
@@ -82,6 +100,18 @@ def _pad_in_parallel(
 
     windows = dataset.window(size, drop_remainder=drop_remainder)
     return windows.map(stack_all, num_parallel_calls=at_once)
+
+
+def finish(
+    batches: tf.data.Dataset, function: Callable[..., Any], parallelism: int
+) -> tf.data.Dataset:
+    """Maps the batches, as many at once as a checkpoint has room for the results of."""
+    size = sum(
+        spec.dtype.size * math.prod(_GUESSED_SIDE if n is None else n for n in spec.shape or ())
+        for spec in tf.nest.flatten(batches.map(function).element_spec)
+    )
+    at_once = min(parallelism, os.cpu_count() or 1, _FINISHING_BYTES // (size + 1))
+    return batches.map(function, num_parallel_calls=max(at_once, 1))
 
 
 def _fills(spec: Any, ignore_label: int) -> Any:

@@ -28,7 +28,7 @@ def run(plan: Plan) -> Dataset:
     stages = Stages(plan)
     dataset = _batches(plan, stages) if plan.batching else _transformed(plan, stages)
     if plan.finish:
-        dataset = dataset.map(plan.finish)
+        dataset = batching.finish(dataset, plan.finish, stages.parallelism)
     if plan.prefetch:
         dataset = dataset.prefetch(plan.prefetch)
     return dataset.with_options(_options(plan))

@@ -1,4 +1,4 @@
-"""Endless batches of 8 or more are stacked where they are decoded."""
+"""The quicker ways to stack a batch give what TensorFlow's plain ones do."""
 
 import numpy as np
 import pytest
@@ -13,7 +13,7 @@ def records(count):
 
 
 @pytest.mark.parametrize("mode", ["BUFFER", "GLOBAL"])
-def test_they_are_the_padded_batches_of_the_same_stream(tmp_path, mode):
+def test_endless_batches_of_8_are_the_padded_batches_of_the_same_stream(tmp_path, mode):
     config = reader(
         write_records(tmp_path / "a", records(21)), text=f"seed: 3 shuffle_mode: {mode}"
     )
@@ -35,3 +35,16 @@ def test_a_bad_record_is_named_in_place_of_its_batch(tmp_path, bad):
     with pytest.raises(tf.errors.InvalidArgumentError, match=rf"a\.record, record {bad}: "):
         next(batches)
     assert list(map(int, next(batches)["name"].numpy())) == list(range(16, 24))
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [None, lambda e: e["image"], lambda e: (e["name"], {"labels": (e["instance_labels"],)})],
+)
+def test_a_batch_of_one_is_tensorflows(tmp_path, transform):
+    config = reader(write_records(tmp_path / "a", records(5)), text="seed: 3 num_epochs: 1")
+    batches = dataset_builder.build(config, 1, transform)
+    expected = dataset_builder.build(config, None, transform).batch(1, drop_remainder=True)
+    assert batches.element_spec == expected.element_spec
+    for batch, wanted in zip(batches, expected, strict=True):
+        tf.nest.map_structure(np.testing.assert_array_equal, batch, wanted)
