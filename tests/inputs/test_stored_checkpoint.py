@@ -25,6 +25,7 @@ CASES = {
     "buffer": ("num_epochs: 2 shuffle_buffer_size: 4", 2, None),
     "global": ("num_epochs: 2 shuffle_mode: GLOBAL", 2, None),
     "stacked": ("shuffle_buffer_size: 4", 8, None),
+    "single": ("num_epochs: 1 shuffle_buffer_size: 4", 1, None),
     "kernel": ("num_epochs: 2 shuffle_buffer_size: 4", 2, DOUBLED),
 }
 
