@@ -114,13 +114,14 @@ def bake_points(
     points, ids = checks.check_point_table(points, ids)
     batched = ids.ndim == 2
     batch = len(ids) if batched else 1
-    ends = np.array([ids.shape[-1] * (sample + 1) for sample in range(batch)], np.int64)
     labels = adopt(labels)
     gpu = gpu_of(labels)
 
     with use_gpu(gpu):
         labels, shape = _checked(move(labels, gpu), batch, batched, "labels")
-        trees = move(tree.pack(points.reshape(-1, 3), ids.reshape(-1), ends, spacing), gpu)
+        trees = tree.pack(points.reshape(-1, 3), tree.runs_of(ids, batch), spacing, gpu)
+        if trees is None:
+            raise checks.bad_point_error(points, ids)
         unmatched = None if missing_as_background else Flag(gpu)
         nearest, distance = find_nearest(
             labels, shape, trees, unmatched, with_distance=with_distance

@@ -59,7 +59,7 @@ def skeleton_to_mask(
         bad_point = driver.Flag(gpu)
         mask = _draw(gathered.points, None, (1, *shape), radii, bad_point)
         if bad_point.take():
-            raise checks.bad_point_error(move(gathered.points, None), gathered.ids())
+            raise gathered.bad_point_error()
     return give_back(mask, like) if skeletons else mask
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from bakeline.errors import DataError
 from bakeline.kernels import tree
-from bakeline.kernels.checks import Spacing, check_spacing
+from bakeline.kernels.checks import Spacing, bad_point_error, check_spacing
 from bakeline.kernels.runtime.arrays import Array, adopt, gpu_of, module_of, move
 from bakeline.kernels.runtime.devices import Gpu, choose_gpu, import_cupy, use_gpu
 
@@ -37,13 +37,15 @@ class Gathered(NamedTuple):
     labels: list[int]
     counts: list[int]
 
-    def ids(self) -> np.ndarray:
-        """Returns each point's label: int64 [P], or uint64 if a label needs it."""
+    def label_array(self) -> np.ndarray:
+        """Returns int64, or uint64 if a label needs it."""
         try:
-            labels = np.array(self.labels, np.int64)
+            return np.array(self.labels, np.int64)
         except OverflowError:
-            labels = np.array([label % 2**64 for label in self.labels], np.uint64)
-        return labels.repeat(self.counts)
+            return np.array([label % 2**64 for label in self.labels], np.uint64)
+
+    def bad_point_error(self) -> DataError:
+        return bad_point_error(move(self.points, None), self.label_array().repeat(self.counts))
 
 
 def pack_skeletons(
@@ -68,19 +70,26 @@ def pack(skeletons: Skeletons | Sequence[Skeletons], spacing: Spacing, gpu: Gpu)
     """Packs on the host, and uploads on the current stream without waiting."""
     samples = _samples(skeletons)
     gathered = [gather(sample, None) for sample in samples]
-    if len(gathered) == 1:
-        points, ids = gathered[0].points, gathered[0].ids()
-    else:
-        gathered_or_none = gathered or [gather({}, None)]
-        points = np.concatenate([one.points for one in gathered_or_none])
-        ids = np.concatenate([one.ids().view(np.int64) for one in gathered_or_none])
-    ends = np.array([len(one.points) for one in gathered], np.int64).cumsum()
+    whole = gathered[0] if len(gathered) == 1 else _joined(gathered)
+    runs = np.empty((len(whole.labels), 3), np.int64)
+    runs[:, 0], runs[:, 2] = whole.label_array().view(np.int64), whole.counts
+    runs[:, 1] = np.arange(len(gathered)).repeat([len(one.labels) for one in gathered])
+    if (trees := tree.pack(whole.points, runs, spacing, gpu)) is None:
+        raise whole.bad_point_error()
     return PackedSkeletons(
         anisotropy=spacing,
         batched=not isinstance(skeletons, Mapping),
         blank=tuple(NO_SKELETONS in sample for sample in samples),
-        point_count=len(points),
-        trees=move(tree.pack(points, ids, ends, spacing), gpu),
+        point_count=len(whole.points),
+        trees=trees,
+    )
+
+
+def _joined(gathered: Sequence[Gathered]) -> Gathered:
+    return Gathered(
+        np.concatenate([np.empty((0, 3), np.float32), *(one.points for one in gathered)]),
+        [label for one in gathered for label in one.labels],
+        [count for one in gathered for count in one.counts],
     )
 
 

@@ -9,16 +9,17 @@ a warp. A hash table leads from a label to its tree. search.cu declares the same
 import numpy as np
 
 from bakeline.errors import DataError
-from bakeline.kernels.checks import MAX_COORDINATE, Spacing, bad_point_error
-from bakeline.kernels.runtime import threads
-from bakeline.kernels.runtime.arrays import Array, read_only
+from bakeline.kernels.checks import MAX_COORDINATE, Spacing
+from bakeline.kernels.runtime import pinned, threads
+from bakeline.kernels.runtime.arrays import Array, move, read_only
+from bakeline.kernels.runtime.devices import Gpu, use_gpu
 from bakeline.kernels.runtime.threads import cpu_inline, cpu_kernel, cpu_reduction
 
 FAN_OUT = 32
 MAX_HEIGHT = 3  # Levels of boxes. A skeleton of over 32**4 points has more than 32 at the top.
 NOTHING = -1  # In place of the index of a skeleton or a point.
 
-# A record's tag, first and count are explained where _build() and _add_tree() set them.
+# A record's tag, first and count are explained where _copy_run, _number_run and _add_tree set them.
 HEADER = np.dtype(
     [(name, "f4") for name in ("scale_x", "scale_y", "scale_z")]
     + [(name, "i4") for name in ("points", "sorted_points", "nodes", "skeletons", "slots")]
@@ -35,27 +36,37 @@ SKELETON = np.dtype([("id", "i8")] + [(n, "i4") for n in ("sample", "first", "co
 _HEADER_BYTES, _POINT_BYTES = HEADER.itemsize, POINT.itemsize
 _NODE_BYTES, _SKELETON_BYTES = NODE.itemsize, SKELETON.itemsize
 _MAX_POINTS = 1 << 29  # The hash slots, up to four to a point, are counted in int32.
-_LARGE = 4096  # Points of a skeleton whose sort repays a thread.
-_SORT_COST = 16  # Of a point, in voxels of other kernels.
+_MOST_PATH_POINTS = FAN_OUT * FAN_OUT  # A longer skeleton is always sorted.
+_COPY_COST, _SORT_COST = 2, 16  # Of a point, in voxels of other kernels.
+_WORTH_PINNING = 1 << 20  # bytes
 
 
-def pack(points: np.ndarray, ids: np.ndarray, ends: np.ndarray, spacing: Spacing) -> np.ndarray:
-    """Returns the uint8 buffer for float32 points [P, 3] and their integer ids [P] (0: padding).
-
-    Sample b of a batch owns the rows from ends[b - 1] to ends[b], which are int64.
-    """
-    if len(ids) >= _MAX_POINTS:
-        raise DataError(f"{len(ids)} skeleton points are too many for one call; split the volume.")
+def runs_of(ids: np.ndarray, samples: int) -> np.ndarray:
+    """Returns the runs of a table's integer ids, of which each sample has as many."""
     # Ids are compared as 64-bit patterns, so uint64 above 2**63 stays exact.
-    patterns = read_only(np.ascontiguousarray(ids, np.int64))
-    buffer, large = _build(read_only(points), patterns, ends, spacing)
-    if not buffer.size:
-        raise bad_point_error(points, ids)
-    if len(large):
-        threads.split(
-            _add_trees, len(large), large, buffer, spacing, elements=_SORT_COST * len(ids)
-        )
-    return buffer
+    patterns = np.ascontiguousarray(ids, np.int64).reshape(samples, ids.shape[-1])
+    return _find_runs(read_only(patterns))
+
+
+def pack(points: np.ndarray, runs: np.ndarray, spacing: Spacing, gpu: Gpu) -> Array | None:
+    """Returns the uint8 buffer on gpu for float32 points [P, 3], or None if one is not usable.
+
+    The runs, int64 [R, 3], cover the points in order. Each is a label (0: padding), a sample and
+    a number of points.
+    """
+    count = len(points)
+    if count >= _MAX_POINTS:
+        raise DataError(f"{count} skeleton points are too many for one call; split the volume.")
+    most_nodes = count // (FAN_OUT - 1) + MAX_HEIGHT * min(len(runs), count // FAN_OUT)
+    most = _HEADER_BYTES + 2 * count * _POINT_BYTES + most_nodes * _NODE_BYTES
+    most += (len(runs) + 1) * (_SKELETON_BYTES + 16)  # and up to four hash slots
+    empty = pinned.POOL.empty if gpu is not None and most > _WORTH_PINNING else np.empty
+    with use_gpu(gpu):
+        buffer, chain, roots, cost = _lay_out(runs, empty((most,), np.dtype(np.uint8)), spacing)
+    unusable = np.zeros(1, bool)
+    arguments = (read_only(points), chain, roots, buffer, spacing, unusable)
+    threads.split(_add_skeletons, len(roots), *arguments, elements=cost)
+    return None if unusable[0] else move(buffer, gpu)
 
 
 def points_of(buffer: Array) -> Array:
@@ -97,56 +108,61 @@ def find_slot(slots: Array, skeletons: Array, label: int, sample: int) -> int:
 
 
 @cpu_kernel
-def _build(coordinates: Array, ids: Array, ends: Array, spacing: Spacing) -> tuple:
-    """Returns the buffer, which is empty if a point is not usable, and the trees left to add.
+def _lay_out(runs: Array, room: Array, spacing: Spacing) -> tuple:
+    """Starts the buffer in room. Returns it, the chain, the roots, and the cost of the rest.
 
-    Each of these is a large skeleton and its first node.
+    A skeleton's root is its first run and its first node.
     """
-    runs, found, found_slots = _group(ids, ends)
-    large = np.empty((len(found), 2), np.int64)
-    total = node_count = 0
-    cursors = np.empty(len(found), np.int64)
+    chain, first_runs, found, found_slots = _group(runs)
+    roots = np.empty((len(found), 2), np.int64)
+    total = node_count = cost = 0
     for s in range(len(found)):
-        cursors[s] = found[s].first = total
-        total += found[s].count
-        node_count += _count_nodes(found[s].count)
+        count = found[s].count
+        found[s].first, roots[s, 0], roots[s, 1] = total, first_runs[s], node_count
+        total += count
+        node_count += _count_nodes(count)
+        cost += count * (_SORT_COST if count > _MOST_PATH_POINTS else _COPY_COST)
 
-    size = _HEADER_BYTES + (len(ids) + total) * _POINT_BYTES + node_count * _NODE_BYTES
-    buffer = np.empty(size + found.nbytes + found_slots.nbytes, np.uint8)
+    given = runs[:, 2].sum()
+    size = _HEADER_BYTES + (given + total) * _POINT_BYTES + node_count * _NODE_BYTES
+    buffer = room[: size + found.nbytes + found_slots.nbytes]
     header = buffer[:_HEADER_BYTES].view(HEADER)[0]
     header.scale_x, header.scale_y, header.scale_z = spacing
-    header.points, header.sorted_points, header.nodes = len(ids), total, node_count
+    header.points, header.sorted_points, header.nodes = given, total, node_count
     header.skeletons, header.slots = len(found), len(found_slots)
-    _, points, sorted_points, nodes, skeletons, slots = sections(buffer)
+    _, points, _, _, skeletons, slots = sections(buffer)
     for slot in range(len(slots)):
         slots[slot] = found_slots[slot]
-
-    for start, stop, owner in runs:
-        given = points[start:stop]
-        usable = _copy_run(coordinates[start:stop], given, owner)
-        if owner != NOTHING:
-            if not usable:
-                return buffer[:0], large[:0]
-            _number_run(given, sorted_points[cursors[owner] :], start)
-            cursors[owner] += stop - start
-
-    used = left = 0
     for s in range(len(found)):
         skeletons[s] = found[s]
-        if found[s].count < _LARGE:
-            _add_tree(skeletons[s], sorted_points, nodes, used, spacing)
-        else:
-            large[left, 0], large[left, 1] = s, used
-            left += 1
-        used += _count_nodes(found[s].count)
-    return buffer, large[:left]
+    for r in range(len(runs)):
+        if runs[r, 0] == 0:
+            points[chain[r, 0] : chain[r, 1]].view(np.int32)[:] = NOTHING
+    return buffer, chain, roots, cost
 
 
 @cpu_kernel
-def _add_trees(start: int, stop: int, large: Array, buffer: Array, spacing: Spacing) -> None:
-    _, _, points, nodes, skeletons, _ = sections(buffer)
-    for s, used in large[start:stop]:
-        _add_tree(skeletons[s], points, nodes, used, spacing)
+def _add_skeletons(
+    start: int,
+    stop: int,
+    coordinates: Array,
+    chain: Array,
+    roots: Array,
+    buffer: Array,
+    spacing: Spacing,
+    unusable: Array,
+) -> None:
+    _, points, sorted_points, nodes, skeletons, _ = sections(buffer)
+    for s in range(start, stop):
+        run, cursor = roots[s, 0], np.int64(skeletons[s].first)
+        while run != NOTHING:
+            first, end, run = chain[run, 0], chain[run, 1], chain[run, 2]
+            if not _copy_run(coordinates[first:end], points[first:end], s):
+                unusable[0] = True
+                return
+            _number_run(points[first:end], sorted_points[cursor:], first)
+            cursor += end - first
+        _add_tree(skeletons[s], sorted_points, nodes, roots[s, 1], spacing)
 
 
 @cpu_inline
@@ -169,39 +185,53 @@ def _number_run(points: Array, copies: Array, first: int) -> None:
 
 
 @cpu_kernel
-def _group(ids: Array, ends: Array) -> tuple:
-    """Returns the runs of equal ids, the skeletons with their point counts, and the hash slots.
+def _group(runs: Array) -> tuple:
+    """Returns the chain, each skeleton's first run, the skeletons with their counts, and the slots.
 
-    A run is (start, stop, skeleton).
+    The chain gives each run's first point, its end, and the next run of its skeleton.
     """
-    most = len(ends)  # A skeleton can start only where the sample or the id changes.
-    following = ids[1:]
-    for i in range(len(following)):
-        most += following[i] != ids[i]
     capacity = 2
-    while capacity < 2 * most:
+    while capacity < 2 * len(runs):
         capacity *= 2
     slots = np.full(capacity, NOTHING, np.int32)
-    skeletons = np.empty(most, SKELETON)
-    runs = np.empty((most, 3), np.int64)
+    skeletons = np.empty(len(runs), SKELETON)
+    chain = np.empty((len(runs), 3), np.int64)
+    first_runs, last_runs = np.empty(len(runs), np.int64), np.empty(len(runs), np.int64)
 
-    count = run_count = stop = 0
-    for sample in range(len(ends)):
-        while stop < ends[sample]:
-            start, label, owner = stop, ids[stop], NOTHING
-            stop += _count_leading(ids[start : ends[sample]], label)
-            if label != 0:
-                slot = find_slot(slots, skeletons, label, sample)
-                if slots[slot] == NOTHING:
-                    slots[slot] = count
-                    new = skeletons[count]
-                    new.id, new.sample, new.count = label, sample, 0
-                    count += 1
-                owner = slots[slot]
-                skeletons[owner].count += stop - start
-            runs[run_count, 0], runs[run_count, 1], runs[run_count, 2] = start, stop, owner
-            run_count += 1
-    return runs[:run_count], skeletons[:count], slots
+    count = stop = 0
+    for r in range(len(runs)):
+        label, sample, length = runs[r, 0], runs[r, 1], runs[r, 2]
+        chain[r, 0], chain[r, 1], chain[r, 2] = stop, stop + length, NOTHING
+        stop += length
+        if label == 0 or length == 0:
+            continue
+        slot = find_slot(slots, skeletons, label, sample)
+        if slots[slot] == NOTHING:
+            slots[slot], first_runs[count] = count, r
+            new = skeletons[count]
+            new.id, new.sample, new.count = label, sample, 0
+            count += 1
+        else:
+            chain[last_runs[slots[slot]], 2] = r
+        last_runs[slots[slot]] = r
+        skeletons[slots[slot]].count += length
+    return chain, first_runs, skeletons[:count], slots
+
+
+@cpu_kernel
+def _find_runs(ids: Array) -> Array:
+    most, flat = len(ids), ids.reshape(-1)  # A run can start only where the sample or id changes.
+    following = flat[1:]
+    for i in range(len(following)):
+        most += following[i] != flat[i]
+    runs, count = np.empty((most, 3), np.int64), 0
+    for sample in range(len(ids)):
+        rest = ids[sample]
+        while len(rest):
+            length = _count_leading(rest, rest[0])
+            runs[count, 0], runs[count, 1], runs[count, 2] = rest[0], sample, length
+            rest, count = rest[length:], count + 1
+    return runs[:count]
 
 
 @cpu_inline
@@ -215,7 +245,7 @@ def _count_leading(ids: Array, label: int) -> int:
 @cpu_reduction
 def _is_short_path(points: Array) -> bool:
     """Whether points follow a traced line, whose pieces already make tight leaves."""
-    if len(points) > FAN_OUT * FAN_OUT:
+    if len(points) > _MOST_PATH_POINTS:
         return False
     values = points.view(np.float32)  # A tag, read as a float, is too small to matter.
     following, length = values[4:], np.float32(0)
