@@ -33,7 +33,7 @@ _MASK_TYPES: dict[int, Masks] = {
 
 
 class TfExampleDecoder:
-    """Decodes tf.Examples. docs/detection-records.md lists the keys that each option adds."""
+    """Decodes tf.Examples. docs/records.md lists the keys that each option adds."""
 
     def __init__(
         self,

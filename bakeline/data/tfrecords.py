@@ -1,4 +1,4 @@
-"""Images and their masks as tensor records, with osc's functions (docs/tensor-records.md)."""
+"""Images and their masks as tensor records, with osc's functions (docs/records.md)."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -14,7 +14,7 @@ import tensorflow as tf
 from PIL import Image
 
 import bakeline
-from bakeline.builders import config_util, dataset_builder
+from bakeline.builders import dataset_builder
 from bakeline.data.layouts import tensor
 from tests import detection_records, support
 from tests.builders.segmentation import scenes
@@ -78,7 +78,7 @@ def augmentations():
     return {"tensor_dict": {"image": tf.constant(detection_records.pixels())}}
 
 
-def commands():
+def detection_project():
     _detection_records("unknown-0.tfrecord")
     Path("pipeline.config").write_text("""
         model { ssd {
@@ -130,6 +130,9 @@ def converting():
         "</image></annotations>"
     )
 
+    np.save(_new("radar/0.npy"), np.eye(4, dtype=np.complex64))
+    np.save(_new("masks/0.npy"), np.eye(4, dtype=bool))
+
 
 def detectors():
     for part in ("train", "val"):
@@ -140,12 +143,6 @@ def detectors():
     return {
         "predict": lambda _: (np.tile([0, 0, 99, 99], (4, 1, 1)), np.zeros((4, 1)), np.ones((4, 1)))
     }
-
-
-def detection_page():
-    _detection_records("train.record")
-    Path("pipeline.config").write_text("model { ssd { num_classes: 2 } }")
-    return {"tf": tf, "config_util": config_util}
 
 
 def entropy():
@@ -193,16 +190,20 @@ def people():
 
 
 def pipelines():
-    values = {"image": detection_records.jpeg(detection_records.pixels()), "label": [3]}
-    features = {key: detection_records.feature(value) for key, value in values.items()}
-    record = tf.train.Example(features={"feature": features}).SerializeToString()
-    support.write_records("flowers-train.tfrecord-0", [record])
     Path("a.config").write_text(str(support.reader(_volume_records("a.tfrecord"))))
 
 
 def prediction():
     _hdf5_volume("a.h5")
     return {"model": lambda image: tf.concat([0 * image] * 3 + [image] * 2, axis=-1)}
+
+
+def records():
+    _detection_records("train.record")
+    values = {"image": detection_records.jpeg(detection_records.pixels()), "label": [3]}
+    features = {key: detection_records.feature(value) for key, value in values.items()}
+    record = tf.train.Example(features={"feature": features}).SerializeToString()
+    support.write_records("flowers-train.tfrecord-0", [record])
 
 
 def segmentation():
@@ -221,11 +222,6 @@ def segmentation():
     Path("data.config").write_text('tf_record_input_reader { input_path: "val.tfrecord" }')
 
 
-def tensor_records():
-    np.save(_new("radar/0.npy"), np.eye(4, dtype=np.complex64))
-    np.save(_new("masks/0.npy"), np.eye(4, dtype=bool))
-
-
 def volumes():
     _hdf5_volume("a.h5")
     _tiff_volumes(10)
@@ -234,9 +230,8 @@ def volumes():
 BY_PAGE = {
     "README.md": readme,
     "augmentations.md": augmentations,
-    "commands.md": commands,
+    "commands.md": detection_project,
     "converting.md": converting,
-    "detection-records.md": detection_page,
     "detectors.md": detectors,
     "engines.md": input_functions,
     "entropy.md": entropy,
@@ -245,11 +240,12 @@ BY_PAGE = {
     "limits.md": limits,
     "long-runs.md": long_runs,
     "matting.md": matting,
+    "migration.md": detection_project,
     "people.md": people,
     "pipelines.md": pipelines,
     "prediction.md": prediction,
+    "records.md": records,
     "segmentation.md": segmentation,
-    "tensor-records.md": tensor_records,
     "volume-augmentation.md": volume_steps,
     "volumes.md": volumes,
 }

@@ -1,6 +1,6 @@
 """The Object Detection API's tf.Example: one image with its boxes.
 
-docs/detection-records.md lists the keys. A list that a record lacks has length 0.
+docs/records.md lists the keys. A list that a record lacks has length 0.
 """
 
 import enum

@@ -1,6 +1,6 @@
 """The tensor layout: a tf.train.Example in which each key holds one serialized tensor.
 
-docs/tensor-records.md describes it, and credits osc, whose records have no version.
+docs/records.md describes it, and credits osc, whose records have no version.
 """
 
 import logging

@@ -1,6 +1,6 @@
 """The volume layout: an image, its instance labels and their skeletons in one tf.train.Example.
 
-docs/volumes.md describes the stored features.
+docs/records.md describes the stored features.
 """
 
 from collections.abc import Sequence
