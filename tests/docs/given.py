@@ -130,6 +130,8 @@ def converting():
         "</image></annotations>"
     )
 
+    _hdf5_volume("ovule.h5")
+    _tiff_volumes(10)
     np.save(_new("radar/0.npy"), np.eye(4, dtype=np.complex64))
     np.save(_new("masks/0.npy"), np.eye(4, dtype=bool))
 
@@ -193,11 +195,6 @@ def pipelines():
     Path("a.config").write_text(str(support.reader(_volume_records("a.tfrecord"))))
 
 
-def prediction():
-    _hdf5_volume("a.h5")
-    return {"model": lambda image: tf.concat([0 * image] * 3 + [image] * 2, axis=-1)}
-
-
 def records():
     _detection_records("train.record")
     values = {"image": detection_records.jpeg(detection_records.pixels()), "label": [3]}
@@ -224,7 +221,10 @@ def segmentation():
 
 def volumes():
     _hdf5_volume("a.h5")
-    _tiff_volumes(10)
+    return {
+        "train_step": lambda image, targets, valid_mask: None,
+        "model": lambda image: tf.concat([0 * image] * 3 + [image] * 2, axis=-1),
+    }
 
 
 BY_PAGE = {
@@ -236,16 +236,14 @@ BY_PAGE = {
     "engines.md": input_functions,
     "entropy.md": entropy,
     "input-functions.md": input_functions,
-    "kernel-steps.md": volume_steps,
     "limits.md": limits,
     "long-runs.md": long_runs,
     "matting.md": matting,
     "migration.md": detection_project,
     "people.md": people,
     "pipelines.md": pipelines,
-    "prediction.md": prediction,
     "records.md": records,
     "segmentation.md": segmentation,
-    "volume-augmentation.md": volume_steps,
+    "volume-reference.md": volume_steps,
     "volumes.md": volumes,
 }
