@@ -7,7 +7,6 @@ A checkpoint records these stages, so they must not change. None of them holds a
 """
 
 import contextlib
-import itertools
 import json
 import logging
 import threading
@@ -23,8 +22,7 @@ from bakeline.data.core.example import Example
 from bakeline.data.core.plan import Plan
 from bakeline.data.core.records import Origin
 from bakeline.data.engines import handover
-from bakeline.data.engines.batch import fallback
-from bakeline.data.engines.batch.delivery import stored_dtype
+from bakeline.data.engines.batch import fallback, gpu_dataset
 from bakeline.data.engines.batch.runner import Batches, BatchIterator
 from bakeline.data.engines.batch.state import Json
 from bakeline.data.order.stream import ENDLESS
@@ -39,18 +37,17 @@ _plain = tf.autograph.experimental.do_not_convert
 def dataset(plan: Plan) -> tf.data.Dataset:
     """The result also has a `state_dict()`: the place after the last element that it gave out."""
     gpu = _tensorflow_gpu(plan) if plan.output_on_gpu else None
-    source = _Source(Batches(plan, None if gpu is None else "tensorflow"))
-    result = _on_host(source)
-    length = source.length
+    batches = Batches(plan, None if gpu is None else "array")  # which leaves even int32 there
+    length = batches.length
     if length is None and plan.order.epochs is None:
         length = tf.data.INFINITE_CARDINALITY
+    if gpu is not None:
+        return gpu_dataset.dataset(batches, f"/GPU:{gpu}", length, _options(plan))
+    source = _Source(batches)
+    result = _on_host(source)
     if length is not None:
         result = result.apply(tf.data.experimental.assert_cardinality(length))
     result = result.with_options(_options(plan))
-    if gpu is not None:
-        result = _on_gpu(result, source, f"/GPU:{gpu}")
-        if length is not None:  # A dataset on a GPU does not ask its input.
-            result.cardinality = lambda: tf.constant(length, tf.int64)
     result.state_dict = source.state_dict
     return result
 
@@ -76,16 +73,8 @@ class _Source:
 
     def __init__(self, batches: Batches) -> None:
         self.batches, self.specs = batches, fallback.flatten(batches.program.structure)
-        stays = batches.framework and handover.device_dtypes(batches.framework)
-        self.gpu_keys = [
-            k
-            for k, s in self.specs.items()
-            if stays and stays(stored_dtype(s.dtype.as_numpy_dtype))
-        ]
-        self.host_keys = [key for key in self.specs if key not in self.gpu_keys]
         self._waiting = weakref.WeakValueDictionary[bytes, BatchIterator]()
-        self._parked: dict[int, dict[str, Any]] = {}  # GPU arrays, between the two callbacks
-        self._tickets, self._lock = itertools.count(), threading.Lock()
+        self._lock = threading.Lock()
         self.length = batches.length
         self._latest: Json | None = None
 
@@ -93,11 +82,11 @@ class _Source:
         return self._latest or iter(self.batches).state_dict()
 
     def step(self, state: tf.Tensor) -> list[Any]:
-        """The next state, lease, error, ticket (-1 at the end) and host tensors."""
-        text, error, ticket, arrays, lease = state.numpy(), "", -1, None, _lease()
+        """The next state, lease, error, status (-1 at the end) and tensors."""
+        text, error, status, arrays, lease = state.numpy(), "", -1, None, _lease()
         try:
             iterator = self._iterator_at(text)
-            arrays, ticket = iterator.next_batch().arrays, next(self._tickets)
+            arrays, status = iterator.next_batch().arrays, 0
             self._latest = iterator.state_dict()
             text = json.dumps([self._latest, self.length]).encode()
             self._waiting[text] = iterator
@@ -107,20 +96,14 @@ class _Source:
         except BakelineError as failure:
             error = str(failure)
         if arrays is None:
-            tensors = [tf.zeros([0], self.specs[key].dtype) for key in self.host_keys]
+            tensors = [tf.zeros([0], spec.dtype) for spec in self.specs.values()]
         else:
-            # What is uploaded must not need the GIL to be freed: see tf_devices.wait_for.
-            convert = _copied if self.gpu_keys else _to_tensor
-            tensors = self.typed({key: convert(arrays[key]) for key in self.host_keys})
-            if self.gpu_keys:
-                self._parked[ticket] = {key: arrays[key] for key in self.gpu_keys}
-        return [text, dlpack.to_tensor(lease), error.encode(errors="replace"), ticket, *tensors]
+            tensors = self.tensors({key: arrays[key] for key in self.specs})
+        return [text, dlpack.to_tensor(lease), error.encode(errors="replace"), status, *tensors]
 
-    def fetch(self, ticket: tf.Tensor) -> list[tf.Tensor]:
-        return self.typed(handover.hand_over(self._parked.pop(int(ticket)), "tensorflow"))
-
-    def typed(self, tensors: dict[str, tf.Tensor]) -> list[tf.Tensor]:
-        for key in tensors.keys() & self.batches.bfloat16_keys:
+    def tensors(self, arrays: dict[str, np.ndarray]) -> list[tf.Tensor]:
+        tensors = {key: _to_tensor(array) for key, array in arrays.items()}
+        for key in self.batches.bfloat16_keys:
             tensors[key] = handover.as_bfloat16(tensors[key], "tensorflow")
         return list(tensors.values())
 
@@ -146,17 +129,14 @@ def _lease() -> np.ndarray:
 
 
 def _to_tensor(array: np.ndarray) -> tf.Tensor:
-    return _copied(array) if array.dtype.hasobject else dlpack.to_tensor(array)
-
-
-def _copied(array: np.ndarray) -> tf.Tensor:
+    if not array.dtype.hasobject:
+        return dlpack.to_tensor(array)
     with tf.device("CPU:0"):
-        return tf.constant(array, tf.string if array.dtype.hasobject else None)
+        return tf.constant(array, tf.string)
 
 
 def _on_host(source: _Source) -> tf.data.Dataset:
-    """With GPU keys, an element is a ticket for them and the other tensors."""
-    specs = {key: source.specs[key] for key in source.host_keys}
+    specs = source.specs
     dtypes = [tf.string, tf.int8, tf.string, tf.int64, *(spec.dtype for spec in specs.values())]
 
     @_plain
@@ -168,16 +148,14 @@ def _on_host(source: _Source) -> tf.data.Dataset:
 
     @_plain
     def shape(nothing: tf.Tensor, element: tuple[tf.Tensor, ...]) -> tuple[Any, Any]:
-        ticket, *tensors = element
+        _, *tensors = element
         for tensor, spec in zip(tensors, specs.values(), strict=True):
             tensor.set_shape(spec.shape)
-        if source.gpu_keys:
-            return nothing, (ticket, *tensors)
         return nothing, tf.nest.pack_sequence_as(source.batches.program.structure, tensors)
 
     elements = tf.data.Dataset.range(ENDLESS).scan((tf.constant(""), tf.zeros([1], tf.int8)), step)
     # A map in place of the second scan could be made parallel, and would then hold elements.
-    whole = elements.take_while(_plain(lambda ticket, *_: tf.reshape(ticket, []) >= 0))
+    whole = elements.take_while(_plain(lambda status, *_: tf.reshape(status, []) >= 0))
     return _OnOwnThreads(whole.scan(tf.constant(0), shape))
 
 
@@ -204,27 +182,6 @@ class _OnOwnThreads(tf.data.Dataset):
         return self._inner.element_spec
 
 
-def _on_gpu(tickets: tf.data.Dataset, source: _Source, device: str) -> tf.data.Dataset:
-    # A public map would bring its results back to the host.
-    from tensorflow.python.data.experimental.ops.prefetching_ops import map_on_gpu
-
-    if not source.gpu_keys:
-        return tickets
-    dtypes = [source.specs[key].dtype for key in source.gpu_keys]
-
-    @_plain
-    def fetch(ticket: tf.Tensor, *others: tf.Tensor) -> Any:
-        tensors = callbacks.eager_call(source.fetch, [ticket], dtypes, device=device)
-        leaves = dict(zip(source.gpu_keys + source.host_keys, [*tensors, *others], strict=True))
-        for key, tensor in leaves.items():
-            tensor.set_shape(source.specs[key].shape)
-        return fallback.unflatten(source.batches.program.structure, leaves)
-
-    copied = tickets.apply(tf.data.experimental.copy_to_device(device))
-    with tf.device(device):
-        return copied.apply(map_on_gpu(fetch))
-
-
 def _options(plan: Plan) -> tf.data.Options:
     options = tf.data.Options()
     # tf.py_function counts as state, which blocks checkpoints, but the position is all there is.
@@ -241,5 +198,5 @@ def examples(plan: Plan) -> Iterator[tuple[Example, Origin]]:
     iterator = iter(source.batches)
     with contextlib.closing(iterator), contextlib.suppress(StopIteration):
         while batch := iterator.next_batch():
-            tensors = source.typed({key: _to_tensor(a) for key, a in batch.arrays.items()})
+            tensors = source.tensors(batch.arrays)
             yield dict(zip(batch.arrays, tensors, strict=True)), Origin(*batch.origins[0].tolist())

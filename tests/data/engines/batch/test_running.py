@@ -12,7 +12,7 @@ import tensorflow as tf
 import bakeline
 from bakeline.builders import dataset_builder
 from bakeline.data.core.kernel_step import Workspace
-from bakeline.data.engines.batch import kernel_steps, prefetch
+from bakeline.data.engines.batch import adapter, gpu_dataset, kernel_steps, prefetch
 from bakeline.data.order import draws
 from bakeline.data.storage.random_access import IndexedFiles
 from bakeline.errors import ConfigError, DataError
@@ -196,6 +196,40 @@ def test_a_model_trains_on_a_dataset_of_gpu_tensors(path):
     model.compile(tf.keras.optimizers.SGD(1.0), "binary_crossentropy", jit_compile=False)
     first, last = model.fit(dataset, epochs=2, verbose=0).history["loss"]
     assert last < first
+
+
+@pytest.fixture(params=KERNEL_DEVICES)
+def on_device(request, monkeypatch):
+    """A reader's text for a dataset on a device. The CPU can stand in for a GPU."""
+    if request.param == "CPU":
+        real = gpu_dataset.dataset
+        monkeypatch.setattr(tf.raw_ops, "ExperimentalMapDataset", tf.raw_ops.MapDataset)
+        monkeypatch.setattr(adapter, "_tensorflow_gpu", lambda _: 0)
+        monkeypatch.setattr(gpu_dataset, "dataset", lambda b, _, *rest: real(b, "/CPU:0", *rest))
+    return f" kernel_device: {request.param} output_device: GPU"
+
+
+def test_a_dataset_on_a_device_has_every_key_and_resumes(path, on_device):
+    wanted = listed(build(path, CHAIN + on_device.removesuffix("output_device: GPU"), 2))
+    assert {"O", "f", "i"} <= {array.dtype.kind for array in wanted[0].values()}
+    dataset = build(path, CHAIN + on_device, 2)
+    one, other = iter(dataset), iter(dataset)
+    read = tf.function(lambda iterator: next(iterator), autograph=False)
+    got = listed([next(one), read(other), next(one), read(other)])
+    np.testing.assert_equal(got, [wanted[0], wanted[0], wanted[1], wanted[1]])
+    rest = build(path, CHAIN + on_device, 2, state=dataset.state_dict())
+    assert len(rest) == 3
+    np.testing.assert_equal(listed(rest), wanted[2:])
+    del one, other, read
+    gc.collect()
+    assert not [each for each in threading.enumerate() if each.name == "bakeline-batch"]
+
+
+def test_a_dataset_on_a_device_names_a_bad_record(tmp_path, on_device):
+    good = volume_record(*workloads.tubes((9, 9, 4), 1, 3, 5, 2.0))
+    dataset = build(write_records(tmp_path / "bad", [good, b"\xff"]), "shuffle: false" + on_device)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="bad, record 1"):
+        listed(dataset)
 
 
 def test_without_a_gpu_output_device_says_so(path, caplog):
