@@ -11,7 +11,7 @@ import numpy as np
 from bakeline.errors import DeviceError
 from bakeline.kernels.runtime import driver, streams
 from bakeline.kernels.runtime.arrays import Array
-from bakeline.kernels.runtime.devices import import_cupy
+from bakeline.kernels.runtime.devices import OutOfMemoryError, explaining_memory, import_cupy
 
 _GPU_HUFFMAN, _HARDWARE = 2, 3  # nvjpegBackend_t
 _INTERLEAVED_RGB = 5  # nvjpegOutputFormat_t
@@ -34,6 +34,12 @@ def _library() -> ctypes.CDLL:
     return ctypes.CDLL(found.abs_path)
 
 
+def _check_memory(status: int) -> None:
+    """Another decoder would give slightly other pixels, so a full GPU must not lead to one."""
+    if status == _ALLOCATOR_FAILURE:
+        raise OutOfMemoryError("nvJPEG cannot allocate")
+
+
 class _Lane:
     """What one call needs for itself."""
 
@@ -43,6 +49,7 @@ class _Lane:
         self.stream = cuda.Stream(non_blocking=True)
         self.done = cuda.Event(block=True, disable_timing=True)
         if status := _library().nvjpegJpegStateCreate(handle, ctypes.byref(self.state)):
+            _check_memory(status)
             raise DeviceError(f"nvJPEG cannot make a decoder (status {status}).")
 
 
@@ -60,6 +67,7 @@ class Decoder:
         self._handle, self.group = _Pointer(), 256
         backend = _HARDWARE if on_chips else _GPU_HUFFMAN
         if status := _library().nvjpegCreateEx(backend, None, None, 0, ctypes.byref(self._handle)):
+            _check_memory(status)
             what = "has no JPEG decoder chips" if on_chips else "cannot run nvJPEG"
             raise DeviceError(f"GPU {cuda.runtime.getDevice()} {what} (status {status}).")
         self._memory = cuda.MemoryPool()
@@ -90,16 +98,14 @@ class Decoder:
     def _allocate(self, size: int) -> Any:
         if self._memory.free_bytes() > _IDLE_BYTES:
             self._memory.free_all_blocks()
-        try:
+        with explaining_memory():
             return self._memory.malloc(size)
-        except import_cupy().cuda.memory.OutOfMemoryError as error:
-            raise streams.out_of_memory(error) from None
 
     def _decode(self, *columns: np.ndarray) -> list[bool]:
         """A group that fails is halved, so that no image's pixels depend on its neighbours."""
         count, status = len(columns[0]), self._try(*columns)
-        if status == _ALLOCATOR_FAILURE and count == 1:
-            raise streams.out_of_memory("nvJPEG cannot allocate.")
+        if count == 1:
+            _check_memory(status)
         if not status or count == 1:
             return [not status] * count
         halves = (slice(count // 2), slice(count // 2, None))
@@ -128,5 +134,5 @@ class Decoder:
 @functools.cache
 def decoder(gpu: streams.Gpu, *, on_chips: bool) -> Decoder:
     """Raises DeviceError if the library or the chips are missing."""
-    with gpu.on_thread():
+    with gpu.on_thread(), explaining_memory():
         return Decoder(on_chips=on_chips)

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import importlib
 import re
+from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from importlib import metadata
 from typing import Any
@@ -13,6 +14,7 @@ from bakeline.errors import ConfigError, DeviceError
 Gpu = int | None
 """A place for arrays or work: the index of a CUDA device, or None for the CPU."""
 
+_NO_MEMORY = 2  # in the runtime and the driver alike
 _PROBE = '#include <cupy/carray.cuh>\nextern "C" __global__ void probe() {}'
 
 
@@ -36,12 +38,43 @@ def why_no_compiler(gpu: int) -> str:
             cupy.cuda.compiler.compile_using_nvrtc('extern "C" __global__ void probe() {}')
             cupy.RawKernel(_PROBE, "probe").compile()
     except Exception as error:
+        if is_out_of_memory(error):
+            raise OutOfMemoryError(error, gpu) from None
         return (
             f"CuPy cannot compile for GPU {gpu} ({_summary(error)}). Install the cuda12 or cuda13 "
             'extra, which brings NVRTC: pip install ".[cuda12]" in a bakeline checkout. Cards '
             "older than Turing, such as the V100, need cuda12."
         )
     return ""
+
+
+class OutOfMemoryError(DeviceError):
+    def __init__(self, cause: object, gpu: Gpu = None) -> None:
+        """By default, of the current GPU."""
+        gpu = import_cupy().cuda.runtime.getDevice() if gpu is None else gpu
+        super().__init__(
+            f"GPU {gpu} is out of memory ({cause}). TensorFlow takes nearly all of it unless you "
+            "call tf.config.experimental.set_memory_growth(gpu, True) first. Or choose another "
+            "kernel_gpu_index, or kernel_device: CPU."
+        )
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """CuPy's pools have an error of their own. A stream or a kernel's code fails with a status."""
+    cuda = import_cupy().cuda
+    if isinstance(error, cuda.runtime.CUDARuntimeError | cuda.driver.CUDADriverError):
+        return error.status == _NO_MEMORY
+    return isinstance(error, cuda.memory.OutOfMemoryError)
+
+
+@contextlib.contextmanager
+def explaining_memory() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise OutOfMemoryError(error) from None
+        raise
 
 
 def choose_gpu(device: object, default: Gpu) -> Gpu:

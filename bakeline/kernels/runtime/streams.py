@@ -15,7 +15,7 @@ from bakeline import parallel
 from bakeline.errors import DeviceError
 from bakeline.kernels.runtime import commands, driver, pinned
 from bakeline.kernels.runtime.arrays import Array
-from bakeline.kernels.runtime.devices import import_cupy
+from bakeline.kernels.runtime.devices import explaining_memory, is_out_of_memory
 from bakeline.kernels.runtime.pinned import aligned_empty
 
 Result = TypeVar("Result")
@@ -293,7 +293,7 @@ class Gpu:
         self.index = index
         self._idle: queue.LifoQueue[_GpuStream] = queue.LifoQueue()
         self._alone = threading.Lock()
-        with cupy.cuda.Device(index) as device:
+        with cupy.cuda.Device(index) as device, explaining_memory():
             self.memory_bytes = device.mem_info[1]
             self.streams = [_GpuStream(cupy) for _ in range(self.most_calls)]
         for stream in self.streams:
@@ -314,36 +314,27 @@ class Gpu:
                 stream = self._idle.get()
             try:
                 return stream.run(job)
-            except self._cupy.cuda.memory.OutOfMemoryError:
-                pass  # retried below, once the traceback has let go of the failed call's arrays
+            except Exception as error:
+                # That is retried below, once the traceback has let go of the failed call's arrays.
+                if not is_out_of_memory(error):
+                    raise
             finally:
                 self._idle.put(stream)
             return self._run_alone(job)
 
     def _run_alone(self, job: Callable[[StreamContext], Result]) -> Result:
         """Runs with all the memory that the other streams were holding."""
-        with self._alone:
+        with self._alone, explaining_memory():
             for _ in self.streams:
                 self._idle.get().memory.free_all_blocks()
             try:
                 return self.streams[0].run(job, frugal=True)
-            except self._cupy.cuda.memory.OutOfMemoryError as error:
-                raise out_of_memory(error) from None
             finally:
                 for stream in self.streams:
                     self._idle.put(stream)
 
 
 Executor = Cpu | Gpu
-
-
-def out_of_memory(cause: object) -> DeviceError:
-    """For the current GPU."""
-    return DeviceError(
-        f"GPU {import_cupy().cuda.runtime.getDevice()} is out of memory. {cause} TensorFlow takes "
-        "nearly all of it unless you call tf.config.experimental.set_memory_growth(gpu, True) "
-        "first. Or choose another kernel_gpu_index, or kernel_device: CPU."
-    )
 
 
 @functools.cache

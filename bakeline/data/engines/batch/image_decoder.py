@@ -20,6 +20,7 @@ from bakeline.errors import DataError, DeviceError
 from bakeline.kernels import jpeg_headers, nvjpeg
 from bakeline.kernels.runtime import pinned, streams, threads
 from bakeline.kernels.runtime.arrays import Array
+from bakeline.kernels.runtime.devices import OutOfMemoryError
 
 _LOG = logging.getLogger("bakeline")
 
@@ -33,13 +34,15 @@ def gpu_decoder(executor: streams.Executor, choice: str) -> nvjpeg.Decoder | Non
         raise DeviceError(f"jpeg_decoder is {choice}, but kernel steps run on the CPU. Remove it.")
     if choice != "FASTEST":
         return nvjpeg.decoder(executor, on_chips=choice == "NVJPEG_HARDWARE")
-    with contextlib.suppress(DeviceError):
-        return nvjpeg.decoder(executor, on_chips=True)
-    try:
-        return nvjpeg.decoder(executor, on_chips=False)
-    except DeviceError as error:
-        _LOG.warning("JPEGs are decoded on the CPU. %s", error)
-        return None
+    for on_chips in (True, False):
+        try:
+            return nvjpeg.decoder(executor, on_chips=on_chips)
+        except OutOfMemoryError:
+            raise
+        except DeviceError as error:
+            reason = error
+    _LOG.warning("JPEGs are decoded on the CPU. %s", reason)
+    return None
 
 
 class ImageDecoder:
