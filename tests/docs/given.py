@@ -13,9 +13,8 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
-import bakeline
 from bakeline.builders import dataset_builder
-from bakeline.data.layouts import tensor
+from bakeline.scripts.main import main
 from tests import detection_records, support
 from tests.builders.segmentation import scenes
 from tests.data.people import samples
@@ -69,13 +68,13 @@ def _pictures(folder, pixels, count=8):
         Image.fromarray(pixels).save(_new(f"{folder}/{number}.png"))
 
 
+def _subjects(count=8):
+    _pictures("photos", detection_records.pixels(), count)
+    _pictures("mattes", detection_records.pixels()[..., 0], count)
+
+
 def readme():
     _hdf5_volume("ovule.h5")
-
-
-def augmentations():
-    _detection_records("train-0.tfrecord")
-    return {"tensor_dict": {"image": tf.constant(detection_records.pixels())}}
 
 
 def detection_project():
@@ -108,7 +107,7 @@ def converting():
         "<xmin>1</xmin><ymin>1</ymin><xmax>5</xmax><ymax>4</ymax></bndbox></object></annotation>"
     )
 
-    _pictures("photos", image, count=16)
+    _subjects(count=16)
     rows = [f"{number}.png,cat,1,1,5,4" for number in range(16)]
     Path("boxes.csv").write_text("\n".join(["filename,class,xmin,ymin,xmax,ymax", *rows]))
     _detection_records("old-0")
@@ -147,25 +146,25 @@ def detectors():
     }
 
 
-def entropy():
-    images = np.eye(8, dtype=np.complex64)
-    support.write_records(FRAGMENT_RECORDS, [tensor.encode({"image": images})])
-    return {"tf": tf, "bakeline": bakeline, "images": tf.constant(images)}
+def engines():
+    _detection_records("train.record")
+    return {"train_step": lambda image, boxes: None}
 
 
 def input_functions():
     _detection_records("train.record")
 
 
-def volume_steps():
-    _volume_records("volumes-0.tfrecord")
+def kernels():
+    return {"images": tf.constant(np.eye(8, dtype=np.complex64))}
 
 
-def limits():
+def people():
+    samples.reid(Path("Market-1501"), pids=range(1, 19))
+
+
+def pipelines():
     _detection_records("uploads-0.record")
-
-
-def long_runs():
     return {
         "tf": tf,
         "dataset_builder": dataset_builder,
@@ -176,23 +175,7 @@ def long_runs():
         "model": tf.Module(),
         "strategy": tf.distribute.OneDeviceStrategy("/cpu:0"),
         "global_batch_size": 4,
-        "train_step": lambda image, target: None,
     }
-
-
-def matting():
-    _pictures("photos", detection_records.pixels())
-    _pictures("mattes", detection_records.pixels()[..., 0])
-    _detection_records("backgrounds.tfrecord")
-    Path(FRAGMENT_RECORDS).symlink_to("subjects.tfrecord")  # The page's command writes it.
-
-
-def people():
-    samples.reid(Path("Market-1501"), pids=range(1, 19))
-
-
-def pipelines():
-    Path("a.config").write_text(str(support.reader(_volume_records("a.tfrecord"))))
 
 
 def records():
@@ -219,6 +202,19 @@ def segmentation():
     Path("data.config").write_text('tf_record_input_reader { input_path: "val.tfrecord" }')
 
 
+def steps():
+    _detection_records("train-0.tfrecord")
+    _detection_records("backgrounds.tfrecord")
+    _subjects()
+    sources = ["--images=photos/*", "--alphas=mattes/*"]
+    assert main(["convert", "--format=matting", *sources, f"--output={FRAGMENT_RECORDS}"]) == 0
+    return {"tensor_dict": {"image": tf.constant(detection_records.pixels())}}
+
+
+def volume_reference():
+    _volume_records("volumes-0.tfrecord")
+
+
 def volumes():
     _hdf5_volume("a.h5")
     return {
@@ -229,21 +225,18 @@ def volumes():
 
 BY_PAGE = {
     "README.md": readme,
-    "augmentations.md": augmentations,
     "commands.md": detection_project,
     "converting.md": converting,
     "detectors.md": detectors,
-    "engines.md": input_functions,
-    "entropy.md": entropy,
+    "engines.md": engines,
     "input-functions.md": input_functions,
-    "limits.md": limits,
-    "long-runs.md": long_runs,
-    "matting.md": matting,
+    "kernels.md": kernels,
     "migration.md": detection_project,
     "people.md": people,
     "pipelines.md": pipelines,
     "records.md": records,
     "segmentation.md": segmentation,
-    "volume-reference.md": volume_steps,
+    "steps.md": steps,
+    "volume-reference.md": volume_reference,
     "volumes.md": volumes,
 }
