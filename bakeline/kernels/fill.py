@@ -17,7 +17,8 @@ from bakeline.kernels.runtime.arrays import Array, empty, gpu_of
 from bakeline.kernels.runtime.threads import cpu_inline, cpu_kernel
 from bakeline.kernels.tree import NOTHING, sections
 
-_RUN = 4  # Voxels along X that one GPU thread writes. Their windows overlap, which saves loads.
+_RUN, _SMOOTHED_RUN = 4, 6  # Voxels along X that one GPU thread writes.
+_STRIP = 30  # Cells of a plane that a warp smooths; see fill.cu.
 _BAND = 4096  # Voxels of a plane that the CPU smooths at once, so that they stay in its cache.
 
 
@@ -57,15 +58,22 @@ def fill(
         arguments = (nearest, trees, *mode, baked.reshape(-1), *steps)
         threads.split(kernel, batch * nx, *arguments, elements=nearest.size)
     else:
-        runs = batch * cuda.ceil_div(nx, _RUN) * ny * nz
         points = tree.address_of_points(trees)
-        cuda.launch(_kernel(smoothing), runs, nearest, points, *sizes, baked, *steps, block=128)
+        cuda.launch(
+            *_plan_launch(sizes, smoothing), nearest, points, *sizes, baked, *steps, block=128
+        )
     return baked
 
 
-@functools.cache
-def _kernel(smoothing: Smoothing) -> Any:
-    return cuda.kernel("fill.cu", "fill", SMOOTHING=smoothing.name, RUN=_RUN)
+@functools.lru_cache(maxsize=1024)
+def _plan_launch(sizes: tuple[int, ...], smoothing: Smoothing) -> tuple[Any, int]:
+    """Returns the kernel and its number of threads."""
+    batch, nx, ny, nz = sizes
+    name, run, for_a_plane = "fill", _RUN, ny * nz
+    if smoothing != Smoothing.NONE and for_a_plane:
+        name, run, for_a_plane = "smooth", _SMOOTHED_RUN, 32 * cuda.ceil_div(ny * (nz + 1), _STRIP)
+    kernel = cuda.kernel("fill.cu", name, SMOOTHING=smoothing.name, RUN=run)
+    return kernel, batch * cuda.ceil_div(nx, run) * for_a_plane
 
 
 @cpu_kernel
