@@ -1,6 +1,6 @@
 """The batch engine as a tf.data.Dataset on a GPU. TensorFlow cannot checkpoint it.
 
-    generator (the iterator's number) -> map (the numbers' arrays) [-> map (the strings)]
+    generator (the iterator's number) -> map (numbers, as bits) [-> map (strings)] -> map (dtypes)
 
 TensorFlow copies nothing between the host and the GPU, since each such copy would wait for the
 model's queued work. So a number travels as the length of a tensor that has no elements.
@@ -21,7 +21,6 @@ from bakeline.data.engines.batch.state import Json
 from bakeline.errors import BakelineError
 
 _NUMBER = tf.TensorSpec([None, 0], tf.float32)
-INLINE = True
 
 
 class _Source:
@@ -57,13 +56,21 @@ class _Source:
         except BakelineError as failure:
             raise ValueError(str(failure)) from None
         self._latest, self._texts[len(number)] = iterator, [arrays[key] for key in self.strings]
-        tensors = handover.hand_over({key: arrays[key] for key in self.numbers}, "tensorflow")
-        for key in self._batches.bfloat16_keys:
-            tensors[key] = handover.as_bfloat16(tensors[key], "tensorflow")
+        bits = {key: _as_bits(arrays[key]) for key in self.numbers}
+        tensors = handover.hand_over(bits, "tensorflow")
         return [number, *tensors.values()]
 
     def next_strings(self, number: tf.Tensor) -> list[tf.Tensor]:
-        return [tf.constant(text, tf.string) for text in self._texts.pop(len(number))]
+        return [tf.constant(text, tf.string) for text in self._texts.pop(int(number))]
+
+
+def _bits_of(dtype: tf.DType) -> tf.DType:
+    """A callback on a GPU cannot give int32, and the engine has bfloat16 only as its bits."""
+    return {tf.int32: tf.uint32, tf.bfloat16: tf.uint16}.get(dtype, dtype)
+
+
+def _as_bits(array: Any) -> Any:
+    return array.view(np.uint32) if array.dtype == np.int32 else array
 
 
 def dataset(
@@ -72,68 +79,81 @@ def dataset(
     """batches must leave all numbers on the device."""
     source = _Source(batches)
     numbers, strings = ([source.specs[k] for k in ks] for ks in (source.numbers, source.strings))
+    given = [_NUMBER, *(tf.TensorSpec(spec.shape, _bits_of(spec.dtype)) for spec in numbers)]
 
-    def call(function: Any, specs: Sequence[tf.TensorSpec], where: str = device) -> Any:
-        return lambda *inputs: callbacks.eager_call(
-            function, inputs, [spec.dtype for spec in specs], device=where
-        )
+    def call(function: Any, specs: Sequence[tf.TensorSpec]) -> Any:
+        dtypes = [spec.dtype for spec in specs]
+        return lambda *inputs: callbacks.eager_call(function, inputs, dtypes, device=device)
 
     def add_strings(number: tf.Tensor, *others: tf.Tensor) -> list[tf.Tensor]:
-        return [*others, *call(source.next_strings, strings, "CPU:0")(number)]
+        length, dtypes = tf.shape(number)[0], [tf.string] * len(strings)
+        return [number, *others, *callbacks.eager_call(source.next_strings, [length], dtypes)]
+
+    def arrange(_: tf.Tensor, *inputs: tf.Tensor) -> list[tf.Tensor]:
+        tensors = dict(zip(source.numbers + source.strings, inputs, strict=True))
+        return [
+            tensors[key]
+            if tensors[key].dtype == spec.dtype
+            else tf.bitcast(tensors[key], spec.dtype)
+            for key, spec in source.specs.items()
+        ]
 
     with tf.device(device):
-        variant = tf.raw_ops.GeneratorDataset(
-            init_func=_traced(call(source.open, [_NUMBER]), []),
-            next_func=_traced(lambda number: number, [_NUMBER]),
-            finalize_func=_traced(call(source.close, [_NUMBER]), [_NUMBER]),
-            init_func_other_args=[],
-            next_func_other_args=[],
-            finalize_func_other_args=[],
-            **_signature([_NUMBER]),
-        )
-        given = [_NUMBER, *numbers]
-        # It waits on the consumer's thread. On one of TensorFlow's it could starve the graph forms.
-        variant = _map(variant, call(source.next_numbers, given), [_NUMBER], given, inline=INLINE)
-        keys = source.numbers + source.strings
-        order = [keys.index(key) for key in source.specs]
-
-        def arrange(*inputs: tf.Tensor) -> list[tf.Tensor]:
-            tensors = add_strings(*inputs) if strings else inputs[1:]
-            return [tensors[place] for place in order]
-
-        variant = _map(variant, arrange, given, list(source.specs.values()), inline=not strings)
-        result = tf.data.experimental.from_variant(variant, batches.program.structure)
+        chain = _Chain(call(source.open, [_NUMBER]), call(source.close, [_NUMBER]))
+        chain.map(call(source.next_numbers, given), given)
+        if strings:
+            chain.map(add_strings, given + strings, on_one_device=False)
+        chain.map(arrange, list(source.specs.values()))
+        result = tf.data.experimental.from_variant(chain.variant, batches.program.structure)
         result = result.with_options(options)
-    result.state_dict = source.state_dict
+    result.state_dict, result._chain = source.state_dict, chain
     if length is not None:  # assert_cardinality has no GPU form
         result.cardinality = lambda: tf.constant(length, tf.int64)
     return result
 
 
-def _traced(function: Callable[..., Any], specs: Sequence[tf.TensorSpec]) -> Any:
-    """tf.function would take each int32 result to the host and back, for its Identity op."""
-    from tensorflow.python.eager.wrap_function import VariableHolder, WrappedFunction
+class _Chain:
+    """Stages on the current device. A callback lives only as long as this holds its function."""
 
-    graph = tf.compat.v1.wrap_function(function, specs, name="bakeline").graph
-    return WrappedFunction(graph, VariableHolder(), attrs={"experimental_ints_on_device": True})
+    def __init__(self, start: Callable[..., Any], end: Callable[..., Any]) -> None:
+        self._functions, self._specs = list[Any](), [_NUMBER]
+        self.variant = tf.raw_ops.GeneratorDataset(
+            init_func=self._traced(start, []),
+            next_func=self._traced(lambda number: number, self._specs),
+            finalize_func=self._traced(end, self._specs),
+            init_func_other_args=[],
+            next_func_other_args=[],
+            finalize_func_other_args=[],
+            **_signature(self._specs),
+        )
 
+    def map(
+        self, function: Callable[..., Any], specs: list[tf.TensorSpec], on_one_device: bool = True
+    ) -> None:
+        """Dataset.map would bring its results back to the host.
 
-def _map(
-    variant: tf.Tensor,
-    function: Callable[..., Any],
-    given: Sequence[tf.TensorSpec],
-    results: Sequence[tf.TensorSpec],
-    *,
-    inline: bool,
-) -> tf.Tensor:
-    """Dataset.map would bring its results back to the host."""
-    return tf.raw_ops.ExperimentalMapDataset(
-        input_dataset=variant,
-        other_arguments=[],
-        f=_traced(function, given),
-        use_inter_op_parallelism=not inline,
-        **_signature(results),
-    )
+        On one device it runs on the consumer's thread. A callback that waited on one of
+        TensorFlow's could starve the engine's graph forms.
+        """
+        self.variant = tf.raw_ops.ExperimentalMapDataset(
+            input_dataset=self.variant,
+            other_arguments=[],
+            f=self._traced(function, self._specs, on_one_device),
+            use_inter_op_parallelism=not on_one_device,
+            **_signature(specs),
+        )
+        self._specs = specs
+
+    def _traced(
+        self, function: Callable[..., Any], specs: list[tf.TensorSpec], on_one_device: bool = True
+    ) -> Any:
+        """tf.function would take each int32 result to the host and back, for its Identity op."""
+        from tensorflow.python.eager.wrap_function import VariableHolder, WrappedFunction
+
+        graph = tf.compat.v1.wrap_function(function, specs, name="bakeline").graph
+        attributes = {"experimental_ints_on_device": on_one_device}
+        self._functions.append(WrappedFunction(graph, VariableHolder(), attrs=attributes))
+        return self._functions[-1]
 
 
 def _signature(specs: Sequence[tf.TensorSpec]) -> dict[str, list[Any]]:

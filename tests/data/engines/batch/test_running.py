@@ -201,11 +201,16 @@ def test_a_model_trains_on_a_dataset_of_gpu_tensors(path):
 @pytest.fixture(params=KERNEL_DEVICES)
 def on_device(request, monkeypatch):
     """A reader's text for a dataset on a device. The CPU can stand in for a GPU."""
+    real = gpu_dataset.dataset
+
+    def stand_in(batches, _, length, options):
+        options.experimental_optimization.map_parallelization = False  # as on any GPU
+        return real(batches, "/CPU:0", length, options)
+
     if request.param == "CPU":
-        real = gpu_dataset.dataset
         monkeypatch.setattr(tf.raw_ops, "ExperimentalMapDataset", tf.raw_ops.MapDataset)
         monkeypatch.setattr(adapter, "_tensorflow_gpu", lambda _: 0)
-        monkeypatch.setattr(gpu_dataset, "dataset", lambda b, _, *rest: real(b, "/CPU:0", *rest))
+        monkeypatch.setattr(gpu_dataset, "dataset", stand_in)
     return f" kernel_device: {request.param} output_device: GPU"
 
 
@@ -213,6 +218,7 @@ def test_a_dataset_on_a_device_has_every_key_and_resumes(path, on_device):
     wanted = listed(build(path, CHAIN + on_device.removesuffix("output_device: GPU"), 2))
     assert {"O", "f", "i"} <= {array.dtype.kind for array in wanted[0].values()}
     dataset = build(path, CHAIN + on_device, 2)
+    gc.collect()
     one, other = iter(dataset), iter(dataset)
     read = tf.function(lambda iterator: next(iterator), autograph=False)
     got = listed([next(one), read(other), next(one), read(other)])
