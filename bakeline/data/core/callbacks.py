@@ -54,7 +54,10 @@ def eager_call(
 
     def call(*tensors: tf.Tensor) -> Any:
         _keep_thread_state()
-        return function(*tensors)
+        # By default a constant goes to the GPU and back, behind its queued work, holding the GIL.
+        with tf.device(device):
+            pairs = zip(tf.nest.flatten(function(*tensors)), dtypes, strict=True)
+            return [v if isinstance(v, tf.Tensor) else tf.constant(v, dtype) for v, dtype in pairs]
 
     with tf.device(device):
         return tf.py_function(call, list(inputs), list(dtypes))
