@@ -115,7 +115,9 @@ def _records(
     epochs, records = np.empty_like(items), np.empty_like(items)
     before, after = np.empty_like(sizes), np.empty_like(sizes)
     for i in range(len(items)):
-        low, high = 0, ENDLESS  # Finds the turn that gives the item.
+        low = high = items[i]  # Finds the item's turn, which is its number until a source ends.
+        if _count_items(low + 1, weights, lengths, after) <= items[i]:
+            high = ENDLESS
         while low < high:
             middle = (low + high) // 2
             if _count_items(middle + 1, weights, lengths, after) > items[i]:

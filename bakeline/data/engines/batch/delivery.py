@@ -88,7 +88,12 @@ class Delivery:
     @property
     def only_uploads(self) -> bool:
         """Whether pixels that are on the device are delivered as they are."""
-        return F.image in self._staying and MASKS not in self._fills
+        return F.image in self._staying and not (MASKS in self._fills and self._mask_form)
+
+    @property
+    def _mask_form(self) -> outputs.Outputs | None:
+        """Those outputs whose masks are padded floats."""
+        return self._outputs if self._outputs and self._outputs.mask_dtype else None
 
     @property
     def runs_graph(self) -> bool:
@@ -129,7 +134,7 @@ class Delivery:
                     arrays[key] = work.on_device(key)
         if small:
             _replace(small, stream.upload_all)
-        form = self._outputs if self._outputs and self._outputs.mask_dtype else None
+        form = self._mask_form
         masks = [(arrays, MASKS) for arrays in batches if form and MASKS in arrays]
         if masks and MASKS in self._staying:
             stream.defer(False)
