@@ -36,7 +36,7 @@ SKELETON = np.dtype([("id", "i8")] + [(n, "i4") for n in ("sample", "first", "co
 _HEADER_BYTES, _POINT_BYTES = HEADER.itemsize, POINT.itemsize
 _NODE_BYTES, _SKELETON_BYTES = NODE.itemsize, SKELETON.itemsize
 _MAX_POINTS = 1 << 29  # The hash slots, up to four to a point, are counted in int32.
-_MOST_PATH_POINTS = FAN_OUT * FAN_OUT  # A longer skeleton is always sorted.
+_MOST_PATH_POINTS = FAN_OUT * FAN_OUT  # A longer one has its leaves sorted.
 _COPY_COST, _SORT_COST = 2, 16  # Of a point, in voxels of other kernels.
 _WORTH_PINNING = 1 << 20  # bytes
 
@@ -243,10 +243,8 @@ def _count_leading(ids: Array, label: int) -> int:
 
 
 @cpu_reduction
-def _is_short_path(points: Array) -> bool:
+def _is_path(points: Array) -> bool:
     """Whether points follow a traced line, whose pieces already make tight leaves."""
-    if len(points) > _MOST_PATH_POINTS:
-        return False
     values = points.view(np.float32)  # A tag, read as a float, is too small to matter.
     following, length = values[4:], np.float32(0)
     for i in range(len(following)):
@@ -302,6 +300,18 @@ def _sort_spatially(points: Array, spacing: Spacing) -> None:
         pending.append((middle, stop))
 
 
+@cpu_kernel
+def _sort_leaves(points: Array, spacing: Spacing) -> None:
+    """Orders whole leaves as _sort_spatially orders their middle points."""
+    middles = points[FAN_OUT // 2 :: FAN_OUT].copy()
+    for leaf in range(len(middles)):
+        middles[leaf].tag = leaf
+    _sort_spatially(middles, spacing)
+    given = points.copy()
+    for i in range(len(points)):
+        points[i] = given[middles[i // FAN_OUT].tag * FAN_OUT + i % FAN_OUT]
+
+
 @cpu_inline
 def _count_nodes(count: int) -> int:
     total = height = 0
@@ -319,8 +329,10 @@ def _add_tree(skeleton: Array, points: Array, nodes: Array, used: int, spacing: 
     first and count give the children of a node or skeleton: sorted points at height 0, else nodes.
     """
     own = points[skeleton.first : skeleton.first + skeleton.count]
-    if len(own) > FAN_OUT and not _is_short_path(own):
+    if len(own) > FAN_OUT and not _is_path(own):
         _sort_spatially(own, spacing)
+    elif len(own) > _MOST_PATH_POINTS:
+        _sort_leaves(own[: len(own) // FAN_OUT * FAN_OUT], spacing)
     skeleton.height = 0
     while skeleton.count > FAN_OUT and skeleton.height < MAX_HEIGHT:
         level, stop = used, skeleton.first + skeleton.count
