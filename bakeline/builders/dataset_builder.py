@@ -12,6 +12,7 @@ from bakeline.builders import (
     plan_checks,
     reader_plan,
     segmentation_plan,
+    step_builder,
 )
 from bakeline.builders.file_dataset import read_dataset, shard_function_for_context
 from bakeline.builders.frame_reduction import ReduceToFrame
@@ -113,7 +114,7 @@ def build_on_device(
     framework: str = "tensorflow",
     start_step: int = 0,
     state: Any = None,
-    user_steps: engine_options.UserSteps = None,
+    user_steps: step_builder.UserSteps = None,
 ) -> Iterable[dict[str, Any]]:
     """Like `build`, but the batches stay on the GPU that ran the reader's last steps.
 
@@ -173,7 +174,7 @@ def _plan(
     num_additional_channels: int = 0,
     start_step: int = 0,
     state: Any = None,
-    user_steps: engine_options.UserSteps = None,
+    user_steps: step_builder.UserSteps = None,
 ) -> tuple[Plan, plan_checks.LostSize]:
     if num_additional_channels:
         reader = InputReader.FromString(reader.SerializeToString())

@@ -1,30 +1,28 @@
 """Which engine a reader runs on, and the settings that only the batch engine has."""
 
 import dataclasses
-import logging
 import math
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeAlias
+from collections.abc import Iterable
+from typing import Any
 
+from bakeline.builders import step_builder
 from bakeline.data.core.kernel_step import KernelDevice
 from bakeline.data.core.plan import Engine, Plan
-from bakeline.data.engines.user_step import TensorStep, UserStep
-from bakeline.errors import ConfigError, did_you_mean
+from bakeline.data.steps.batch_step import BatchStep, MixingStep
+from bakeline.errors import ConfigError
 from bakeline.protos import input_reader_pb2
 from bakeline.protos.input_reader_pb2 import InputReader
 
-# None stands for a command, which cannot be given any and leaves them out.
-UserSteps: TypeAlias = Mapping[str, Callable[..., Any]] | None
-
-_LOG = logging.getLogger("bakeline")
 _BATCH_FIELDS = ("output_device", "cache_gib", "num_threads", "jpeg_decoder")
 _BATCH_STEPS = (
     *("user_step", "resample_volume", "random_quarter_turns_volume", "random_rotation_volume"),
     *("random_gamma_volume", "random_blur_volume", "random_missing_slices_volume"),
     *("foreground_mask", "boundary_mask", "affinities", "boundary_distance"),
-    *("letterbox", "resize_shortest_edge", "center_crop", "random_affine", "random_blur"),
-    *("rand_augment", "autoaugment_image", "remap_classes"),
-    *("random_mosaic", "random_mixup", "random_copy_paste"),
+    *(
+        name
+        for name, step in step_builder.STEPS.items()
+        if isinstance(step, type) and issubclass(step, BatchStep | MixingStep)
+    ),
 )
 _BATCH_STEP_FIELDS = {
     "resize_image": ("antialias",),
@@ -100,29 +98,3 @@ def with_state(plan: Plan, state: Any) -> Plan:
     if plan.order.start:
         raise ConfigError("Give either state or start_step. Each says where to start.")
     return dataclasses.replace(plan, state=state)
-
-
-def require_places(user_steps: UserSteps, steps: Iterable[Any]) -> None:
-    """Raises unless the step messages name each of the user's steps."""
-    named = {step.user_step.name for step in steps if step.HasField("user_step")}
-    for name in set(user_steps or ()) - named:
-        raise ConfigError(
-            f'user_steps has "{name}", but the config has no step {{ user_step {{ name: "{name}" '
-            f"}} }}.{did_you_mean(name, named)}"
-        )
-
-
-def user_step(name: str, user_steps: UserSteps) -> list[UserStep | TensorStep]:
-    if user_steps is None:
-        _LOG.warning('The user_step "%s" is left out, since only a program can give it.', name)
-        return []
-    if not callable(function := user_steps.get(name)):
-        raise ConfigError(
-            f'The config has the user_step "{name}". Pass its function, as in '
-            f'user_steps={{"{name}": function}}.{did_you_mean(name, user_steps)}'
-        )
-    if isinstance(function, UserStep) and function.device:
-        raise ConfigError(
-            f'The user_step "{name}" names a device, but must follow the reader\'s kernel_device.'
-        )
-    return [function if isinstance(function, UserStep) else TensorStep(name, function)]

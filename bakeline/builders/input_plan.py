@@ -9,7 +9,6 @@ import tensorflow as tf
 
 from bakeline.builders import (
     config_util,
-    engine_options,
     image_options,
     image_resizer_builder,
     plan_checks,
@@ -46,7 +45,7 @@ class DetectionOptions:
     shapes: outputs.StaticShapes
     augmentations: tuple[Step, ...] = ()
     messages: Sequence[Any] = ()  # of the augmentations
-    user_steps: engine_options.UserSteps = None
+    user_steps: step_builder.UserSteps = None
 
     def to_plan(self, batch_size: int, input_context: tf.distribute.InputContext | None) -> Plan:
         reader = self.reader
@@ -103,7 +102,7 @@ def for_training(
     reader: InputReader,
     model_config: DetectionModel,
     model: Any,
-    user_steps: engine_options.UserSteps = None,
+    user_steps: step_builder.UserSteps = None,
 ) -> DetectionOptions:
     transform = dataclasses.replace(
         model_transform(model_config, model),
@@ -132,7 +131,7 @@ def for_evaluation(
     reader: InputReader,
     model_config: DetectionModel,
     model: Any,
-    user_steps: engine_options.UserSteps = None,
+    user_steps: step_builder.UserSteps = None,
 ) -> DetectionOptions:
     transform = dataclasses.replace(
         model_transform(model_config, model, resize=not config.force_no_resize),
@@ -176,7 +175,7 @@ def _static_shapes(
     )
 
 
-def _augmentation(message: Any, user_steps: engine_options.UserSteps) -> list[Any]:
+def _augmentation(message: Any, user_steps: step_builder.UserSteps) -> list[Any]:
     steps = step_builder.build_all([message], user_steps=user_steps)
     if any(isinstance(step, KernelStep | FilterStep) for step in steps):
         name = message.WhichOneof("preprocessing_step")

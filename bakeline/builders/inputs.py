@@ -13,6 +13,7 @@ from bakeline.builders import (
     image_options,
     input_plan,
     reader_plan,
+    step_builder,
 )
 from bakeline.builders.frame_reduction import get_reduce_to_frame_fn
 from bakeline.data.core.example import Example
@@ -59,7 +60,7 @@ def train_input(
     *,
     start_step: int = 0,
     state: Any = None,
-    user_steps: engine_options.UserSteps = None,
+    user_steps: step_builder.UserSteps = None,
 ) -> tf.data.Dataset:
     """Returns batches of (features, labels) for training. docs/input-functions.md lists the keys.
 
@@ -94,7 +95,7 @@ def eval_input(
     input_context: tf.distribute.InputContext | None = None,
     *,
     state: Any = None,
-    user_steps: engine_options.UserSteps = None,
+    user_steps: step_builder.UserSteps = None,
 ) -> tf.data.Dataset:
     """Like `train_input`, without augmentation and with every frame of a sequence.
 
@@ -116,7 +117,7 @@ def create_train_input_fn(
     *,
     start_step: int = 0,
     state: Any = None,
-    user_steps: engine_options.UserSteps = None,
+    user_steps: step_builder.UserSteps = None,
 ) -> Callable[..., tf.data.Dataset]:
     """Returns `train_input` as an Estimator's input_fn."""
 
@@ -143,7 +144,7 @@ def create_eval_input_fn(
     model_config: DetectionModel,
     *,
     state: Any = None,
-    user_steps: engine_options.UserSteps = None,
+    user_steps: step_builder.UserSteps = None,
 ) -> Callable[..., tf.data.Dataset]:
     """Returns `eval_input` as an Estimator's input_fn."""
 

@@ -72,7 +72,7 @@ def to_plan(
     batch_size: int | None = None,
     input_context: tf.distribute.InputContext | None = None,
     for_model: bool = False,
-    user_steps: engine_options.UserSteps = None,
+    user_steps: step_builder.UserSteps = None,
     later_steps: Sequence[Any] = (),
 ) -> Plan:
     """Returns the plan of a reader alone. Callers add their own steps and transform to it.
@@ -85,7 +85,7 @@ def to_plan(
     reader = volume_plan.with_grid_defaults(reader)
     batch_size = replica_batch_size(batch_size, input_context)
     engine = engine_options.engine_of(reader, [*reader.step, *later_steps])
-    engine_options.require_places(user_steps, [*reader.step, *later_steps])
+    step_builder.require_places(user_steps, [*reader.step, *later_steps])
     steps = tuple(step_builder.build_all(reader.step, _background_settings(reader), user_steps))
     if engine is Engine.GRAPH:  # The other joins steps itself, since each keeps its own draws.
         steps = volume_pass.fold(view.fold(steps))

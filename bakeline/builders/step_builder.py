@@ -3,14 +3,14 @@
 import dataclasses
 import logging
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 from google.protobuf.message import Message
 
-from bakeline.builders import engine_options
 from bakeline.data.core.example import FilterStep, Step
 from bakeline.data.core.kernel_step import KernelStep
 from bakeline.data.core.keys import IGNORE_LABEL
+from bakeline.data.engines.user_step import TensorStep, UserStep
 from bakeline.data.steps.image import (
     boxes,
     colors,
@@ -28,8 +28,11 @@ from bakeline.data.steps.image import (
 )
 from bakeline.data.steps.segmentation import label_maps
 from bakeline.data.steps.volume import intensity, targets, warps
-from bakeline.errors import ConfigError
+from bakeline.errors import ConfigError, did_you_mean
 from bakeline.protos.segmentation_steps_pb2 import PreprocessorStep
+
+# None stands for a command, which cannot be given any and leaves them out.
+UserSteps: TypeAlias = Mapping[str, Callable[..., Any]] | None
 
 # Each step takes its message's fields as keyword arguments.
 STEPS: dict[str, Callable[..., Step | FilterStep | KernelStep]] = {
@@ -127,7 +130,7 @@ _LOG = logging.getLogger("bakeline")
 def build_all(
     configs: Iterable[Any],
     inherited: Mapping[str, Mapping[str, Any]] | None = None,
-    user_steps: engine_options.UserSteps = None,
+    user_steps: UserSteps = None,
 ) -> list[Step | FilterStep | KernelStep]:
     """A reader's steps. A filter by entropy gets the step that computes it, if none came before.
 
@@ -137,7 +140,7 @@ def build_all(
     has_entropy = False
     for config in configs:
         if config.HasField("user_step"):
-            steps += engine_options.user_step(config.user_step.name, user_steps)
+            steps += _user_step(config.user_step.name, user_steps)
             continue
         name, make, settings = read(config)
         step = make(**{**settings, **(inherited or {}).get(name, {})})
@@ -146,6 +149,32 @@ def build_all(
             steps.append(entropy.ComputeEntropy())
         steps.append(step)
     return steps
+
+
+def require_places(user_steps: UserSteps, steps: Iterable[Any]) -> None:
+    """Raises unless the step messages name each of the user's steps."""
+    named = {step.user_step.name for step in steps if step.HasField("user_step")}
+    for name in set(user_steps or ()) - named:
+        raise ConfigError(
+            f'user_steps has "{name}", but the config has no step {{ user_step {{ name: "{name}" '
+            f"}} }}.{did_you_mean(name, named)}"
+        )
+
+
+def _user_step(name: str, user_steps: UserSteps) -> list[UserStep | TensorStep]:
+    if user_steps is None:
+        _LOG.warning('The user_step "%s" is left out, since only a program can give it.', name)
+        return []
+    if not callable(function := user_steps.get(name)):
+        raise ConfigError(
+            f'The config has the user_step "{name}". Pass its function, as in '
+            f'user_steps={{"{name}": function}}.{did_you_mean(name, user_steps)}'
+        )
+    if isinstance(function, UserStep) and function.device:
+        raise ConfigError(
+            f'The user_step "{name}" names a device, but must follow the reader\'s kernel_device.'
+        )
+    return [function if isinstance(function, UserStep) else TensorStep(name, function)]
 
 
 def build_for_segmentation(configs: Iterable[Message], ignore_label: int) -> tuple[Step, ...]:
