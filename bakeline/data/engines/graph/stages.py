@@ -178,5 +178,4 @@ def _unless_too_long(record: tf.Tensor, limit: int) -> tf.Tensor:
 
 def _unless_damaged(record: tf.Tensor) -> tf.Tensor:
     cause = "it is corrupt or cut off (in a compressed file, the records after it are lost too)"
-    with tf.control_dependencies([tf.debugging.Assert(tf.not_equal(record, DAMAGED), [cause])]):
-        return tf.identity(record)
+    return checked(record, tf.not_equal(record, DAMAGED), cause)
