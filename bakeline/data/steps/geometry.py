@@ -1,8 +1,8 @@
 """How each kind of key follows a change of geometry. Steps draw the numbers; this applies them.
 
 Sizes and corners are int32 [2] in pixels, and points are float32 [..., 2] in fractions of the
-image, all with y first. A kind that holds pixels needs a row in GRIDS and nothing else. A kind that
-holds coordinates needs a case in `move` and in `clip`.
+image, all with y first. Here, a kind that holds pixels needs a row in GRIDS, and one that holds
+coordinates a case in `move` and in `clip`. image_batch.py has the batch engine's forms.
 """
 
 from collections.abc import Callable, Mapping, Sequence
