@@ -122,15 +122,33 @@ __device__ float3 blend(float3 a, float3 b, float share) {
   return {a.x + (b.x - a.x) * share, a.y + (b.y - a.y) * share, a.z + (b.z - a.z) * share};
 }
 
-__device__ float3 resized(const Task& task, const Op* ops, int resize, int y, int x) {
-  const Op& op = ops[resize];
+// The input of a sampler, where that is only a crop or a flip of uint8 pixels. Else first is null.
+struct View {
+  const unsigned char* first = nullptr;
+  long long down = 0;
+  int right = 0;
+
+  __device__ View(const Task& task, const Op* ops, int sampler) {
+    if (sampler < 0 || task.item_size != 1) return;
+    for (int k = 0; k < sampler; k++) if (ops[k][0] > WINDOW) return;
+    int y = 0, x = 0, last_y = ops[sampler][1] - 1, last_x = ops[sampler][2] - 1;
+    if (trace(ops, 0, sampler, y, x) >= 0 || trace(ops, 0, sampler, last_y, last_x) >= 0) return;
+    first = (const unsigned char*)task.source + 3 * (y * task.source_width + x);
+    down = (last_y < y ? -3 : 3) * task.source_width, right = last_x < x ? -3 : 3;
+  }
+
+  __device__ float3 pixel(int y, int x) const {
+    const unsigned char* at = first + y * down + (long long)x * right;
+    return {float(at[0]), float(at[1]), float(at[2])};
+  }
+};
+
+template <typename Pixel>
+__device__ float3 resized(const Op& op, int y, int x, Pixel pixel) {
   const float v = y * real(op, 7), u = x * real(op, 8);
   const int top = min(int(v), op[1] - 1), bottom = min(int(ceilf(v)), op[1] - 1);
   const int left = min(int(u), op[2] - 1), right = min(int(ceilf(u)), op[2] - 1);
-  const auto row = [&](int y) {
-    return blend(pixel(task, ops, resize, y, left), pixel(task, ops, resize, y, right),
-                 u - floorf(u));
-  };
+  const auto row = [&](int y) { return blend(pixel(y, left), pixel(y, right), u - floorf(u)); };
   return blend(row(top), row(bottom), v - floorf(v));
 }
 
@@ -225,6 +243,9 @@ extern "C" __global__ void images(const Task* table, const int* words, long long
   load_ops(ops, words, task.image);
   int sampler = -1;
   for (int k = 0; k < OPS; k++) if (ops[k][0] >= RESIZE) sampler = k;
+  const View view(task, ops, sampler);
+  const auto viewed = [&](int y, int x) { return view.pixel(y, x); };
+  const auto traced = [&](int y, int x) { return pixel(task, ops, sampler, y, x); };
   double total[3] = {};
   for_each_pixel(task, blocks, [&](int y, int x, long long at) {
     float3 p;
@@ -233,8 +254,9 @@ extern "C" __global__ void images(const Task* table, const int* words, long long
     } else {
       const int filled = trace(ops, sampler + 1, OPS, y, x);
       if (filled >= 0) p = fill_of(ops[filled]);
-      else if (PLAIN || ops[sampler][0] == RESIZE) p = resized(task, ops, sampler, y, x);
-      else p = sampled(task, ops, sampler, y, x);
+      else if (!PLAIN && ops[sampler][0] != RESIZE) p = sampled(task, ops, sampler, y, x);
+      else if (view.first) p = resized(ops[sampler], y, x, viewed);
+      else p = resized(ops[sampler], y, x, traced);
       p = recolor(p, ops, max(filled, sampler) + 1, OPS);
     }
     if (kind == SUMS) {

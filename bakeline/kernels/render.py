@@ -43,7 +43,7 @@ _KINDS = {
     np.dtype(np.float16): FLOAT16,
     BFLOAT16_BITS: BFLOAT16,
 }
-_BLOCK, _PIXELS_FOR_A_THREAD, _MOST_BLOCKS = 256, 4, 512
+_BLOCK, _PIXELS_FOR_A_THREAD, _MOST_BLOCKS = 256, 8, 512
 _SUM_BLOCKS = 32  # fixed, so that a mean does not depend on the other images
 _TARGET, _PITCH, _PLANE, _OPACITY, _STENCIL = 3, 7, 8, 9, 10  # of a task; see render_cpu.py
 
