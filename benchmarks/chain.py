@@ -133,10 +133,11 @@ def main(_) -> None:
         if on_gpu:
             report("GRAPH, left on the GPU", on_device("engine: GRAPH"))
             report("BATCH, left on the GPU", on_device(""))
-            report("BATCH, output_device: GPU", build("output_device: GPU"))
         report(f"BATCH, cache_gib, left on the {place}", on_device("cache_gib: 4"))
         if importlib.util.find_spec("monai"):
             report(f"MONAI, volumes on the {place}, no targets", lambda: monai_crops(shape), 1)
+        if on_gpu:  # last, as in benchmarks.detection
+            report("BATCH, output_device: GPU", build("output_device: GPU"))
     print("The last crop of each of our chains matches the oracle.")
 
 

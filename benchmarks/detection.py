@@ -134,11 +134,12 @@ def rows(work, paths):
     }
     if not devices.gpu_count():
         return found
-    found["BATCH, train_input, output_device: GPU"] = host("output_device: GPU")
+    # It comes last, since TensorFlow's generator retunes malloc, which would slow the other rows.
+    last = {"BATCH, train_input, output_device: GPU": host("output_device: GPU")}
     found["BATCH, left on the GPU"] = gpu(BATCH)
     found["BATCH, left on the GPU, cache_gib"] = gpu("cache_gib: 8")
     if work.masks:
-        return found
+        return found | last
     found["BATCH, left on the GPU, NVJPEG_CUDA"] = gpu("jpeg_decoder: NVJPEG_CUDA")
     found["BATCH, train_input, kernel_device: CPU"] = host(BATCH + "kernel_device: CPU")
     if not work.mixed:
@@ -154,7 +155,7 @@ def rows(work, paths):
         for settings in sweep:
             name = "DALI, {} threads, load {}".format(*settings) + ", sliced" * settings[2]
             found[name] = functools.partial(dali, work, paths, *settings)
-    return found
+    return found | last
 
 
 def check(build, wanted):
@@ -183,7 +184,7 @@ def measure(build, size, seconds, windows):
     start, batches = time.perf_counter(), iter(build())
     next(batches)
     first = time.perf_counter() - start
-    meter.steady_cost(batches, size, seconds)  # fills pools and caches
+    meter.steady_cost(batches, size, max(seconds, 1.5))  # fills pools and caches
     wall, cpu = np.median([meter.steady_cost(batches, size, seconds) for _ in range(windows)], 0)
     return first, 1 / wall, 1e3 * cpu
 

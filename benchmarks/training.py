@@ -15,7 +15,7 @@ import torchvision
 
 from benchmarks import detection, photos
 
-ROUNDS, STEPS = 3, 15
+ROUNDS, STEPS = 3, 30
 
 
 def main():
