@@ -72,7 +72,7 @@ class Decoder:
             raise DeviceError(f"GPU {cuda.runtime.getDevice()} {what} (status {status}).")
         self._memory = cuda.MemoryPool()
         self._idle: queue.LifoQueue[_Lane] = queue.LifoQueue()
-        for _ in range(3 if on_chips else 4):
+        for _ in range(2 if on_chips else 4):  # A third call only spins until the chips are free.
             self._idle.put(_Lane(self._handle))
 
     def decode(self, data: np.ndarray, spans: np.ndarray, sizes: np.ndarray) -> list[Array | None]:
@@ -80,7 +80,6 @@ class Decoder:
 
         The files are data[start:stop]. They must be jpeg_headers.PLAIN, and of these sizes.
         """
-        cupy = import_cupy()
         ends = (-(-3 * sizes.prod(axis=1) // _ALIGNMENT) * _ALIGNMENT).cumsum()
         starts = np.concatenate([[0], ends[:-1]])
         memory = self._allocate(int(ends[-1]))
@@ -88,11 +87,11 @@ class Decoder:
         targets[:, 0], targets[:, 4] = memory.ptr + starts, 3 * sizes[:, 1]
         files, lengths = driver.address(data) + spans[:, 0], spans[:, 1] - spans[:, 0]
         decoded = self._decode(files, lengths, targets)
+        flat = import_cupy().ndarray(int(ends[-1]), np.uint8, memory)
+        places = zip(sizes.tolist(), starts.tolist(), decoded, strict=True)
         return [
-            cupy.ndarray((*size, 3), np.uint8, memory + start) if is_decoded else None
-            for size, start, is_decoded in zip(
-                sizes.tolist(), starts.tolist(), decoded, strict=True
-            )
+            flat[start : start + 3 * height * width].reshape(height, width, 3) if is_done else None
+            for (height, width), start, is_done in places
         ]
 
     def _allocate(self, size: int) -> Any:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bakeline.data.order import identities
-from bakeline.kernels.runtime.threads import cpu_quick
+from bakeline.kernels.runtime.threads import cpu_kernel, cpu_quick
 from bakeline.kernels.tones import split_mix
 
 ENDLESS = 2**42  # positions; times a source's weight, it still fits in int64
@@ -103,7 +103,7 @@ class IdentityBatches:
         return np.concatenate(identities.pk_epoch(self._labels, self._p, self._k, rng))
 
 
-@cpu_quick
+@cpu_kernel
 def _records(
     items: np.ndarray,
     sizes: np.ndarray,

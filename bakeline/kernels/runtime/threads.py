@@ -44,6 +44,9 @@ own_pool: contextvars.ContextVar[futures.Executor | None] = contextvars.ContextV
 )
 """The helpers of this thread's kernels, for an owner that ends them. By default, the process's."""
 
+are_cores_busy = contextvars.ContextVar("busy", default=False)
+"""Set where each core has a thread like this one, so that helpers would only queue for the GIL."""
+
 _ELEMENTS_PER_THREAD = 1 << 17  # Less work than this does not repay waking a thread.
 _PIECES_PER_THREAD = 4  # Foreground is spread unevenly, so threads take pieces as they finish.
 
@@ -54,7 +57,7 @@ def split(kernel: Callable[..., None], count: int, *arguments: Any, elements: in
     elements is the size of the whole job, in voxels or pixels. It limits the number of threads.
     """
     workers = min(parallel.cores(), count, elements // _ELEMENTS_PER_THREAD)
-    if workers <= 1:
+    if workers <= 1 or are_cores_busy.get():
         kernel(0, count, *arguments)
         return
 

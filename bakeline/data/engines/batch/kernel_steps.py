@@ -17,17 +17,20 @@ from bakeline.kernels.runtime.arrays import Array
 from bakeline.kernels.runtime.streams import StreamContext, stack_rows
 
 
-class BatchWorkspace(Workspace):
+class _DrawingWorkspace(Workspace):
+    index = 0  # of the running step
+
+    def draws(self, member: int = 0) -> Sequence[Any]:
+        return draws.for_step(self._origins, self.index + member)
+
+
+class BatchWorkspace(_DrawingWorkspace):
     """A Workspace whose arrays are stacks. Those of unequal examples are padded with zeros."""
 
     def __init__(self, chunk: Chunk, stream: StreamContext, log: WarningLog) -> None:
         super().__init__({}, stream, log, chunk.origins)
         self.columns, self.batch_shape = dict(chunk.columns), (len(chunk),)
-        self.index = 0
         self._stacked: set[str] = set()  # the keys that the running step has read as stacks
-
-    def draws(self, member: int = 0) -> Sequence[Any]:
-        return draws.for_step(self._origins, self.index + member)
 
     def on_device(self, key: str) -> Array:
         column = self.columns[key]
@@ -76,15 +79,6 @@ class BatchWorkspace(Workspace):
         if all(isinstance(array, np.ndarray) for array in arrays):
             return arrays
         return self._stream.download(arrays)
-
-
-class _SingleWorkspace(Workspace):
-    """For a step without a batch form."""
-
-    index = 0
-
-    def draws(self, member: int = 0) -> Sequence[Any]:
-        return draws.for_step(self._origins, self.index + member)
 
 
 class KernelSteps:
@@ -159,7 +153,7 @@ class KernelSteps:
     ) -> dict[str, Column]:
         done = []
         for i, origin in enumerate(chunk.origins):
-            done.append(_SingleWorkspace(chunk.example(i), stream, self._log, origin[None]))
+            done.append(_DrawingWorkspace(chunk.example(i), stream, self._log, origin[None]))
             done[-1].index = index
             kernel_step.run_step(step, outputs, done[-1], chunk.origin(i).name(self._files))
         return {key: Column([_as_array(work[key]) for work in done]) for key in outputs.specs}

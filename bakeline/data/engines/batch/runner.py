@@ -34,7 +34,7 @@ from bakeline.errors import ConfigError, DataError
 from bakeline.kernels.runtime import pinned, threads
 
 _LOG = logging.getLogger("bakeline")
-_PREPARED_CHUNKS, _DELIVERED_CHUNKS = 5, 6  # the bytes of so many of the largest may be in work
+_PREPARED_CHUNKS, _DELIVERED_CHUNKS = 6, 6  # the bytes of so many of the largest may be in work
 _CHUNKS_IN_MEMORY = 80  # a small GPU gets smaller chunks
 _MOST_THREADS = 16
 _CHUNK_RECORDS = 16  # smaller batches are prepared several at a time
@@ -216,7 +216,8 @@ class _Run:
     def __init__(self, batches: Batches, position: Position) -> None:
         self._batches, self._position, plan = batches, position, batches.plan
         count = plan.threads or min(parallel.cores(), _MOST_THREADS)
-        self._helpers = ThreadPoolExecutor(plan.threads or parallel.cores(), "bakeline-kernel")
+        self._threads, self._cores = count, plan.threads or parallel.cores()
+        self._helpers = ThreadPoolExecutor(self._cores, "bakeline-kernel")
         memory = batches.program.executor.memory_bytes
         self._chunk_bytes = min(_CHUNK_BYTES, memory // _CHUNKS_IN_MEMORY)
         self._bytes_each = _CHUNK_BYTES  # of a prepared record; the first chunk is one batch
@@ -262,6 +263,9 @@ class _Run:
 
     def _prepare(self, chunk: Chunk) -> Chunk:
         chunk.records = len(chunk)
+        fitting = _PREPARED_CHUNKS * self._chunk_bytes // (self._bytes_each * len(chunk))
+        is_first = self._bytes_each == _CHUNK_BYTES  # which runs alone
+        threads.are_cores_busy.set(min(fitting, self._threads) >= self._cores and not is_first)
         chunk = self._batches.program.prepare(chunk)
         self._bytes_each = chunk.nbytes // chunk.records + 1
         return chunk
