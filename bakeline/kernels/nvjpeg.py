@@ -34,6 +34,12 @@ def _library() -> ctypes.CDLL:
     return ctypes.CDLL(found.abs_path)
 
 
+def _bind_context() -> None:
+    """nvJPEG cannot allocate on a thread that has made no call that needs the GPU's context."""
+    runtime = import_cupy().cuda.runtime
+    runtime.setDevice(runtime.getDevice())
+
+
 def _check_memory(status: int) -> None:
     """Another decoder would give slightly other pixels, so a full GPU must not lead to one."""
     if status == _ALLOCATOR_FAILURE:
@@ -63,7 +69,7 @@ class Decoder:
 
     def __init__(self, *, on_chips: bool) -> None:
         cuda = import_cupy().cuda
-        cuda.runtime.free(0)  # nvJPEG needs a context, which a new thread gets with its first call
+        _bind_context()
         self._handle, self.group = _Pointer(), 256
         backend = _HARDWARE if on_chips else _GPU_HUFFMAN
         if status := _library().nvjpegCreateEx(backend, None, None, 0, ctypes.byref(self._handle)):
@@ -87,11 +93,10 @@ class Decoder:
         targets[:, 0], targets[:, 4] = memory.ptr + starts, 3 * sizes[:, 1]
         files, lengths = driver.address(data) + spans[:, 0], spans[:, 1] - spans[:, 0]
         decoded = self._decode(files, lengths, targets)
-        flat = import_cupy().ndarray(int(ends[-1]), np.uint8, memory)
-        places = zip(sizes.tolist(), starts.tolist(), decoded, strict=True)
+        array, places = import_cupy().ndarray, zip(sizes.tolist(), starts.tolist(), strict=True)
         return [
-            flat[start : start + 3 * height * width].reshape(height, width, 3) if is_done else None
-            for (height, width), start, is_done in places
+            array((*size, 3), np.uint8, memory + start) if is_decoded else None
+            for (size, start), is_decoded in zip(places, decoded, strict=True)
         ]
 
     def _allocate(self, size: int) -> Any:
@@ -115,7 +120,7 @@ class Decoder:
         pointers = [_Pointer(driver.address(column)) for column in columns]
         lane = self._idle.get()
         try:
-            lane.done.synchronize()  # gives a new thread its context
+            _bind_context()
             if lane.count != count:
                 status = library.nvjpegDecodeBatchedInitialize(
                     self._handle, lane.state, count, 1, _INTERLEAVED_RGB
