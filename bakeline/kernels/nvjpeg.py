@@ -51,12 +51,39 @@ class _Lane:
 
     def __init__(self, handle: _Pointer) -> None:
         cuda = import_cupy().cuda
-        self.state, self.count = _Pointer(), 0
-        self.stream = cuda.Stream(non_blocking=True)
-        self.done = cuda.Event(block=True, disable_timing=True)
-        if status := _library().nvjpegJpegStateCreate(handle, ctypes.byref(self.state)):
+        self._handle, self._state, self._count = handle, _Pointer(), 0
+        self._stream = cuda.Stream(non_blocking=True)
+        self._done = cuda.Event(block=True, disable_timing=True)
+        self._make_state()
+
+    def decode(self, *columns: np.ndarray) -> bool:
+        """Takes the files' addresses, their lengths and the targets. Returns whether it worked."""
+        library, count, status = _library(), len(columns[0]), 0
+        pointers = [_Pointer(driver.address(column)) for column in columns]
+        _bind_context()
+        if not self._state:
+            self._make_state()
+        if self._count != count:
+            status = library.nvjpegDecodeBatchedInitialize(
+                self._handle, self._state, count, 1, _INTERLEAVED_RGB
+            )
+        status = status or library.nvjpegDecodeBatched(
+            self._handle, self._state, *pointers, _Pointer(self._stream.ptr)
+        )
+        self._count = 0 if status else count  # after a failure, it must be initialised again
+        self._stream.record(self._done).synchronize()
+        if status == _ALLOCATOR_FAILURE:  # which leaves the state half made
+            library.nvjpegJpegStateDestroy(self._state)
+            self._state = _Pointer()
+        _check_memory(status)
+        return not status
+
+    def _make_state(self) -> None:
+        state = _Pointer()
+        if status := _library().nvjpegJpegStateCreate(self._handle, ctypes.byref(state)):
             _check_memory(status)
             raise DeviceError(f"nvJPEG cannot make a decoder (status {status}).")
+        self._state = state
 
 
 class Decoder:
@@ -107,32 +134,15 @@ class Decoder:
 
     def _decode(self, *columns: np.ndarray) -> list[bool]:
         """A group that fails is halved, so that no image's pixels depend on its neighbours."""
-        count, status = len(columns[0]), self._try(*columns)
-        if count == 1:
-            _check_memory(status)
-        if not status or count == 1:
-            return [not status] * count
-        halves = (slice(count // 2), slice(count // 2, None))
-        return [done for half in halves for done in self._decode(*(c[half] for c in columns))]
-
-    def _try(self, *columns: np.ndarray) -> int:
-        library, count, status = _library(), len(columns[0]), 0
-        pointers = [_Pointer(driver.address(column)) for column in columns]
-        lane = self._idle.get()
+        count, lane = len(columns[0]), self._idle.get()
         try:
-            _bind_context()
-            if lane.count != count:
-                status = library.nvjpegDecodeBatchedInitialize(
-                    self._handle, lane.state, count, 1, _INTERLEAVED_RGB
-                )
-            status = status or library.nvjpegDecodeBatched(
-                self._handle, lane.state, *pointers, _Pointer(lane.stream.ptr)
-            )
-            lane.count = 0 if status else count  # after a failure, it must be initialised again
-            lane.stream.record(lane.done).synchronize()
+            is_decoded = lane.decode(*columns)
         finally:
             self._idle.put(lane)
-        return status
+        if is_decoded or count == 1:
+            return [is_decoded] * count
+        halves = (slice(count // 2), slice(count // 2, None))
+        return [done for half in halves for done in self._decode(*(c[half] for c in columns))]
 
 
 @functools.cache
