@@ -10,12 +10,11 @@ import numpy as np
 import tensorflow as tf
 
 from bakeline.data.codecs import images
-from bakeline.data.core import data_warnings
+from bakeline.data.core import data_warnings, nests
 from bakeline.data.core.example import Context, Example
 from bakeline.data.core.plan import Batching, Engine, Plan
 from bakeline.data.core.records import Origin
 from bakeline.data.core.warning_log import Finding, WarningLog
-from bakeline.data.engines.batch import fallback
 from bakeline.data.engines.batch.chunk import Chunk, Progress, concatenate
 from bakeline.data.engines.batch.program import Program
 from bakeline.data.engines.graph import batching, guard, stages
@@ -138,7 +137,7 @@ class DryRun:
             if not chunks:
                 return {}
             arrays = program.deliver([concatenate(c.take([0]) for c in chunks)]).batches[0].arrays
-        specs = fallback.flatten(program.structure)
+        specs = nests.flatten(program.structure)
         is_pair = not isinstance(program.structure, dict)  # of features and labels
         return {
             (key.partition("/")[2] or {"0": F.image}.get(key, "label")) if is_pair else key: (

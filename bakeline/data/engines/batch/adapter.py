@@ -17,12 +17,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from bakeline.data.core import callbacks, dlpack, tf_devices
+from bakeline.data.core import callbacks, dlpack, nests, tf_devices
 from bakeline.data.core.example import Example
 from bakeline.data.core.plan import Plan
 from bakeline.data.core.records import Origin
 from bakeline.data.engines import handover
-from bakeline.data.engines.batch import fallback, gpu_dataset
+from bakeline.data.engines.batch import gpu_dataset
 from bakeline.data.engines.batch.runner import Batches, BatchIterator
 from bakeline.data.engines.batch.state import Json
 from bakeline.data.order.stream import ENDLESS
@@ -72,7 +72,7 @@ class _Source:
     """
 
     def __init__(self, batches: Batches) -> None:
-        self.batches, self.specs = batches, fallback.flatten(batches.program.structure)
+        self.batches, self.specs = batches, nests.flatten(batches.program.structure)
         self._waiting = weakref.WeakValueDictionary[bytes, BatchIterator]()
         self._lock = threading.Lock()
         self.length = batches.length

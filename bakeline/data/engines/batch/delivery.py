@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from bakeline.data.core import keys
+from bakeline.data.core import keys, nests
 from bakeline.data.core.column import Column
 from bakeline.data.core.keys import Kind
 from bakeline.data.core.plan import Plan
@@ -44,7 +44,7 @@ class Delivery:
 
     def __init__(self, plan: Plan, structure: Any, log: WarningLog, stays: Stays) -> None:
         """structure is an example's. stays tells the dtypes that are delivered on the device."""
-        batching, batch_fn, specs = plan.batching, plan.batch_fn, fallback.flatten(structure)
+        batching, batch_fn, specs = plan.batching, plan.batch_fn, nests.flatten(structure)
         self._is_batched, self._stays, self.structure = bool(batching), stays, structure
         if batching:
             is_full = batching.drop_remainder or plan.order.epochs is None
@@ -69,7 +69,7 @@ class Delivery:
         )
         self.structure, owner = traced.structure, getattr(batch_fn, "__self__", None)
         if batch_fn is segmentation.with_input_image_names or isinstance(owner, Output):
-            self._sources = fallback.flatten(batch_fn(self._sources))
+            self._sources = nests.flatten(batch_fn(self._sources))
             self._fills = {key: self._fills[key] for key in self._sources.values()}
         elif isinstance(owner, outputs.Outputs) and _has_batch_form(specs):
             self._outputs = owner
@@ -81,7 +81,7 @@ class Delivery:
     @functools.cached_property
     def _staying(self) -> set[str]:
         """The keys that are stacked on the device."""
-        stays, specs = None if self._graph else self._stays, fallback.flatten(self.structure)
+        stays, specs = None if self._graph else self._stays, nests.flatten(self.structure)
         dtypes = {key: stored_dtype(spec.dtype.as_numpy_dtype) for key, spec in specs.items()}
         return {self._sources[key] for key, dtype in dtypes.items() if stays and stays(dtype)}
 

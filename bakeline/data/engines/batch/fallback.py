@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from bakeline.data.core import data_warnings, dlpack
+from bakeline.data.core import data_warnings, dlpack, nests
 from bakeline.data.core.warning_log import WarningLog
 from bakeline.data.engines.graph import guard
 from bakeline.errors import ConfigError, DataError
@@ -31,16 +31,6 @@ def hash_buckets(strings: np.ndarray, count: int) -> np.ndarray:
         return tf.raw_ops.StringToHashBucketFast(input=strings, num_buckets=count).numpy()
 
 
-def flatten(structure: Any) -> dict[str, Any]:
-    """Names each leaf by its path. A flat dict keeps its keys."""
-    paths = ("/".join(map(str, p)) for p in tf.__internal__.nest.yield_flat_paths(structure))
-    return dict(zip(paths, tf.nest.flatten(structure), strict=True))
-
-
-def unflatten(structure: Any, leaves: Mapping[str, Any]) -> Any:
-    return tf.nest.pack_sequence_as(structure, [leaves[key] for key in flatten(structure)])
-
-
 class GraphFunction:
     """A function of tensors and an origin, traced once, and called on NumPy arrays.
 
@@ -57,7 +47,7 @@ class GraphFunction:
         has_origin: bool = True,
         autograph: bool = False,
     ) -> None:
-        specs = flatten(structure)
+        specs = nests.flatten(structure)
         self._keys, self._dtypes = list(specs), [spec.dtype for spec in specs.values()]
         if autograph:
             function = tf.autograph.to_graph(_caller(function))
@@ -77,7 +67,7 @@ class GraphFunction:
         with _eagerly():
             traced = tf.function(flat, autograph=False)
             self._run = traced.get_concrete_function(_ORIGIN, *specs.values())
-        self.specs = flatten(self.structure)
+        self.specs = nests.flatten(self.structure)
 
     def __call__(self, arrays: Mapping[str, Any], origin: Any = ()) -> list[dict[str, np.ndarray]]:
         """One flat result, or a dataset's. A failure is a DataError, in plain words."""

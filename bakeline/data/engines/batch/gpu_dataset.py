@@ -13,9 +13,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from bakeline.data.core import callbacks
+from bakeline.data.core import callbacks, nests
 from bakeline.data.engines import handover
-from bakeline.data.engines.batch import fallback
 from bakeline.data.engines.batch.runner import Batches, BatchIterator
 from bakeline.data.engines.batch.state import Json
 from bakeline.errors import BakelineError
@@ -27,7 +26,7 @@ class _Source:
     """Holds a BatchIterator for each of TensorFlow's, by number."""
 
     def __init__(self, batches: Batches) -> None:
-        self._batches, self.specs = batches, fallback.flatten(batches.program.structure)
+        self._batches, self.specs = batches, nests.flatten(batches.program.structure)
         self.strings = [key for key, spec in self.specs.items() if spec.dtype == tf.string]
         self.numbers = [key for key in self.specs if key not in self.strings]
         self._iterators: dict[int, BatchIterator] = {}

@@ -14,6 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from bakeline.data.codecs.images import Decoding
+from bakeline.data.core import nests
 from bakeline.data.core.column import Column
 from bakeline.data.core.example import Example, FilterStep, SplitStep
 from bakeline.data.core.kernel_step import KernelStep
@@ -237,7 +238,7 @@ class Program:
             self._add_graph([regroup], lambda e, _: regroup(tf.data.Dataset.from_tensors(e)))
         if transform := plan.transform:
             self._add_graph([transform], lambda example, _: transform(example), is_users=True)
-        return last or KernelSteps([], fallback.flatten(self.structure), self._log)
+        return last or KernelSteps([], nests.flatten(self.structure), self._log)
 
     def _add_graph(
         self, parts: list[Any], function: Callable[[Example, Any], Any], *, is_users: bool = False

@@ -14,11 +14,12 @@ from typing import Any
 import numpy as np
 
 from bakeline import parallel
+from bakeline.data.core import nests
 from bakeline.data.core.example import FilterStep, SplitStep
 from bakeline.data.core.plan import Plan, Shard
 from bakeline.data.core.warning_log import Finding, WarningLog
 from bakeline.data.engines import handover
-from bakeline.data.engines.batch import fallback, prefetch, quota_sources
+from bakeline.data.engines.batch import prefetch, quota_sources
 from bakeline.data.engines.batch.aspect_ratios import ByAspectRatio
 from bakeline.data.engines.batch.chunk import Chunk, Progress, concatenate
 from bakeline.data.engines.batch.prefetch import Prefetcher
@@ -52,7 +53,7 @@ class Batches:
         self.files = self._open()
         stays = None if framework is None else handover.device_dtypes(framework)
         self.program = Program(plan, self.files, self.log, stays)
-        specs = fallback.flatten(self.program.structure)
+        specs = nests.flatten(self.program.structure)
         self.bfloat16_keys = [key for key, spec in specs.items() if spec.dtype == "bfloat16"]
         self.shard, self.size = plan.shard or Shard(), plan.batching.size if plan.batching else 1
         self.order = self._order()
@@ -184,7 +185,7 @@ class BatchIterator:
             arrays[key] = handover.as_bfloat16(arrays[key], batches.framework)
         structure = batches.program.structure
         is_flat = not (batches.plan.transform or batches.plan.batch_fn or batches.plan.regroup)
-        element = arrays if is_flat else fallback.unflatten(structure, arrays)
+        element = arrays if is_flat else nests.unflatten(structure, arrays)
         return batches.plan.unstack(element) if batches.plan.unstack else element
 
     def next_batch(self) -> Batch:
