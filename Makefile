@@ -21,8 +21,9 @@ EXTRAS := volumes,test,lint$(MORE_EXTRAS)$(if $(CUDA_MAJOR),$(shell echo ,)cuda$
 demo: $(VENV)/ready
 	$(BIN)/bakeline demo --output_dir=demo_output
 
+# A few GPU tests take all of the card's memory on purpose, so there the tests run one at a time.
 test: $(VENV)/ready
-	$(BIN)/pytest --numprocesses=2 --dist=loadfile
+	$(BIN)/pytest $(if $(CUDA_MAJOR),,--numprocesses=2 --dist=loadfile)
 
 # TensorFlow 2.15 is the oldest that we support, and the last with Estimator. It needs Python <= 3.11.
 test-oldest: $(OLDEST_VENV)/ready
