@@ -26,6 +26,7 @@ from bakeline.builders import config_util, dataset_builder, label_map_util
 from bakeline.data.dataset_util import bytes_feature, float_list_feature, int64_list_feature
 from bakeline.data.volumes import swc
 from bakeline.protos.input_reader_pb2 import InputReader
+from bakeline.tools.timing import meter
 from benchmarks import memory
 
 Work = Callable[[], object]
@@ -139,9 +140,10 @@ def measure(name: str, size: int) -> str:
         work = CASES[name][1](Path(folder), size)
         memory.forget_peak()
         list(tf.data.Dataset.range(1).map(tf.negative))  # starts TensorFlow
-        seconds, before = time.process_time(), memory.peak()
+        seconds, before = time.process_time(), meter.peak_memory()
         work()
-        return f"{time.process_time() - seconds:.2f} s, {(memory.peak() - before) / 1e6:.0f} MB"
+        rise = meter.peak_memory() - before
+        return f"{time.process_time() - seconds:.2f} s, {rise / 1e6:.0f} MB"
 
 
 def main() -> None:

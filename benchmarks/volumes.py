@@ -23,7 +23,7 @@ from bakeline.data.volumes import instances, zarr_files
 from bakeline.protos.input_reader_pb2 import InputReader
 from bakeline.scripts import main as command
 from bakeline.tools.timing import meter
-from benchmarks import memory, workloads
+from benchmarks import workloads
 
 CROP, BATCH_SIZE, ROUNDS, TILE = (128, 128, 32), 8, 5, 128
 STEP = f"step {{ random_crop_volume {{ shape: {list(CROP)} }} }}"
@@ -90,11 +90,11 @@ def measure(folder: Path, seconds: float) -> str:
         for _ in range(ROUNDS)
     ]
     own, peer = np.median(rounds, axis=0)
-    peak = memory.peak() / 2**20
+    peak = meter.peak_memory() / 2**20
     return (
         f"{own:.0f} crops a second, {own / peer:.0%} of TensorStore's {peer:.0f}; peak {peak:.0f} "
         f"MiB. With targets {rate(baked, BATCH_SIZE, 2 * seconds):.0f} a second, peak "
-        f"{memory.peak() / 2**20:.0f} MiB, after a first scan of {build_seconds:.1f} s."
+        f"{meter.peak_memory() / 2**20:.0f} MiB, after a first scan of {build_seconds:.1f} s."
     )
 
 

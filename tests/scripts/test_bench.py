@@ -14,7 +14,7 @@ from bakeline.tools.timing.cuts import Work
 from bakeline.tools.timing.meter import Cost
 from bakeline.tools.timing.profile import Profile, Stage
 from tests.detection_records import detection_record, jpeg, pixels, png
-from tests.support import reader, write_records
+from tests.support import reader, run_python, write_records
 
 PATHS = 'tf_record_input_reader { input_path: "a.record" }'
 
@@ -109,3 +109,11 @@ def test_noise_gives_no_stage_a_negative_cost():
 @pytest.mark.parametrize("flag", ["--seconds=0", "--seconds=nan", "--batch_size=0"])
 def test_usage(flag):
     assert main(["bench", "--config=a.config", flag]) == 2
+
+
+def test_peak_memory_is_not_the_parent_processes():
+    _held = np.ones(400 << 20, np.uint8)
+    result = run_python(
+        "from bakeline.tools.timing import meter; b'x' * (100 << 20); print(meter.peak_memory())"
+    )
+    assert 100 << 20 < int(result.stdout) < 400 << 20

@@ -5,6 +5,7 @@ import resource
 import sys
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from bakeline import parallel
@@ -51,5 +52,11 @@ def free_cores(seconds: float) -> float:
 
 def peak_memory() -> int:
     """The most bytes that this process has held in RAM so far."""
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return peak if sys.platform == "darwin" else peak * 1024
+    if sys.platform == "darwin":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return status_bytes("VmHWM")  # Linux's getrusage starts at the size of the parent process.
+
+
+def status_bytes(field: str) -> int:
+    """One of this process's sizes in Linux's /proc."""
+    return 1024 * int(Path("/proc/self/status").read_text().split(f"{field}:")[1].split()[0])
