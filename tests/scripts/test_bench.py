@@ -9,7 +9,7 @@ import pytest
 from bakeline.data.layouts import tensor
 from bakeline.scripts.main import main
 from bakeline.tools import config_file
-from bakeline.tools.timing import cuts, report
+from bakeline.tools.timing import cuts, meter, report
 from bakeline.tools.timing.cuts import Work
 from bakeline.tools.timing.meter import Cost
 from bakeline.tools.timing.profile import Profile, Stage
@@ -117,3 +117,9 @@ def test_peak_memory_is_not_the_parent_processes():
         "from bakeline.tools.timing import meter; b'x' * (100 << 20); print(meter.peak_memory())"
     )
     assert 100 << 20 < int(result.stdout) < 400 << 20
+
+
+def test_peak_memory_is_known_where_proc_does_not_give_it(monkeypatch):
+    peak = meter.peak_memory()
+    monkeypatch.setattr(Path, "read_text", lambda _: "VmSize:\t8 kB\nVmRSS:\t4 kB\n")  # as gVisor
+    assert meter.peak_memory() > 0.9 * peak

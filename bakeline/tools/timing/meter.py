@@ -52,9 +52,11 @@ def free_cores(seconds: float) -> float:
 
 def peak_memory() -> int:
     """The most bytes that this process has held in RAM so far."""
-    if sys.platform == "darwin":
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return status_bytes("VmHWM")  # Linux's getrusage starts at the size of the parent process.
+    try:
+        return status_bytes("VmHWM")  # Linux's getrusage starts at the size of the parent process.
+    except (OSError, IndexError):  # macOS has no /proc, and gVisor's lacks that field
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        return peak if sys.platform == "darwin" else peak * 1024
 
 
 def status_bytes(field: str) -> int:
