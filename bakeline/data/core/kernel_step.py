@@ -243,6 +243,8 @@ def run_step(step: KernelStep, declared: OutputSpecs, work: Workspace, record: s
         raise  # No record is to blame. The executor tries again with more memory.
     except Exception as error:
         if type(error).__module__.startswith("cupy_backends"):
+            if devices.is_out_of_memory(error):
+                raise
             raise DeviceError(f"The GPU failed in step {step.name}: {error}") from error
         # TensorFlow passes on an exception's own text, but not its cause's.
         kind = "" if isinstance(error, BakelineError) else f"{type(error).__name__}: "

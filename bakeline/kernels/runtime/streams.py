@@ -12,7 +12,6 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from bakeline import parallel
-from bakeline.errors import DeviceError
 from bakeline.kernels.runtime import commands, driver, pinned
 from bakeline.kernels.runtime.arrays import Array
 from bakeline.kernels.runtime.devices import explaining_memory, is_out_of_memory
@@ -209,10 +208,8 @@ class _GpuStream:
 
     def keep(self, array: np.ndarray) -> Array:
         cuda = self._cupy.cuda
-        try:
+        with explaining_memory():
             memory = cuda.MemoryPointer(cuda.Memory(array.nbytes), 0)
-        except cuda.runtime.CUDARuntimeError as error:
-            raise DeviceError(f"The GPU is out of memory: {error}") from None
         kept = self._cupy.ndarray(array.shape, array.dtype, memory)
         self._copy(kept, array)
         self.download([])

@@ -215,6 +215,27 @@ def test_steps_hold_beside_a_tensorflow_that_took_the_gpu(path):
 
 
 @pytest.mark.gpu
+def test_a_status_of_no_memory_in_a_step_is_retried_and_then_explained():
+    cuda, failures = devices.import_cupy().cuda, []
+
+    def double(x):
+        if failures:
+            raise failures.pop()
+        return 2 * x
+
+    step, example = bakeline.kernel_step(double, device="GPU"), {"x": tf.ones([1])}
+    step(example)
+    failures[:] = [cuda.driver.CUDADriverError(2)]
+    assert step(example)["x"].numpy().tolist() == [2] and not failures
+    failures[:] = [cuda.driver.CUDADriverError(2), cuda.runtime.CUDARuntimeError(2)]
+    with pytest.raises(tf.errors.OpError, match=r"out of memory.*set_memory_growth"):
+        step(example)
+    failures[:] = [cuda.runtime.CUDARuntimeError(1)]
+    with pytest.raises(tf.errors.OpError, match="The GPU failed in step"):
+        step(example)
+
+
+@pytest.mark.gpu
 def test_the_gpu_lanes_all_come_back_after_errors():
     gpu = streams.gpu(0)
     for _ in range(2 * gpu.parallelism):

@@ -32,17 +32,11 @@ os.kill(os.getpid(), signal.SIGKILL)
 
 SHORT_OF_MEMORY = """
 import sys
-import cupy
 from bakeline.errors import DeviceError
 from tests.data.engines.batch.test_mishaps import digests, start
+from tests.full_gpu import take_all_memory
 
-taken = []
-for size in (1 << 30, 32 << 20, 2 << 20):
-    try:
-        while True:
-            taken.append(cupy.cuda.Memory(size))
-    except cupy.cuda.runtime.CUDARuntimeError:
-        pass
+taken = take_all_memory()
 for freed in (0, 16 << 20, 64 << 20, 256 << 20, 1 << 30, 1 << 60):
     while taken and freed > 0:
         freed -= taken.pop().size
