@@ -2,7 +2,8 @@
 
 python -m benchmarks.soak [--minutes=5] [--only=images]
 
-It reads the resident memory from /proc, so it needs Linux.
+It reads the resident memory from /proc, so it needs Linux. The GPU figure is the whole card's,
+so run nothing else there. A leak raises what the pools have in use, and not only what they hold.
 """
 
 import tempfile
@@ -31,21 +32,28 @@ def volumes(folder: str):
     return dataset_builder.build_on_device(reader, size, framework="array"), size
 
 
+def sample(batches) -> np.ndarray:
+    """MiB on the host, on the GPU, held by the streams' pools, and in use there."""
+    pools = [stream.memory for stream in getattr(batches.program.executor, "streams", ())]
+    held, used = sum(p.total_bytes() for p in pools), sum(p.used_bytes() for p in pools)
+    return np.array([*memory.mebibytes(), held >> 20, used >> 20])
+
+
 def soak(batches, size: int, seconds: float) -> None:
     iterator, peaks = iter(batches), []
     next(iterator)
     for _ in range(PERIODS):
-        count, peak, start = 0, memory.mebibytes(), time.perf_counter()
+        count, peak, start = 0, sample(batches), time.perf_counter()
         while (elapsed := time.perf_counter() - start) < seconds / PERIODS:
             next(iterator)
-            count, peak = count + size, np.maximum(peak, memory.mebibytes())
+            count, peak = count + size, np.maximum(peak, sample(batches))
         peaks.append(peak)
         print(
-            f"  {count / elapsed:8.1f} a second, host {peak[0]} MiB, GPU {peak[1]} MiB, "
-            f"{threading.active_count()} threads",
+            f"  {count / elapsed:8.1f} a second, host {peak[0]} MiB, GPU {peak[1]} MiB "
+            f"(pools hold {peak[2]} and use {peak[3]}), {threading.active_count()} threads",
             flush=True,
         )
-    assert (peaks[-1] - peaks[1]).max() <= MOST_RISE, "Memory keeps rising."
+    assert (peaks[-1] - peaks[1])[:2].max() <= MOST_RISE, "Memory keeps rising."
 
 
 def main(_) -> None:
