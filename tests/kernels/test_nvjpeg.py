@@ -11,17 +11,25 @@ from bakeline.kernels.runtime import devices
 from tests.full_gpu import take_all_memory
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize("on_chips", [True, False])
-def test_a_new_thread_can_use_an_unused_lane(on_chips):
+@pytest.fixture(params=[True, False])
+def decoder(request):
     try:
-        decoder = nvjpeg.Decoder(on_chips=on_chips)
+        return nvjpeg.Decoder(on_chips=request.param)
     except DeviceError as error:
         pytest.skip(str(error))
+
+
+def plain_jpegs(count, height, width):
+    """Decoder.decode's arguments, for images of one colour."""
     file = io.BytesIO()
-    Image.new("RGB", (64, 48), (200, 100, 50)).save(file, "JPEG", quality=100)
+    Image.new("RGB", (width, height), (200, 100, 50)).save(file, "JPEG", quality=100)
     data = np.frombuffer(file.getvalue(), np.uint8)
-    arguments = data, np.array([[0, len(data)]]), np.array([[48, 64]])
+    return data, np.array([[0, len(data)]] * count), np.array([[height, width]] * count)
+
+
+@pytest.mark.gpu
+def test_a_new_thread_can_use_an_unused_lane(decoder):
+    arguments = plain_jpegs(1, 48, 64)
     decoder.decode(*arguments)  # leaves memory in the pool, so that nothing else calls CUDA
     decoder._idle.get()
     with ThreadPoolExecutor(1) as pool:
@@ -30,16 +38,9 @@ def test_a_new_thread_can_use_an_unused_lane(on_chips):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("on_chips", [True, False])
-def test_a_decoder_that_ran_out_of_memory_works_again(on_chips):
-    try:
-        decoder = nvjpeg.Decoder(on_chips=on_chips)
-    except DeviceError as error:
-        pytest.skip(str(error))
-    file, count = io.BytesIO(), decoder.group
-    Image.new("RGB", (640, 480), (200, 100, 50)).save(file, "JPEG", quality=100)
-    data = np.frombuffer(file.getvalue(), np.uint8)
-    arguments = data, np.array([[0, len(data)]] * count), np.array([[480, 640]] * count)
+def test_a_decoder_that_ran_out_of_memory_works_again(decoder):
+    count = decoder.group
+    arguments = plain_jpegs(count, 480, 640)
     decoder._allocate(count * 480 * 640 * 3)  # for the results, so that only nvJPEG is short
     taken, refusals = take_all_memory(), []
     try:
