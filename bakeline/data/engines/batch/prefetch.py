@@ -13,7 +13,7 @@ class Prefetcher:
     """The threads take the items too, so prefetchers can be chained. Call `stop` to end them.
 
     Results that wait or are in work take about most_bytes, going by the size of the recent ones.
-    The first runs alone.
+    The first runs alone. It may be unusually small, so each result at most doubles their number.
     """
 
     def __init__(
@@ -91,9 +91,8 @@ class Prefetcher:
         try:
             result = self._function(item)
             self._recent_bytes = max(result.nbytes, self._recent_bytes * 7 // 8)
-            self._ahead = max(
-                1, min(self._most_ahead, self._most_bytes // (self._recent_bytes + 1))
-            )
+            fitting = self._most_bytes // (self._recent_bytes + 1)
+            self._ahead = max(1, min(self._most_ahead, fitting, 2 * self._ahead))
         except BaseException as error:
             result = error
         self._store(number, result)

@@ -182,6 +182,24 @@ def test_what_waits_is_bounded_in_bytes():
     assert sorted(taken) == [0, 1, 2, 3]
 
 
+def test_a_small_first_result_does_not_lift_the_bound():
+    taken, go_on = [], threading.Event()
+
+    def make(number):
+        taken.append(number)
+        assert not number or go_on.wait(30)
+        return np.zeros(100 if number else 1, np.uint8)
+
+    options = {"threads": 8, "waiting": 8, "most_bytes": 350, "context": contextlib.nullcontext}
+    prefetcher = prefetch.Prefetcher(make, iter(range(20)), **options)
+    next(prefetcher)
+    time.sleep(0.1)  # for threads that would start too many
+    started = len(taken)
+    go_on.set()
+    assert len(list(prefetcher)) == 19
+    assert started <= 1 + 350 // 100
+
+
 @pytest.mark.gpu
 def test_a_model_trains_on_a_dataset_of_gpu_tensors(path):
     def pair(example):
