@@ -4,12 +4,11 @@ import ctypes
 import functools
 import importlib
 import queue
-from typing import Any
 
 import numpy as np
 
 from bakeline.errors import DeviceError
-from bakeline.kernels.runtime import driver, streams
+from bakeline.kernels.runtime import driver, gpu_memory, streams
 from bakeline.kernels.runtime.arrays import Array
 from bakeline.kernels.runtime.devices import OutOfMemoryError, explaining_memory, import_cupy
 
@@ -17,7 +16,6 @@ _GPU_HUFFMAN, _HARDWARE = 2, 3  # nvjpegBackend_t
 _INTERLEAVED_RGB = 5  # nvjpegOutputFormat_t
 _ALLOCATOR_FAILURE = 5  # nvjpegStatus_t
 _ALIGNMENT = 256
-_IDLE_BYTES = 2 << 30
 
 _Pointer = ctypes.c_void_p
 
@@ -94,7 +92,7 @@ class Decoder:
             Huffman codes to one CPU thread.
     """
 
-    def __init__(self, *, on_chips: bool) -> None:
+    def __init__(self, memory: gpu_memory.Pool, *, on_chips: bool) -> None:
         cuda = import_cupy().cuda
         _bind_context()
         self._handle, self.group = _Pointer(), 256
@@ -103,7 +101,7 @@ class Decoder:
             _check_memory(status)
             what = "has no JPEG decoder chips" if on_chips else "cannot run nvJPEG"
             raise DeviceError(f"GPU {cuda.runtime.getDevice()} {what} (status {status}).")
-        self._memory = cuda.MemoryPool()
+        self._memory = memory
         self._idle: queue.LifoQueue[_Lane] = queue.LifoQueue()
         for _ in range(2 if on_chips else 4):  # A third call only spins until the chips are free.
             self._idle.put(_Lane(self._handle))
@@ -115,7 +113,8 @@ class Decoder:
         """
         ends = (-(-3 * sizes.prod(axis=1) // _ALIGNMENT) * _ALIGNMENT).cumsum()
         starts = np.concatenate([[0], ends[:-1]])
-        memory = self._allocate(int(ends[-1]))
+        with explaining_memory():
+            memory = self._memory.lend(int(ends[-1])).pointer()
         targets = np.zeros((len(spans), 8), np.int64)  # nvjpegImage_t: 4 planes, and their pitches
         targets[:, 0], targets[:, 4] = memory.ptr + starts, 3 * sizes[:, 1]
         files, lengths = driver.address(data) + spans[:, 0], spans[:, 1] - spans[:, 0]
@@ -125,12 +124,6 @@ class Decoder:
             array((*size, 3), np.uint8, memory + start) if is_decoded else None
             for (size, start), is_decoded in zip(places, decoded, strict=True)
         ]
-
-    def _allocate(self, size: int) -> Any:
-        if self._memory.free_bytes() > _IDLE_BYTES:
-            self._memory.free_all_blocks()
-        with explaining_memory():
-            return self._memory.malloc(size)
 
     def _decode(self, *columns: np.ndarray) -> list[bool]:
         """A group that fails is halved, so that no image's pixels depend on its neighbours."""
@@ -149,4 +142,4 @@ class Decoder:
 def decoder(gpu: streams.Gpu, *, on_chips: bool) -> Decoder:
     """Raises DeviceError if the library or the chips are missing."""
     with gpu.on_thread(), explaining_memory():
-        return Decoder(on_chips=on_chips)
+        return Decoder(gpu.memory, on_chips=on_chips)

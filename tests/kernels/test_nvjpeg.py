@@ -7,14 +7,16 @@ from PIL import Image
 
 from bakeline.errors import DeviceError
 from bakeline.kernels import nvjpeg
-from bakeline.kernels.runtime import devices
+from bakeline.kernels.runtime import devices, gpu_memory
 from tests.full_gpu import take_all_memory
 
 
 @pytest.fixture(params=[True, False])
 def decoder(request):
     try:
-        return nvjpeg.Decoder(on_chips=request.param)
+        return nvjpeg.Decoder(
+            gpu_memory.Pool(devices.import_cupy().cuda.Memory), on_chips=request.param
+        )
     except DeviceError as error:
         pytest.skip(str(error))
 
@@ -41,7 +43,7 @@ def test_a_new_thread_can_use_an_unused_lane(decoder):
 def test_a_decoder_that_ran_out_of_memory_works_again(decoder):
     count = decoder.group
     arguments = plain_jpegs(count, 480, 640)
-    decoder._allocate(count * 480 * 640 * 3)  # for the results, so that only nvJPEG is short
+    decoder._memory.lend(count * 480 * 640 * 3)  # for the results, so that only nvJPEG is short
     taken, refusals = take_all_memory(), []
     try:
         while True:

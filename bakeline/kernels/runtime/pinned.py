@@ -38,7 +38,7 @@ class PinnedPool:
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         size = math.prod(shape) * dtype.itemsize
-        capacity = _capacity(size)
+        capacity = capacity_for(size)
         block = self._take(capacity)
         if block is None:
             return aligned_empty(shape, dtype)
@@ -72,7 +72,7 @@ class PinnedPool:
             return block
 
 
-def _capacity(size: int) -> int:
+def capacity_for(size: int) -> int:
     """Rounds up by at most a quarter, so that similar sizes share buffers."""
     unit = max(1 << 16, 1 << max(size.bit_length() - 3, 0))
     return max(-(-size // unit), 1) * unit

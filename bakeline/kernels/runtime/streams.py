@@ -12,7 +12,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from bakeline import parallel
-from bakeline.kernels.runtime import commands, driver, pinned
+from bakeline.kernels.runtime import commands, driver, gpu_memory, pinned
 from bakeline.kernels.runtime.arrays import Array
 from bakeline.kernels.runtime.devices import explaining_memory, is_out_of_memory
 from bakeline.kernels.runtime.pinned import aligned_empty
@@ -22,7 +22,8 @@ Result = TypeVar("Result")
 _WORTH_GATHERING = 4  # The link is this much faster than a copy on the host.
 _FEW_BYTES, _QUICK_BYTES = 1 << 16, 2 << 20
 _ALIGNMENT = 256  # as cudaMalloc gives
-_IDLE_GPU_BYTES = 2 << 30  # per stream; above this, a call's memory goes back to the driver
+_WORTH_SHARING = 1 << 20  # bytes; smaller arrays come from the stream's own pool, which is quicker
+_UNUSED_SHARED_BYTES, _UNUSED_OWN_BYTES = 8 << 30, 256 << 20  # above these, a pool is emptied
 
 
 class StreamContext(Protocol):
@@ -128,52 +129,61 @@ def _fill(stack: Array, arrays: Sequence[Array], fill: Any = 0) -> Array:
 
 
 class _GpuStream:
-    """A stream with its own device memory, so that one call's copies overlap another's kernels."""
+    """Each call has a stream to itself, so that its copies overlap another's kernels."""
 
     device = "cuda"
 
-    def __init__(self, cupy: Any) -> None:
-        self._cupy = cupy
+    def __init__(self, cupy: Any, shared: gpu_memory.Pool) -> None:
+        self._cupy, self._shared = cupy, shared
         self._stream = cupy.cuda.Stream(non_blocking=True)
         self._in_flight: list[Array] = []  # buffers that the stream may still be using
         self.memory = cupy.cuda.MemoryPool()
-        self._command_queue: driver.CommandQueue | None = (
-            None  # the running job's, if it may have one
-        )
+        # The running job's, if it may have them:
+        self._command_queue: driver.CommandQueue | None = None
+        self._scope: gpu_memory.Scope | None = None
 
     def run(self, job: Callable[[StreamContext], Result], *, frugal: bool = False) -> Result:
-        """A frugal run defers nothing, so that scratch memory is reused at once."""
+        """A frugal run defers nothing and rounds no size up, so that it needs the least memory."""
         with self._stream, self._cupy.cuda.using_allocator(self._allocate):
             # After this, the job is repeated, and the step at fault stops and says why.
             with contextlib.suppress(driver.FlagWasSet):
                 if not frugal:
-                    return self._attempt(
-                        job, driver.CommandQueue(self._stream.ptr, self.memory.malloc)
-                    )
+                    return self._attempt(job, driver.CommandQueue(self._stream.ptr, self._malloc))
             return self._attempt(job, None)
 
     def _attempt(
         self, job: Callable[[StreamContext], Result], command_queue: driver.CommandQueue | None
     ) -> Result:
         self._command_queue = command_queue
+        self._scope = scope = gpu_memory.Scope(self._shared) if command_queue else None
         outer = driver.deferring.set(None)
         try:
             result = job(self)
             self.defer(False)
             return result
         finally:
+            driver.deferring.set(None)
+            self._wait()  # since another stream may take this one's buffers
             driver.deferring.reset(outer)
-            if self._in_flight or (command_queue and command_queue.held):
-                self._stream.synchronize()
-                self._in_flight.clear()
-            self._command_queue = None
-            if self.memory.free_bytes() > _IDLE_GPU_BYTES:
+            self._command_queue = self._scope = None
+            if scope:
+                scope.close()
+            if self._shared.unused_bytes() > _UNUSED_SHARED_BYTES:
+                self._shared.release()
+            if self.memory.free_bytes() > _UNUSED_OWN_BYTES:
                 self.memory.free_all_blocks()
 
     def _allocate(self, size: int) -> Any:
         """CuPy is about to compute something, so what it may read must be queued first."""
         if self._command_queue:
             self._command_queue.submit()
+        return self._malloc(size)
+
+    def _malloc(self, size: int) -> Any:
+        """A user's step may switch to another stream, for which CuPy's pool has its own lists."""
+        is_shared = size >= _WORTH_SHARING and self._cupy.cuda.get_current_stream() == self._stream
+        if is_shared and self._scope:
+            return self._scope.lend(size).pointer()
         return self.memory.malloc(size)
 
     def defer(self, wanted: bool) -> None:
@@ -292,7 +302,8 @@ class Gpu:
         self._alone = threading.Lock()
         with cupy.cuda.Device(index) as device, explaining_memory():
             self.memory_bytes = device.mem_info[1]
-            self.streams = [_GpuStream(cupy) for _ in range(self.most_calls)]
+            self.memory = gpu_memory.Pool(cupy.cuda.Memory)
+            self.streams = [_GpuStream(cupy, self.memory) for _ in range(self.most_calls)]
         for stream in self.streams:
             self._idle.put(stream)
 
@@ -324,6 +335,7 @@ class Gpu:
         with self._alone, explaining_memory():
             for _ in self.streams:
                 self._idle.get().memory.free_all_blocks()
+            self.memory.release()
             try:
                 return self.streams[0].run(job, frugal=True)
             finally:

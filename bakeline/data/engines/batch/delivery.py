@@ -13,7 +13,6 @@ from bakeline.data.core.column import Column
 from bakeline.data.core.keys import Kind
 from bakeline.data.core.plan import Plan
 from bakeline.data.core.warning_log import WarningLog
-from bakeline.data.engines import handover
 from bakeline.data.engines.batch import fallback
 from bakeline.data.engines.batch.kernel_steps import BatchWorkspace
 from bakeline.data.layouts import segmentation
@@ -110,8 +109,6 @@ class Delivery:
     def stack(self, works: Sequence[BatchWorkspace], stream: StreamContext) -> list[Arrays]:
         """Returns each batch's complete arrays. `finish` must follow."""
         stream.defer(True)
-        if self._staying:
-            handover.reclaim()
         batches, small, back = list[Arrays](), list[_Leaf](), list[_Leaf]()
         for work in works:
             batches.append(arrays := {})
@@ -154,7 +151,6 @@ class Delivery:
         arrays, stays = {key: _stored(array) for key, array in arrays.items()}, self._stays
 
         def upload(stream: StreamContext) -> Arrays:
-            handover.reclaim()
             moved = {k: stream.upload(a) for k, a in arrays.items() if stays and stays(a.dtype)}
             stream.download([])
             return arrays | moved

@@ -20,6 +20,7 @@ from bakeline.data.core.example import Example, FilterStep, SplitStep
 from bakeline.data.core.kernel_step import KernelStep
 from bakeline.data.core.plan import Plan
 from bakeline.data.core.warning_log import Finding, WarningLog
+from bakeline.data.engines import handover
 from bakeline.data.engines.batch import decoding, fallback, image_decoder, image_records
 from bakeline.data.engines.batch.bad_records import BadRecords, DamageError, Results
 from bakeline.data.engines.batch.cache import Cache
@@ -81,7 +82,7 @@ class Program:
         self, plan: Plan, files: Records | VolumeCrops, log: WarningLog, stays: Stays
     ) -> None:
         """stays tells the dtypes that are delivered on the device, if any are."""
-        self._plan, self._log, self._bad = plan, log, BadRecords(plan, log)
+        self._plan, self._log, self._bad, self._stays = plan, log, BadRecords(plan, log), stays
         self.stages, self.fallbacks, self.group = list[Stage](), list[Any](), 0
         steps, true_shape = _with_passes(model_steps.split_up(plan.steps)), None
         if isinstance(files, VolumeCrops):
@@ -350,6 +351,8 @@ class Program:
         """Each chunk has the examples of one batch, or a single one if the plan has no batching."""
 
         def job(stream: StreamContext) -> list[dict[str, Array]]:
+            if self._stays:
+                handover.reclaim()  # first, so that this batch can reuse their memory
             works = [self.last.run(chunk, stream) for chunk in chunks]
             for work in works if self._adds_true_shape else ():
                 work.update({F.true_image_shape: np.array(work.shapes(F.image), np.int32)})
