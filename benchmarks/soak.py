@@ -3,7 +3,10 @@
 python -m benchmarks.soak [--minutes=5] [--only=images]
 
 It reads the resident memory from /proc, so it needs Linux. The GPU figure is the whole card's,
-so run nothing else there. A leak raises what the pools have in use, and not only what they hold.
+so run nothing else there. A leak raises it without raising the pool's unused buffers.
+
+The consumer is like a training loop: it holds a batch while it asks for the next, and now and then
+it pauses. So every period sees both the pipeline's full speed and its full queues.
 """
 
 import tempfile
@@ -18,6 +21,7 @@ from bakeline.builders import dataset_builder
 from benchmarks import chain, detection, memory, photos
 
 PERIODS = 5
+PAUSE, BETWEEN_PAUSES = 0.3, 3  # seconds
 MOST_RISE = 64  # MiB, from the second period's peak to the last's. The first fills the pools.
 
 
@@ -33,10 +37,9 @@ def volumes(folder: str):
 
 
 def sample(batches) -> np.ndarray:
-    """MiB on the host, on the GPU, held by the streams' pools, and in use there."""
-    pools = [stream.memory for stream in getattr(batches.program.executor, "streams", ())]
-    held, used = sum(p.total_bytes() for p in pools), sum(p.used_bytes() for p in pools)
-    return np.array([*memory.mebibytes(), held >> 20, used >> 20])
+    """MiB on the host, on the GPU, and unused in the GPU's pool."""
+    pool = getattr(batches.program.executor, "memory", None)
+    return np.array([*memory.mebibytes(), pool.unused_bytes() >> 20 if pool else 0])
 
 
 def soak(batches, size: int, seconds: float) -> None:
@@ -44,13 +47,17 @@ def soak(batches, size: int, seconds: float) -> None:
     next(iterator)
     for _ in range(PERIODS):
         count, peak, start = 0, sample(batches), time.perf_counter()
+        next_pause = 0
         while (elapsed := time.perf_counter() - start) < seconds / PERIODS:
-            next(iterator)
+            _batch = next(iterator)
+            if elapsed >= next_pause:
+                time.sleep(PAUSE)
+                next_pause += BETWEEN_PAUSES
             count, peak = count + size, np.maximum(peak, sample(batches))
         peaks.append(peak)
         print(
             f"  {count / elapsed:8.1f} a second, host {peak[0]} MiB, GPU {peak[1]} MiB "
-            f"(pools hold {peak[2]} and use {peak[3]}), {threading.active_count()} threads",
+            f"(up to {peak[2]} unused), {threading.active_count()} threads",
             flush=True,
         )
     assert (peaks[-1] - peaks[1])[:2].max() <= MOST_RISE, "Memory keeps rising."
