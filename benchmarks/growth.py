@@ -142,7 +142,7 @@ def measure(name: str, size: int) -> str:
         list(tf.data.Dataset.range(1).map(tf.negative))  # starts TensorFlow
         seconds, before = time.process_time(), meter.peak_memory()
         work()
-        rise = meter.peak_memory() - before
+        rise = max(0, meter.peak_memory() - before)
         return f"{time.process_time() - seconds:.2f} s, {rise / 1e6:.0f} MB"
 
 

@@ -111,6 +111,15 @@ def test_usage(flag):
     assert main(["bench", "--config=a.config", flag]) == 2
 
 
+def test_the_peak_is_not_below_the_idle_size_when_linux_lowers_its_mark(monkeypatch, capsys):
+    readings = iter([2_412_810_240, 2_412_675_072])
+    monkeypatch.setattr(meter, "status_bytes", lambda _: next(readings))
+    Path("a.config").write_text(PATHS)
+    assert main(["bench", "--config=a.config", "--seconds=0.01", "--json"]) == 0
+    result = json.loads(capsys.readouterr().out)
+    assert result["peak_memory_bytes"] == result["idle_memory_bytes"] == 2_412_810_240
+
+
 def test_peak_memory_is_not_the_parent_processes():
     _held = np.ones(400 << 20, np.uint8)
     result = run_python(

@@ -51,7 +51,10 @@ def free_cores(seconds: float) -> float:
 
 
 def peak_memory() -> int:
-    """The most bytes that this process has held in RAM so far."""
+    """The most bytes that this process has held in RAM so far.
+
+    Linux counts pages roughly, so a later reading can be a little lower than an earlier one.
+    """
     try:
         return status_bytes("VmHWM")  # Linux's getrusage starts at the size of the parent process.
     except (OSError, IndexError):  # macOS has no /proc, and gVisor's lacks that field

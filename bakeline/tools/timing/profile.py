@@ -82,7 +82,7 @@ def measure(
         next(elements)
         first_seconds = time.perf_counter() - start
         whole = meter.steady_cost(elements, size, seconds)
-        peak_memory = meter.peak_memory()
+        peak_memory = max(idle_memory, meter.peak_memory())
 
         stages: list[Stage] = []
         other_rate, why_no_other, on_batch = None, "", None if is_graph else plan
