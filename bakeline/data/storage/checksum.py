@@ -5,7 +5,8 @@ from typing import Any
 
 import numba
 import numpy as np
-from llvmlite import binding, ir
+from llvmlite import ir
+from numba.core import codegen
 from numba.extending import intrinsic
 
 from bakeline.kernels.runtime.threads import cpu_inline, cpu_kernel
@@ -32,7 +33,10 @@ def _instruction() -> str:
         return ""
     is_arm = platform.machine().lower() in ("aarch64", "arm64")
     feature, name = ("crc", "aarch64.crc32cx") if is_arm else ("sse4.2", "x86.sse42.crc32.64.64")
-    return f"llvm.{name}" if binding.get_host_cpu_features().get(feature) else ""
+    # These are the features that Numba compiles for. On Apple silicon, LLVM may list none.
+    features = numba.config.CPU_FEATURES
+    features = codegen.get_host_cpu_features() if features is None else features
+    return f"llvm.{name}" if f"+{feature}" in features.split(",") else ""
 
 
 _INSTRUCTION = _instruction()

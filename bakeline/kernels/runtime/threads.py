@@ -15,15 +15,14 @@ from typing import Any
 import numba
 
 from bakeline import parallel
+from bakeline.kernels.runtime import code_cache
 
 
 def cpu_kernel(function: Any, **options: Any) -> Any:
     """Compiles a function that runs without the GIL, and keeps the machine code on disk."""
-    compile_ = functools.partial(numba.njit, error_model="numpy", **{"nogil": True, **options})
-    try:
-        return compile_(cache=True)(function)
-    except RuntimeError:  # No folder can be written to, so each process compiles anew.
-        return compile_()(function)
+    compiled = numba.njit(error_model="numpy", **{"nogil": True, **options})(function)
+    code_cache.enable(compiled)
+    return compiled
 
 
 def cpu_quick(function: Any) -> Any:

@@ -3,8 +3,9 @@ import struct
 import numpy as np
 from hypothesis import example, given
 from hypothesis import strategies as st
+from llvmlite import binding
 
-from bakeline.data.storage import framing
+from bakeline.data.storage import checksum, framing
 from tests.support import run_python, write_records
 
 
@@ -23,3 +24,11 @@ def test_the_table_serves_a_processor_without_the_instruction(monkeypatch, tmp_p
     code = """import numpy as np; from bakeline.data.storage import checksum
 print(checksum.masked_crc(np.arange(7001).astype(np.uint8)))"""
     assert int(run_python(code).stdout) == framing.masked_crc(np.arange(7001).astype(np.uint8))
+
+
+def test_a_processor_that_lists_no_features_gets_the_table(monkeypatch):
+    def refuse():
+        raise RuntimeError("failed to get host cpu features.")
+
+    monkeypatch.setattr(binding, "get_host_cpu_features", refuse)
+    assert checksum._instruction() == ""
