@@ -2,13 +2,12 @@
 
 import ctypes
 import functools
-import importlib
 import queue
 
 import numpy as np
 
 from bakeline.errors import DeviceError
-from bakeline.kernels.runtime import driver, gpu_memory, streams
+from bakeline.kernels.runtime import driver, gpu_memory, libraries, streams
 from bakeline.kernels.runtime.arrays import Array
 from bakeline.kernels.runtime.devices import OutOfMemoryError, explaining_memory, import_cupy
 
@@ -23,13 +22,12 @@ _Pointer = ctypes.c_void_p
 @functools.cache
 def _library() -> ctypes.CDLL:
     try:
-        found = importlib.import_module("cuda.pathfinder").load_nvidia_dynamic_lib("nvjpeg")
-    except (ImportError, RuntimeError):
+        return libraries.load("nvjpeg")
+    except (ImportError, RuntimeError, OSError):
         raise DeviceError(
             "nvJPEG is not installed. The cuda12 and cuda13 extras bring it, as in "
             'pip install ".[cuda12]" in a bakeline checkout.'
         ) from None
-    return ctypes.CDLL(found.abs_path)
 
 
 def _bind_context() -> None:

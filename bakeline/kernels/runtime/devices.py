@@ -2,14 +2,14 @@
 
 import contextlib
 import functools
-import importlib
+import importlib.util
 import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
-from importlib import metadata
 from typing import Any
 
 from bakeline.errors import ConfigError, DeviceError
+from bakeline.kernels.runtime import libraries
 
 Gpu = int | None
 """A place for arrays or work: the index of a CUDA device, or None for the CPU."""
@@ -40,6 +40,8 @@ def why_no_compiler(gpu: int) -> str:
     except Exception as error:
         if is_out_of_memory(error):
             raise OutOfMemoryError(error, gpu) from None
+        if isinstance(error, OSError) and error.filename:
+            return f"CuPy cannot write its cache ({_summary(error)}). Set CUPY_CACHE_DIR."
         return (
             f"CuPy cannot compile for GPU {gpu} ({_summary(error)}). Install the cuda12 or cuda13 "
             'extra, which brings NVRTC: pip install ".[cuda12]" in a bakeline checkout. Cards '
@@ -117,9 +119,11 @@ def import_cupy() -> Any:
 
 @functools.cache
 def _probe() -> tuple[int, str]:
+    with contextlib.suppress(Exception):  # why_no_compiler reports a missing NVRTC.
+        if importlib.util.find_spec("cupy"):
+            libraries.give_cupy_its_nvrtc()
     # A CuPy built for another CUDA version fails in many ways, not only with ImportError.
     try:
-        _load_nvrtc()
         import cupy
     except Exception as error:
         return 0, (
@@ -137,14 +141,6 @@ def _probe() -> tuple[int, str]:
         f"CuPy finds no CUDA device ({cause}); check nvidia-smi and CUDA_VISIBLE_DEVICES, and "
         "that the installed extra, cuda12 or cuda13, is not newer than the driver."
     )
-
-
-def _load_nvrtc() -> None:
-    """CuPy 13, the last for NumPy 1, does not look for the NVRTC that pip installs."""
-    with contextlib.suppress(ImportError, RuntimeError):
-        for name in ("cupy-cuda12x", "cupy-cuda13x"):
-            if any(d.version.startswith("13.") for d in metadata.distributions(name=name)):
-                importlib.import_module("cuda.pathfinder").load_nvidia_dynamic_lib("nvrtc")
 
 
 def _summary(error: Exception) -> str:
