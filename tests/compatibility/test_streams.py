@@ -70,25 +70,31 @@ def dataset(case):
 
 def digest(element):
     """Each key's shape and checksum. Floats get a weighted sum, as processors round differently."""
-    tensors = element if isinstance(element, dict) else {**element[0], **element[1]}
+    features, labels = ({}, element) if isinstance(element, dict) else element
+    tensors = {**(features if isinstance(features, dict) else {"image": features}), **labels}
     digests = {}
     for key, tensor in sorted(tensors.items()):
         array = np.asarray(tensor)
         if array.dtype.kind == "f":
-            value = float(array.ravel() @ np.sin(np.arange(array.size) + 1.0))
+            value = float(
+                np.nan_to_num(array.ravel(), nan=-1) @ np.sin(np.arange(array.size) + 1.0)
+            )
         else:
             value = f"{zlib.crc32(repr(array.tolist()).encode()):08x}"
         digests[f"{key} {tensor.dtype.name}{list(array.shape)}"] = value
     return digests
 
 
+def stored_digests(path):
+    return json.loads(
+        path.read_text(), parse_float=lambda text: pytest.approx(float(text), rel=1e-5, abs=1e-3)
+    )
+
+
 @pytest.mark.parametrize("case", CASES)
 def test_a_seeded_stream_and_its_checkpoint_are_as_released(tmp_path, monkeypatch, case):
     monkeypatch.chdir(tmp_path)
-    stored = json.loads(
-        (FOLDER / f"{case}.json").read_text(),
-        parse_float=lambda text: pytest.approx(float(text), rel=1e-5, abs=1e-3),
-    )
+    stored = stored_digests(FOLDER / f"{case}.json")
     assert len(stored) == BEFORE + AFTER
     iterator = iter(dataset(case))
     for expected in stored:
