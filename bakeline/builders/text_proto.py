@@ -52,7 +52,7 @@ class Field:
 
 
 def read_text(path: str | os.PathLike[str]) -> str:
-    """A file's text, whether it was saved as UTF-8, as UTF-16 or in the Windows code page."""
+    """A file's text, saved as UTF-8 or with a byte-order mark. Comments may be in any code page."""
     path = record_files.existing_file(os.fspath(path))
     with tf.io.gfile.GFile(path, "rb") as file:
         data = file.read(MAX_BYTES + 1)
@@ -68,16 +68,12 @@ def read_text(path: str | os.PathLike[str]) -> str:
 
 def _in_a_code_page(data: bytes, path: str) -> str:
     """No file says which code page it is in. That does no harm if only comments depend on it."""
-    western = text_files.decode(data)
-    text = western or text_files.decode(data, "latin-1")
+    text = text_files.decode(data, "latin-1")
     if text is None:
         raise ConfigError(f"{path} is not a text file. Save it as UTF-8, or check the path.")
     strings = (token["string"] or "" for token in _TOKEN.finditer(text.replace("\r", "\n")))
     if doubtful := next((string[:80] for string in strings if not string.isascii()), None):
-        if western is None:
-            raise ConfigError(f"{path} has {doubtful!a} in an unknown encoding. Save it as UTF-8.")
-        cure = "If that looks wrong, save the file as UTF-8."
-        _LOG.warning("%s is not UTF-8. As Windows-1252, it has %s. %s", path, doubtful, cure)
+        raise ConfigError(f"{path} has {doubtful!a} in an unknown encoding. Save it as UTF-8.")
     return text
 
 

@@ -30,19 +30,16 @@ class Line(NamedTuple):
 
 
 def decode(data: bytes, encoding: str | None = None) -> str | None:
-    """The text that data holds, or None if it is not text.
+    """The text that data holds, or None if it is not text in its encoding.
 
-    A byte-order mark decides; then encoding, or the one that XML declares. Failing those, it is
-    UTF-8 if it can be, and else the Windows code page.
+    That is the one of a byte-order mark; else encoding, the one that XML declares, or UTF-8.
     """
-    for candidate in _encodings(data, encoding):
-        try:
-            text = data.decode(candidate)
-        except (ValueError, LookupError):
-            continue
-        if "\0" not in text:
-            return text.lstrip("\ufeff").rstrip("\x1a")  # a second mark; DOS's end of file
-    return None
+    try:
+        text = data.decode(_encoding(data, encoding))
+    except (ValueError, LookupError):
+        return None
+    # A second mark and DOS's end of file are dropped.
+    return None if "\0" in text else text.lstrip("\ufeff").rstrip("\x1a")
 
 
 def read(path: str, *, max_bytes: int, encoding: str | None = None) -> str:
@@ -57,7 +54,10 @@ def read(path: str, *, max_bytes: int, encoding: str | None = None) -> str:
     if max(size, len(data)) > max_bytes:
         raise DataError(f"{path} is over the limit of {max_bytes >> 20:,} MiB. Split it up.")
     if (text := decode(data, encoding)) is None:
-        raise DataError(f"{path} is not a text file. Save it as text in UTF-8, or check the path.")
+        raise DataError(
+            f"{path} is not a text file in {_encoding(data, encoding)}. Save it as UTF-8. Or, for "
+            "bakeline convert, name its encoding, as in --encoding=gbk, cp1252 or utf-16-le."
+        )
     return text
 
 
@@ -81,14 +81,10 @@ def names_around(name: str, names: Iterable[str]) -> list[str]:
     return ordered[max(middle - _NEIGHBORS, 0) : middle + _NEIGHBORS]
 
 
-def _encodings(data: bytes, given: str | None) -> list[str]:
+def _encoding(data: bytes, given: str | None) -> str:
     for mark, encoding in _MARKS.items():
         if data.startswith(mark):
-            return [encoding]
-    if data[:2].count(0) == 1:  # UTF-16 without a mark
-        return ["utf-16-le" if data[0] else "utf-16-be"]
-    if given:
-        return [given]
-    declared = match[1].decode() if (match := _XML_DECLARATION.match(data)) else "utf-8"
-    # Editors save a file in another encoding without changing what it declares.
-    return ["utf-8", "cp1252"] if declared.lower().startswith("utf") else [declared, "utf-8"]
+            return encoding
+    declared = match[1].decode() if (match := _XML_DECLARATION.match(data)) else "UTF-8"
+    # A declaration that reads as ASCII is not in UTF-16 or UTF-32, whatever it says.
+    return given or ("UTF-8" if declared.lower().startswith("utf") else declared)

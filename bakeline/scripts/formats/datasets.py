@@ -1,4 +1,4 @@
-"""What the formats of boxes and of class folders share: --split, --skip_bad and --strict."""
+"""What the formats of boxes and of class folders share: --split, --encoding and the checks."""
 
 import contextlib
 import math
@@ -23,6 +23,10 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_integer(
         "seed", 0, "Another seed than 0 gives another --split.", flag_values=values
     )
+    flags.DEFINE_string(
+        "encoding", None, "Of text files that are not UTF-8, such as gbk.", flag_values=values
+    )
+    flags.register_validator("encoding", _is_encoding, "No such encoding.", flag_values=values)
     for name, meaning in {
         "skip_bad": "Leave out bad boxes and images, with a warning, instead of stopping.",
         "strict": "Make an error of every warning.",
@@ -51,6 +55,14 @@ def divide(
     problems.report(strict=values.strict)
     sizes = {name: len(members) for name, members in sets.items() if len(sets) > 1}
     return [image for members in sets.values() for image in members], sizes
+
+
+def _is_encoding(name: str | None) -> bool:
+    try:
+        "a".encode(name or "utf-8")
+    except (LookupError, ValueError):
+        return False
+    return True
 
 
 def _shares(text: str) -> dict[str, float]:

@@ -55,13 +55,12 @@ def define_flags(
         annotations=f"Required. {annotations}",
         images=images,
     )
-    for name, meaning in {
-        "label_map": "Take class ids from this label map. Without it, OUTPUT_label_map.pbtxt is "
-        "written.",
-        "encoding": "Of annotations that are neither Unicode nor Windows-1252, such as gbk.",
-    }.items():
-        flags.DEFINE_string(name, None, meaning, flag_values=values)
-    flags.register_validator("encoding", _is_encoding, "No such encoding.", flag_values=values)
+    flags.DEFINE_string(
+        "label_map",
+        None,
+        "Take class ids from this label map. Without it, OUTPUT_label_map.pbtxt is written.",
+        flag_values=values,
+    )
     flags.DEFINE_enum(
         "exif",
         None,
@@ -156,14 +155,6 @@ def conversion(
     # Reading, SHA-256 and zlib release the GIL.
     records = parallel.ordered_map(encoder, images, parallel.cores(), ahead=_AT_ONCE)
     return Conversion(records, len(images), config, companions=companions, splits=splits)
-
-
-def _is_encoding(name: str | None) -> bool:
-    try:
-        "a".encode(name or "utf-8")
-    except (LookupError, ValueError):
-        return False
-    return True
 
 
 def _read_label_map(path: Path) -> dict[str, int]:

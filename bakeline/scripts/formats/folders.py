@@ -58,7 +58,7 @@ def prepare(values: flags.FlagValues) -> Conversion:
 
     problems = Problems()
     listed = values.classes and os.path.expanduser(values.classes)
-    found, names = class_folders.read(root, problems, class_list=listed)
+    found, names = class_folders.read(root, problems, class_list=listed, encoding=values.encoding)
     inspected = image_files.inspect_all(image.path for image in found)
     headers = {}
     progress = tqdm(found, "Checking", unit=" images", disable=None)

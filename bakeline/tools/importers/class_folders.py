@@ -28,7 +28,7 @@ class ClassImage(NamedTuple):
 
 
 def read(
-    root: str, problems: Problems, *, class_list: str | None = None
+    root: str, problems: Problems, *, class_list: str | None = None, encoding: str | None = None
 ) -> tuple[list[ClassImage], list[str]]:
     """Returns the images, and the class names by label: sorted, or as class_list has them."""
     tops = _subfolders(root, problems) if os.path.isdir(root) else []
@@ -51,7 +51,7 @@ def read(
             f"{root} holds no class folders. Give the folder above them, as for cat/1.jpg."
         )
     report_alike(dict.fromkeys(found, root), problems)
-    names = _listed(class_list) if class_list else found
+    names = _listed(class_list, encoding) if class_list else found
     labels = {name: label for label, name in enumerate(names)}
     images: list[ClassImage] = []
     for folder, split in folders.items():
@@ -99,8 +99,8 @@ def _class_name(folder: str) -> str:
     return name
 
 
-def _listed(path: str) -> list[str]:
-    text = text_files.read(path, max_bytes=MAX_LIST_BYTES)
+def _listed(path: str, encoding: str | None) -> list[str]:
+    text = text_files.read(path, max_bytes=MAX_LIST_BYTES, encoding=encoding)
     names = [_plain(line) for line in text.rstrip().splitlines()]
     seen = {""}
     for number, name in enumerate(names, start=1):

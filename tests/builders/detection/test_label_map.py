@@ -64,7 +64,6 @@ def test_categories_without_a_label_map():
     [
         codecs.BOM_UTF8 + 'item {\r\n\tname: "café"\r\n\tid: 1\r\n}\r\n'.encode(),
         'item {\r\n name: "café"\r\n id: 1\r\n}'.encode("utf-16"),
-        'item { name: "café" id: 1 }'.encode("cp1252"),
         "item: { name: 'café', id: 1, };  # a comment",
         "item: [{ name: 'café'; id: 1 },]",
     ],

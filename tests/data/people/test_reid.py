@@ -51,8 +51,8 @@ def test_gallery_comes_before_queries_with_raw_pids(market):
         (f"7,{A}\n2,{B}", "utf-8"),
         (f"pid,path\r\n\r\n0007, {A}\r\n,\r\n2.0,{B},\r\n", "utf-8-sig"),
         (f'sep=;\n"7";"{A}"\n"2";"{B}"\n', "utf-16"),
-        (f"Caméras, 2015\npath\tcam\tPID\n{A}\t3\t7\n{B}\t3\t2\n", "cp1252"),
-        (f"7 {A}\r2 {B}".replace("/", "\\"), "utf-16-le"),
+        (f"Caméras, 2015\npath\tcam\tPID\n{A}\t3\t7\n{B}\t3\t2\n", "utf-8"),
+        (f"7 {A}\r2 {B}".replace("/", "\\"), "utf-32"),
     ],
 )
 def test_lists_as_people_save_them(market, tmp_path, text, encoding):

@@ -43,8 +43,6 @@ def test_unseen_characters_and_foreign_comments_change_nothing(tmp_path, caplog,
 @pytest.mark.parametrize(
     ("data", "ids", "warning"),
     [
-        ('item { id: 1 name: "café" }'.encode("cp1252"), {"café": 1}, 'it has "café"'),
-        ('item { id: 1 name: "café" }'.encode("mac-roman"), {"cafŽ": 1}, "save the file as UTF-8"),
         ('item { name: "a"\nid: 010 }', {"a": 8}, "line 2: the leading 0 makes 010 octal"),
     ],
 )
@@ -60,6 +58,7 @@ def test_a_doubtful_reading_warns(tmp_path, caplog, data, ids, warning):
         (CLEAN.replace('cat"', "cat\u201d"), 'line 4: Curly quotes.*\n    name: "cat"'),
         ('item { name: "men\u2019s" ide: 1 }', 'Did you mean "id"'),
         ('item { id: 1 name: "猫、犬" }'.encode("shift-jis"), "unknown encoding"),
+        ('item { id: 1 name: "café" }'.encode("cp1252"), "Save it as UTF-8"),
     ],
 )
 def test_the_error_gives_the_true_cause(tmp_path, data, message):

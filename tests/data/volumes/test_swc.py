@@ -15,7 +15,7 @@ POINTS = [[1, 2, 3], [4, 2, 6], [4, 3, 6], [3, 2, 5], [2, 2, 4]]
 @pytest.mark.parametrize(
     "content",
     [
-        *(CLEAN.encode(name) for name in ("utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252")),
+        *(CLEAN.encode(name) for name in ("utf-8", "utf-8-sig", "utf-16", "cp1252")),
         *(CLEAN.replace("\n", end).encode() for end in ("\r\n", "\r", " # note\n\n", " 9\n")),
         *(CLEAN.replace(" ", gap).encode() for gap in ("\t", ",", ", ", ";", "\xa0")),
         ("n type x y z radius parent\n" + CLEAN).encode(),

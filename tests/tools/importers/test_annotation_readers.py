@@ -66,11 +66,17 @@ def boxes(*arguments, **options):
 
 
 @pytest.mark.parametrize("kind", CLEAN)
-@pytest.mark.parametrize(
-    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-16-le", "utf-32", "cp1252"]
-)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
 def test_encodings(folder, kind, encoding):
     assert boxes(folder, kind, CLEAN[kind].replace("\n", "\r\n").encode(encoding)) == BOXES
+
+
+@pytest.mark.parametrize("kind", CLEAN)
+@pytest.mark.parametrize("encoding", ["utf-16-be", "utf-16-le", "cp1252", "gbk"])
+def test_an_encoding_that_the_file_does_not_state_is_never_guessed(folder, kind, encoding):
+    with pytest.raises(DataError, match=r"list\..* not a text file in UTF-8.*--encoding"):
+        load(folder, kind, CLEAN[kind].encode(encoding))
+    assert boxes(folder, kind, CLEAN[kind].encode(encoding), encoding=encoding) == BOXES
 
 
 def test_declared_and_given_encodings(folder):
