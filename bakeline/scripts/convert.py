@@ -6,9 +6,7 @@ Flags may also be kept in a file, one on each line: --flagfile=FILE.
 """
 
 import contextlib
-import glob
 import itertools
-import logging
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -17,7 +15,7 @@ from typing import NamedTuple
 from absl import flags
 from tqdm import tqdm
 
-from bakeline.scripts import console, formats
+from bakeline.scripts import console, earlier_outputs, formats
 from bakeline.scripts.formats import (
     Conversion,
     box_list,
@@ -33,8 +31,6 @@ from bakeline.scripts.formats import (
     volume,
     yolo,
 )
-
-_log = logging.getLogger(__name__)
 
 FORMATS = {
     "volume": volume,
@@ -102,9 +98,13 @@ def write(conversion: Conversion, values: flags.FlagValues) -> list[Output]:
 
     outputs = _outputs(conversion, values)
     shards = {each: writing.shard_paths(each.path, each.num_shards) for each in outputs}
-    paths = [path for each in outputs for path in (*shards[each], each.config)]
-    paths += conversion.companions
-    writing.check_destinations(paths, values.overwrite)  # before any long work
+    # Files appear in this order, so that a config's records are there before it is.
+    paths = [path for each in outputs for path in shards[each]]
+    paths += [*conversion.companions, *(each.config for each in outputs)]
+    output = Path(values.output).expanduser()
+    outdated = earlier_outputs.outdated(output, paths, _inputs(values), conversion.inputs)
+    writing.check_destinations([*paths, *outdated], values.overwrite)  # before any long work
+    signature = earlier_outputs.signature(output, conversion.companions)
     fields = conversion.config() if callable(conversion.config) else conversion.config
     engine = "engine: BATCH\n" if values.compression == "NONE" else ""  # it reads by offsets
     texts = dict(conversion.companions)
@@ -112,12 +112,12 @@ def write(conversion: Conversion, values: flags.FlagValues) -> list[Output]:
         # Absolute, so that the config works from any directory.
         input_path = formats.quoted(f"{each.path.absolute()}{each.suffix}")
         block = f"input_path: {input_path}{conversion.block}"
-        texts[each.config] = f"tf_record_input_reader {{ {block} }}\n{engine}{fields}"
+        texts[each.config] = f"{signature}tf_record_input_reader {{ {block} }}\n{engine}{fields}"
     with (
         tqdm(
             conversion.records, "Converting", conversion.count, unit=" records", disable=None
         ) as progress,
-        _drafts(paths, values.overwrite) as drafts,
+        _drafts(paths, outdated, values.overwrite) as drafts,
     ):
         for path, text in texts.items():
             drafts[path].write_text(text, encoding="utf-8")
@@ -130,13 +130,15 @@ def write(conversion: Conversion, values: flags.FlagValues) -> list[Output]:
                 compression="" if values.compression == "NONE" else values.compression,
                 overwrite=True,
             )
-    for each in outputs:
-        pattern = f"{glob.escape(each.path.name)}-?????-of-?????"
-        if stale := set(each.path.parent.glob(pattern)) - set(paths):
-            _log.warning(
-                f"Shards of an earlier run remain, such as {min(stale)}. Globs will mix them in."
-            )
     return outputs
+
+
+def _inputs(values: flags.FlagValues) -> list[Path]:
+    """The files that flags name outright, other than records."""
+    names = ("annotations", "images", "labels", "alphas", "label_map", "classes", "image_set")
+    given = [values[name].value for name in names if name in values and values[name].value]
+    texts = (text for each in given for text in ([each] if isinstance(each, str) else each))
+    return [Path(os.path.expanduser(text)) for text in texts]
 
 
 def _outputs(conversion: Conversion, values: flags.FlagValues) -> list[Output]:
@@ -148,11 +150,13 @@ def _outputs(conversion: Conversion, values: flags.FlagValues) -> list[Output]:
 
 
 @contextlib.contextmanager
-def _drafts(paths: Sequence[Path], overwrite: bool) -> Iterator[dict[Path, Path]]:
+def _drafts(
+    paths: Sequence[Path], outdated: Sequence[Path], overwrite: bool
+) -> Iterator[dict[Path, Path]]:
     """The draft of each path. An error in writing one names the path."""
     from bakeline.data.storage import writing
 
-    with writing.atomic_files(paths, overwrite=overwrite) as drafts:
+    with writing.atomic_files(paths, overwrite=overwrite, outdated=outdated) as drafts:
         try:
             yield dict(zip(paths, drafts, strict=True))
         except OSError as error:
@@ -188,7 +192,9 @@ def _common_flags() -> flags.FlagValues:
         case_sensitive=False,
         flag_values=values,
     )
-    flags.DEFINE_bool("overwrite", False, "Replace existing files.", flag_values=values)
+    flags.DEFINE_bool(
+        "overwrite", False, "Replace what was written for this --output before.", flag_values=values
+    )
     return values
 
 

@@ -162,13 +162,6 @@ def test_the_demo_runs_twice_without_the_extras(capsys, monkeypatch):
         assert len(picture.getcolors(10**6)) > 1000
 
 
-def test_shards_left_by_an_earlier_run_are_pointed_out(capsys):
-    for count in (2, 1):
-        flags = ["--output=a", "--tile_shape=10,12,5", f"--num_shards={count}", "--overwrite"]
-        assert main([*CONVERT, *flags]) == 0
-    assert "a-00000-of-00002" in capsys.readouterr().err
-
-
 def test_a_real_run_is_quiet_and_survives_a_narrow_encoding():
     environment = os.environ | {"PYTHONIOENCODING": "cp1252", "PYTHONPATH": str(REPOSITORY)}
     del environment["TF_CPP_MIN_LOG_LEVEL"]

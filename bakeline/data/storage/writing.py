@@ -1,7 +1,9 @@
 """Writes files so that a final name never holds a partial one."""
 
+import collections
 import contextlib
 import errno
+import glob
 import itertools
 import os
 import re
@@ -14,18 +16,22 @@ import tensorflow as tf
 from bakeline.errors import ConfigError, DataError
 
 _URL = re.compile(r"([A-Za-z][\w+.-]+):/+(.*)", re.DOTALL)  # A Path keeps only one slash.
+_SHARD = re.compile(r"(.*)-\d{5}-of-(\d{5})((?:\.[\w.]+)?)")
 
 
 @contextlib.contextmanager
-def atomic_files(paths: Sequence[Path], *, overwrite: bool = False) -> Iterator[list[Path]]:
+def atomic_files(
+    paths: Sequence[Path], *, overwrite: bool = False, outdated: Sequence[Path] = ()
+) -> Iterator[list[Path]]:
     """Yields a draft path for each of paths, and renames them all once the block succeeds.
 
-    If it fails, the drafts are deleted and existing files stay as they were. A process that is
-    killed outright leaves only hidden `.*.partial` files.
+    outdated are earlier outputs under other names, which are then deleted. If anything fails, the
+    drafts are deleted and existing files stay as they were. A process that is killed outright
+    leaves hidden `.*.partial` files, and never old files beside new ones.
     """
-    check_destinations(paths, overwrite)
-    with contextlib.ExitStack() as stack:
-        drafts = [Path(stack.enter_context(drafted(str(path)))) for path in paths]
+    check_destinations([*paths, *outdated], overwrite)
+    drafts = [Path(_draft_name(str(path))) for path in paths]
+    try:
         for path, draft in zip(paths, drafts, strict=True):
             path.parent.mkdir(parents=True, exist_ok=True)
             try:
@@ -37,19 +43,70 @@ def atomic_files(paths: Sequence[Path], *, overwrite: bool = False) -> Iterator[
             with draft.open("r+b") as file:
                 os.fsync(file.fileno())  # Some file systems report a full disk only now.
         check_destinations(paths, overwrite)  # Another writer may have finished meanwhile.
+        _publish(dict(zip(paths, drafts, strict=True)), outdated)
+    finally:
+        for draft in drafts:
+            with contextlib.suppress(OSError):
+                draft.unlink()
+
+
+def _publish(drafts: Mapping[Path, Path], outdated: Sequence[Path]) -> None:
+    """Hides all the old files before the first new one appears, so that the two never mix."""
+    if len(drafts) == 1 and not outdated:
+        ((path, draft),) = drafts.items()
+        draft.replace(path)
+        return
+    old = {path: Path(_draft_name(str(path))) for path in (*drafts, *outdated) if path.exists()}
+    try:
+        for path, hidden in old.items():
+            path.replace(hidden)
+        for path, draft in drafts.items():
+            draft.replace(path)
+    except BaseException:
+        for path, draft in drafts.items():
+            if not draft.exists():
+                path.unlink(missing_ok=True)
+        for path, hidden in old.items():
+            if os.path.lexists(hidden):
+                hidden.replace(path)
+        raise
+    for hidden in old.values():
+        hidden.unlink()
 
 
 @contextlib.contextmanager
 def drafted(path: str) -> Iterator[str]:
     """Yields a name to write to, on any file system. It replaces path if the block succeeds."""
-    # A draft is not named after its destination, so that no glob for the one matches the other.
-    draft = os.path.join(os.path.dirname(path), f".{uuid.uuid4().hex}.partial")
+    draft = _draft_name(path)
     try:
         yield draft
         tf.io.gfile.rename(draft, path, overwrite=True)
     finally:
         with contextlib.suppress(tf.errors.OpError):
             tf.io.gfile.remove(draft)
+
+
+def _draft_name(path: str) -> str:
+    # A draft is not named after its destination, so that no glob for the one matches the other.
+    return os.path.join(os.path.dirname(path), f".{uuid.uuid4().hex}.partial")
+
+
+def existing_records(output: Path, suffix: str = "") -> set[Path]:
+    """The file of that name and its shards, of any count, each with that suffix after it."""
+    five = "[0-9]" * 5
+    shards = output.parent.glob(f"{glob.escape(output.name)}-{five}-of-{five}{suffix}")
+    return set(filter(Path.is_file, (Path(f"{output}{suffix}"), *shards)))
+
+
+def _superseded(paths: Sequence[Path]) -> list[Path]:
+    """The same records with another number of shards. A part of a set supersedes nothing."""
+    sets = collections.Counter(
+        match.groups() if (match := _SHARD.fullmatch(str(path))) else (str(path), 1, "")
+        for path in paths
+    )
+    whole = [(stem, suffix) for (stem, count, suffix), n in sets.items() if n == int(count)]
+    found = (path for stem, suffix in whole for path in existing_records(Path(stem), suffix))
+    return sorted(set(found) - set(paths))
 
 
 def shard_paths(output: Path, num_shards: int | None) -> list[Path]:
@@ -77,18 +134,20 @@ def write_records(
         paths: the files to fill. Their record counts differ by at most one.
         count: how many records there are.
         compression: "", "GZIP" or "ZLIB".
-        overwrite: whether existing files may be replaced.
+        overwrite: whether existing files may be replaced. If paths are one file or a whole set of
+            shards, that includes those of the same name with another number of shards.
         companions: text files, such as a config, that appear with the records or not at all.
     """
     paths = [Path(path).expanduser() for path in paths]
     if len(paths) > max(count, 1):
         raise ConfigError(
             f"{len(paths)} shards were asked for, but the number of records is {count}. "
-            "Lower --num_shards."
+            "Lower --num_shards, or give write_records fewer paths."
         )
     companions = {Path(path).expanduser(): text for path, text in (companions or {}).items()}
     remaining, written = iter(records), 0
-    with atomic_files([*paths, *companions], overwrite=overwrite) as drafts:
+    files, outdated = [*paths, *companions], _superseded(paths)
+    with atomic_files(files, overwrite=overwrite, outdated=outdated) as drafts:
         for draft, text in zip(drafts[len(paths) :], companions.values(), strict=True):
             draft.write_text(text, encoding="utf-8")
         for index, path in enumerate(paths):
@@ -129,4 +188,6 @@ def check_destinations(paths: Sequence[Path], overwrite: bool) -> None:
         if path.exists() and not path.is_file():
             raise ConfigError(f"{path} is a folder or a device. Give the name of a file to write.")
         if path.exists() and not overwrite:
-            raise ConfigError(f"{path} exists. Pass --overwrite to replace it.")
+            raise ConfigError(
+                f"{path} exists. To replace it, pass --overwrite, or overwrite=True in Python."
+            )

@@ -31,6 +31,7 @@ class Conversion:
     companions: Mapping[Path, str] = field(default_factory=dict)  # More text files to write.
     # If the records are those of several sets, one set after another: their counts, by name.
     splits: Mapping[str, int] = field(default_factory=dict)
+    inputs: Sequence[str] = ()  # The record files that are read.
 
 
 def define_paths(values: flags.FlagValues, **help_by_name: str) -> None:

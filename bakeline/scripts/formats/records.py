@@ -25,4 +25,4 @@ def prepare(values: flags.FlagValues) -> Conversion:
     counting = tqdm(found, "Counting", unit=" files", delay=1, disable=None)
     count = sum(1 for file in counting for _ in framing.payloads(file))
     records = (record for file in found for record in framing.payloads(file, verify=True))
-    return Conversion(records, count, config="")
+    return Conversion(records, count, config="", inputs=[file.path for file in found])

@@ -1,6 +1,7 @@
 import os
 import resource
 import signal
+from pathlib import Path
 
 import pytest
 import tensorflow as tf
@@ -87,3 +88,38 @@ def test_empty_shards_and_folders_are_refused(tmp_path):
         writing.write_records(RECORDS, writing.shard_paths(tmp_path / "a", 8), count=7)
     with pytest.raises(ConfigError, match="folder"):
         writing.write_records(RECORDS, [tmp_path], count=7, overwrite=True)
+
+
+def test_a_whole_set_replaces_those_of_another_count_and_nothing_else(tmp_path):
+    others = ["a-notes", "a-00000-of-00002.bak", "ab-00000-of-00001"]
+    for name in others:
+        (tmp_path / name).touch()
+    writing.write_records(RECORDS, writing.shard_paths(tmp_path / "a", 3), count=7)
+    with pytest.raises(ConfigError, match=r"a-00000-of-00003 exists.*overwrite=True"):
+        writing.write_records(RECORDS, writing.shard_paths(tmp_path / "a", 2), count=7)
+    for count in (2, None, 4):
+        paths = writing.shard_paths(tmp_path / "a", count)
+        writing.write_records(RECORDS, paths, count=7, overwrite=True)
+        assert set(os.listdir(tmp_path)) == {*others, *(path.name for path in paths)}
+    writing.write_records(RECORDS, paths[:1], count=7, overwrite=True)
+    assert all(path.exists() for path in paths)
+
+
+@pytest.mark.parametrize("stop", range(6))
+def test_old_and_new_shards_never_mix_and_an_interruption_restores_the_old(
+    tmp_path, monkeypatch, stop
+):
+    paths, replace, calls = writing.shard_paths(tmp_path / "a", 3), Path.replace, []
+    writing.write_records([b"old"] * 3, paths, count=3)
+
+    def interrupted(source, target):
+        replace(source, target)
+        calls.append(target)
+        assert len({path.read_bytes() for path in paths if path.exists()}) <= 1
+        if len(calls) == stop + 1:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Path, "replace", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        writing.write_records([b"new"] * 3, paths, count=3, overwrite=True)
+    assert [read(path) for path in sorted(tmp_path.iterdir())] == [[b"old"]] * 3
