@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from bakeline.bools import plain_bools
 from bakeline.errors import ConfigError, DataError
 from bakeline.kernels.runtime.arrays import Array, module_of
 
@@ -24,7 +25,7 @@ def integer_labels(labels: Array, name: str) -> Array:
     if kind in "iu":
         return labels
     if kind == "b":
-        return labels.view(np.uint8)
+        return plain_bools(labels).view(np.uint8)
     if kind != "f":
         raise DataError(f"{name} has dtype {labels.dtype}; labels must be whole numbers.")
     with np.errstate(invalid="ignore"):

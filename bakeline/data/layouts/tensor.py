@@ -13,6 +13,7 @@ import tensorflow as tf
 from google.protobuf.message import DecodeError
 from tensorflow.core.framework.tensor_pb2 import TensorProto
 
+from bakeline.bools import plain_bools
 from bakeline.data.core import keys
 from bakeline.data.core.assertions import checked
 from bakeline.data.core.example import Example
@@ -36,7 +37,7 @@ def encode(tensors: Mapping[str, Any]) -> bytes:
     example, size = tf.train.Example(), 0
     example.features.feature[VERSION_KEY].int64_list.value.append(VERSION)
     for key, value in tensors.items():
-        array = np.asarray(value)
+        array = plain_bools(np.asarray(value))
         if (size := size + array.nbytes) > _MAX_RECORD_BYTES:
             raise DataError(
                 f'A record holds at most 2 GiB, but "{key}" takes it to {size:,} bytes.'
@@ -166,13 +167,28 @@ def _parse(key: str, data: tf.Tensor, spec: tf.TensorSpec) -> tf.Tensor:
     if is_mask:
         value = tf.cond(
             tf.equal(dtype, tf.bool.as_datatype_enum),
-            lambda: tf.cast(tf.io.parse_tensor(data, tf.bool), tf.uint8),
+            lambda: tf.cast(_parse_bools(data, shape), tf.uint8),
             lambda: tf.io.parse_tensor(data, tf.uint8),
         )
+    elif spec.dtype == tf.bool:
+        value = _parse_bools(data, shape)
     else:
         value = tf.io.parse_tensor(data, spec.dtype)
     value.set_shape(spec.shape)
     return value
+
+
+def _parse_bools(data: tf.Tensor, shape: tf.Tensor) -> tf.Tensor:
+    """An older record may hold Pillow's True, the byte 255, which parse_tensor refuses."""
+    _, (content,) = tf.io.decode_proto(
+        data, "tensorflow.TensorProto", ["tensor_content"], [tf.string]
+    )
+    stored = tf.io.decode_raw(tf.strings.reduce_join(content), tf.uint8)
+    return tf.cond(
+        tf.size(stored) > 0,
+        lambda: tf.reshape(tf.not_equal(stored, 0), shape),
+        lambda: tf.io.parse_tensor(data, tf.bool),
+    )
 
 
 def _header(data: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import ArrayLike
 
+from bakeline.bools import plain_bools
 from bakeline.data.core import keys
 from bakeline.data.volumes import statistics
 from bakeline.errors import DataError
@@ -51,7 +52,7 @@ def encode(
         name: that volume's name.
         valid_mask: [X, Y, Z]; 0 where the labels are unknown.
     """
-    image, labels = np.asarray(image), np.asarray(instance_labels)
+    image, labels = plain_bools(np.asarray(image)), np.asarray(instance_labels)
     points, ids = np.asarray(skeleton_points, np.float32), np.asarray(skeleton_ids)
     valid = None if valid_mask is None else np.asarray(valid_mask) != 0
     _check_arrays(image, labels, points, ids, valid)
@@ -238,4 +239,6 @@ def _stored_values(features: Any) -> np.ndarray:
 def _from_bytes(data: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
     if dtype in _SIGNED_TWIN:
         return tf.bitcast(tf.io.decode_raw(data, _SIGNED_TWIN[dtype]), dtype)
+    if dtype == tf.bool:  # An older record may hold Pillow's True, the byte 255.
+        return tf.not_equal(tf.io.decode_raw(data, tf.uint8), 0)
     return tf.io.decode_raw(data, dtype)

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from bakeline.bools import plain_bools
 from bakeline.errors import BakelineError, DataError
 
 MOST_BYTES_IN_MEMORY = 64 << 20  # of an array that is unpacked; a larger one goes to a file
@@ -38,7 +39,7 @@ class StoredArray:
 
     def read(self, region: tuple[slice | int, ...]) -> np.ndarray:
         with as_data_error(self.location):
-            return np.asarray(self.data[region])
+            return plain_bools(np.asarray(self.data[region]))
 
 
 class Unpacked:

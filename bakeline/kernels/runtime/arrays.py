@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from bakeline.bools import plain_bools
 from bakeline.kernels.runtime import driver, pinned
 from bakeline.kernels.runtime.devices import Gpu, import_cupy, use_gpu
 
@@ -22,15 +23,15 @@ _SMALL_BYTES = 1 << 20  # Up to here, the driver's own staging is quicker than C
 def adopt(array: Any) -> Array:
     """Returns array as a NumPy or CuPy array, on the device where it already is."""
     if type(array) is np.ndarray or _is_cupy(array):
-        return array
+        return plain_bools(array)
     if hasattr(array, "detach"):  # PyTorch exports no tensor that records gradients.
         array = array.detach()
     if hasattr(array, "__dlpack_device__"):
         device_type, gpu = array.__dlpack_device__()
         if device_type in _DLPACK_GPU_TYPES:
             with use_gpu(gpu):
-                return _from_dlpack(array)
-    return np.asarray(array)
+                return plain_bools(_from_dlpack(array))
+    return plain_bools(np.asarray(array))
 
 
 def gpu_of(array: Array) -> Gpu:

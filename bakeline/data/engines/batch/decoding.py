@@ -11,6 +11,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from tensorflow.core.framework.tensor_pb2 import TensorProto
 
+from bakeline.bools import plain_bools
 from bakeline.data.core.keys import VALID_MASK
 from bakeline.data.core.plan import Layout
 from bakeline.data.layouts import tensor, volume
@@ -101,7 +102,7 @@ def _volume_rule(layout: volume.VolumeLayout) -> Rule:
         points = values["skeleton/points"].view(np.float32).reshape(-1, 3)
         labels, ids = (values[key].view(stored) for key in ("labels/data", "skeleton/ids"))
         example = {
-            "image": values["image/data"].view(image_dtype).reshape(shape),
+            "image": plain_bools(values["image/data"].view(image_dtype).reshape(shape)),
             "instance_labels": labels.astype(label_dtype, copy=False).reshape(shape[:3]),
             "skeleton_points": points,
             "skeleton_ids": ids.astype(label_dtype, copy=False).reshape(len(points)),
@@ -143,7 +144,7 @@ def _tensor_rule(layout: tensor.TensorLayout) -> Rule:
             fits = all(size in (None, own) for size, own in zip(sizes, shape, strict=True))
             if not (fits and header.dtype == number and min(shape, default=1) > 0):
                 return None
-            example[key] = stored[start:stop].view(dtype).reshape(shape)
+            example[key] = plain_bools(stored[start:stop].view(dtype).reshape(shape))
         return example
 
     return rule
