@@ -96,14 +96,14 @@ def _sources(paths: list[str], weights: list[float]) -> list[tuple[list[str], fl
     if not paths:
         raise ConfigError("input_files is empty. Give at least one path.")
     if not weights:
-        return [([file for path in paths for file in record_files.expand(path)], 1.0)]
+        return [(record_files.expand_all(paths), 1.0)]
     if len(weights) != len(paths) or min(weights) < 0 or not 0 < sum(weights) < math.inf:
         raise ConfigError(
             f"sample_from_datasets_weights is {weights}. Give one weight for each of the "
             f"{len(paths)} input files, none negative and not all 0."
         )
     weighted = zip(paths, weights, strict=True)
-    return [(record_files.expand(path), w / sum(weights)) for path, w in weighted if w]
+    return [(record_files.expand_all([path]), w / sum(weights)) for path, w in weighted if w]
 
 
 def _fails_if_empty(records: Dataset, files: list[str]) -> Dataset:

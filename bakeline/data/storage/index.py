@@ -15,14 +15,12 @@ changed record file is noticed, and writers that race each other write the same 
 
 import array
 import contextlib
-import getpass
 import hashlib
 import itertools
 import json
 import logging
 import os
 import struct
-import tempfile
 import zlib
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -34,11 +32,10 @@ import tensorflow as tf
 from tqdm import tqdm
 
 from bakeline.data.core.records import RecordFile
-from bakeline.data.storage import framing, integrity, scanning, writing
+from bakeline.data.storage import cache_files, framing, integrity, scanning
 from bakeline.errors import DataError
 
 VERSION = 1
-FOLDER = ".bakeline-index"
 
 _MAGIC = b"BAKEIDX\n"
 _HEADER = struct.Struct("<8sII")
@@ -111,7 +108,7 @@ def open_index(files: Sequence[RecordFile], folder: str | None = None) -> Index:
     states = list(map(_entry, files, integrity.states_of(files)))
     stem = digest([state["path"] for state in states])
     name = f"{stem}-{digest(states)}.v{VERSION}"
-    folders = cache_folders(states[0]["path"], folder)
+    folders = cache_files.folders(states[0]["path"], folder)
     for candidate in folders:
         with contextlib.suppress(DataError):  # absent or damaged: it is only a cache
             index = read(os.path.join(candidate, name))
@@ -123,8 +120,8 @@ def open_index(files: Sequence[RecordFile], folder: str | None = None) -> Index:
     for candidate in folders:
         try:
             path = _write(candidate, name, table, offsets)
-        except tf.errors.OpError as error:
-            failures.append(error.message)
+        except (tf.errors.OpError, OSError) as error:
+            failures.append(getattr(error, "message", str(error)))
             continue
         _LOG.info("Indexed %d records in %s", len(offsets), path)
         _remove_outdated(candidate, stem, name)
@@ -213,19 +210,6 @@ def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]
 
 
-def cache_folders(first_path: str, chosen: str | None) -> list[str]:
-    """Beside the data comes first, where other machines find the index too."""
-    if chosen:
-        return [os.path.expanduser(chosen)]
-    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    user = os.getuid() if hasattr(os, "getuid") else getpass.getuser()
-    return [
-        os.path.join(os.path.dirname(first_path), FOLDER),
-        os.path.join(cache, "bakeline"),
-        os.path.join(tempfile.gettempdir(), f"bakeline-{user}"),
-    ]
-
-
 def _scan(
     files: Sequence[RecordFile], states: Sequence[dict[str, Any]]
 ) -> tuple[list[dict[str, Any]], "array.array[int]"]:
@@ -248,13 +232,11 @@ def _write(folder: str, name: str, table: list[dict[str, Any]], offsets: "array.
     text = json.dumps(table).encode()
     text += b" " * (-len(text) % 8)
     words = np.frombuffer(offsets, np.int64).astype("<i8", copy=False)
-    path = os.path.join(folder, name)
-    tf.io.gfile.makedirs(folder)
-    with writing.drafted(path) as draft, tf.io.gfile.GFile(draft, "wb") as file:
+    with cache_files.drafted(folder, name) as draft, tf.io.gfile.GFile(draft, "wb") as file:
         file.write(_HEADER.pack(_MAGIC, VERSION, len(text)) + text)
         for start in range(0, len(words), 1 << 20):
             file.write(words[start : start + (1 << 20)].tobytes())
-    return path
+    return os.path.join(folder, name)
 
 
 def _remove_outdated(folder: str, stem: str, current: str) -> None:

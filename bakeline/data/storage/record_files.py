@@ -11,11 +11,10 @@ from concurrent.futures import ThreadPoolExecutor
 import tensorflow as tf
 
 from bakeline.data.core.records import RecordFile
-from bakeline.data.storage import framing
+from bakeline.data.storage import cache_files, framing, shards
 from bakeline.errors import ConfigError, DataError, NoFilesError, nearest_name
 
 _LOG = logging.getLogger("bakeline")
-_SHARD = re.compile(r"(.*)-(\d+)-of-(\d{1,6})((?:\.[\w.]+)?)")
 
 # What a text proto makes of the backslashes in a Windows path.
 _UNESCAPED = {"\a": "/a", "\b": "/b", "\f": "/f", "\n": "/n", "\r": "/r", "\t": "/t", "\v": "/v"}
@@ -29,7 +28,7 @@ def find_record_files(
     skip_bad_records: bool = False,
 ) -> tuple[RecordFile, ...]:
     """Expands each pattern in turn and detects compression. Empty files are left out."""
-    paths = [path for pattern in patterns for path in expand(pattern)]
+    paths = expand_all(patterns)
 
     def identify(path: str) -> RecordFile | None:
         try:
@@ -55,37 +54,38 @@ def find_record_files(
 
 
 def _doubts(paths: Sequence[str], empty: Sequence[str]) -> Iterator[str]:
-    """Signs that records are missing from these files, or would be read twice."""
+    """What may be meant: writers leave shards empty, and users list a file twice to favour it."""
     if empty:
         yield (
             f"{len(empty)} of {len(paths)} record files are empty, such as {empty[0]}. Write them "
             "again, or leave them out of input_path."
         )
-    real = {path: path if "://" in path else os.path.realpath(path) for path in paths}
-    counts = collections.Counter(real[path] for path in paths)
-    if repeated := [path for path in real if counts[real[path]] > 1]:
+    if repeated := [path for path, count in collections.Counter(paths).items() if count > 1]:
         yield (
-            f"{sum(count > 1 for count in counts.values())} file(s) are matched more than once, "
-            f"such as {repeated[0]}, so each epoch repeats their records. List each file once; "
-            "sample_from_datasets_weights can favour some."
+            f"{len(repeated)} file(s) are listed more than once, such as {repeated[0]}, so each "
+            "epoch repeats their records. sample_from_datasets_weights can favour some too."
         )
-    shards = collections.defaultdict(set)
-    for match in filter(None, map(_SHARD.fullmatch, paths)):
-        shards[match[1], len(match[2]), match[3], match[4]].add(int(match[2]))
-    for (stem, digits, count, suffix), present in shards.items():
-        if len(present) >= int(count):
-            continue
-        # A part of a set may be chosen on purpose, so only shards that do not exist count.
-        folder = os.path.dirname(stem)
-        existing = set(tf.io.gfile.listdir(folder or "."))
-        names = [f"{stem}-{n:0{digits}}-of-{count}{suffix}" for n in range(int(count) + 1)]
-        exists = [os.path.basename(name) in existing for name in names]
-        first = int(exists[-1] and not exists[0])  # some writers count from 1
-        if absent := [names[n] for n in range(first, first + int(count)) if not exists[n]]:
-            yield (
-                f"{len(absent)} of {int(count)} shards do not exist, such as {absent[0]}. Copy or "
-                "write them again."
-            )
+
+
+def expand_all(patterns: Sequence[str]) -> list[str]:
+    """Expands each pattern in turn. Raises if they miss a shard, or match the same records twice.
+
+    Files that are named one by one, and a pattern that is listed twice, are taken as given.
+    """
+    matches = {pattern: expand(pattern) for pattern in patterns}
+    globs = {p: paths for p, paths in matches.items() if paths != [os.path.expanduser(p)]}
+    first: dict[str, tuple[str, str]] = {}
+    for pattern, paths in matches.items():
+        for path in paths:
+            real = path if "://" in path else os.path.realpath(path)
+            other, as_named = first.setdefault(real, (pattern, path))
+            if (other, as_named) != (pattern, path) and (pattern in globs or other in globs):
+                raise ConfigError(
+                    f'"{pattern}" matches {path}, and "{other}" matches the same file as '
+                    f"{as_named}, so its records would come twice. Let each file match once."
+                )
+    shards.check(globs, every=[path for paths in matches.values() for path in paths])
+    return [path for pattern in patterns for path in matches[pattern]]
 
 
 def expand(pattern: str) -> list[str]:
@@ -97,7 +97,9 @@ def expand(pattern: str) -> list[str]:
         stem, count, suffix = sharded[1], int(sharded[2]), sharded[3] or ""
         if count:
             return [existing_file(f"{stem}-{i:05}-of-{count:05}{suffix}") for i in range(count)]
-    matches = [match for match in _glob(path) if not tf.io.gfile.isdir(match)]
+    # As in a shell, * leaves hidden files out: among them are the drafts of a killed writer.
+    matches = [match for match in _glob(path) if _is_hidden(path) or not _is_hidden(match)]
+    matches = [match for match in matches if not tf.io.gfile.isdir(match)]
     if not matches:
         raise _no_such_file(path)
     return sorted(matches)
@@ -116,6 +118,11 @@ def _is_file(path: str) -> bool:
         return tf.io.gfile.exists(path) and not tf.io.gfile.isdir(path)
     except tf.errors.OpError as error:
         raise ConfigError(f"{path} cannot be reached: {error.message}") from error
+
+
+def _is_hidden(path: str) -> bool:
+    name, folder = os.path.basename(path), os.path.basename(os.path.dirname(path))
+    return name.startswith(".") or folder == cache_files.FOLDER
 
 
 def _glob(pattern: str) -> list[str]:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from bakeline.data.storage import index, writing
+from bakeline.data.storage import cache_files, index
 from bakeline.data.volumes import array_files
 from bakeline.errors import DataError
 
@@ -28,7 +28,7 @@ def cached(
     paths = [os.path.abspath(path) for each in locations for path in array_files.paths_of(each)]
     key = index.digest([list(map(os.path.abspath, locations)), settings])
     state, name = index.digest(sorted(_states(paths))), f"{key}.volume.v{VERSION}.npz"
-    folders = index.cache_folders(_outermost(paths[0]), folder)
+    folders = cache_files.folders(_outermost(paths[0]), folder)
     for candidate in folders:
         damage = (OSError, EOFError, KeyError, ValueError, NotImplementedError, zipfile.BadZipFile)
         with contextlib.suppress(*damage), open(os.path.join(candidate, name), "rb") as file:
@@ -38,8 +38,7 @@ def cached(
     arrays, failures = compute(), []
     for candidate in folders:
         try:
-            os.makedirs(candidate, exist_ok=True)
-            with writing.drafted(os.path.join(candidate, name)) as draft, open(draft, "wb") as out:
+            with cache_files.drafted(candidate, name) as draft, open(draft, "wb") as out:
                 np.savez(out, state=state, **arrays)  # type: ignore[arg-type]
             return arrays
         except OSError as error:
@@ -58,6 +57,6 @@ def _states(paths: Sequence[str]) -> Iterator[tuple[str, int, int]]:
     for path in paths:
         inner = [os.path.join(top, name) for top, _, names in os.walk(path) for name in names]
         for file in inner or [path]:
-            if index.FOLDER not in file:
+            if cache_files.FOLDER not in file:
                 status = os.stat(file)
                 yield file, status.st_size, status.st_mtime_ns

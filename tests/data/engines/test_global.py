@@ -13,7 +13,7 @@ from scipy import stats
 from bakeline.builders import dataset_builder
 from bakeline.data.core.records import RecordFile
 from bakeline.data.engines.graph.readers import schedule
-from bakeline.data.storage import index
+from bakeline.data.storage import cache_files, index
 from bakeline.errors import ConfigError, DataError
 from tests.support import ROOT, numbered_record, numbers, reader, write_numbered, write_records
 
@@ -135,7 +135,7 @@ def offsets(path, folder=None):
 def test_the_index_is_reused_until_a_file_changes(tmp_path):
     path = write_records(tmp_path / "a", [b"x", b"yyy"])
     assert offsets(path) == [0, 17]
-    (cached,) = (tmp_path / index.FOLDER).iterdir()
+    (cached,) = (tmp_path / cache_files.FOLDER).iterdir()
     written = cached.stat().st_ino
     assert (offsets(path), cached.stat().st_ino) == ([0, 17], written)
 
@@ -143,14 +143,14 @@ def test_the_index_is_reused_until_a_file_changes(tmp_path):
     write_records(path, [b"yyy", b"x"])  # the same size, in the same second
     os.utime(path, ns=(later, later))
     assert offsets(path) == [0, 19]
-    (cached,) = (tmp_path / index.FOLDER).iterdir()
+    (cached,) = (tmp_path / cache_files.FOLDER).iterdir()
     cached.write_bytes(cached.read_bytes()[:-3])
     assert offsets(path) == [0, 19]
 
 
 def test_an_unwritable_data_folder_sends_the_index_to_the_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    (tmp_path / index.FOLDER).touch()  # permissions would not stop root
+    (tmp_path / cache_files.FOLDER).touch()  # permissions would not stop root
     assert offsets(write_records(tmp_path / "a", [b"", b""])) == [0, 16]
     assert len(list((tmp_path / "cache/bakeline").iterdir())) == 1
 
@@ -159,7 +159,7 @@ def test_writers_may_race(tmp_path):
     path = write_records(tmp_path / "a", [b"1234"] * 3000)
     with ThreadPoolExecutor(6) as pool:
         assert list(pool.map(offsets, [path] * 6)) == [[*range(0, 60_000, 20)]] * 6
-    assert len(list((tmp_path / index.FOLDER).iterdir())) == 1
+    assert len(list((tmp_path / cache_files.FOLDER).iterdir())) == 1
 
 
 def test_paths_go_through_gfile(build):

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from bakeline.builders import dataset_builder
 from bakeline.data.core.records import RecordFile
-from bakeline.data.storage import framing, index, record_files
+from bakeline.data.storage import cache_files, framing, index, record_files
 from bakeline.errors import DataError
 from tests.detection_records import feature
 from tests.support import reader, run_python, write_records
@@ -105,7 +105,7 @@ def test_a_file_replaced_in_mid_epoch_is_reported(tmp_path, caplog, text):
 
 def test_an_index_that_is_damaged_or_deleted_is_made_again(tmp_path):
     dataset = build(write(tmp_path / "a", 12), text="shuffle_mode: GLOBAL")
-    (path,) = (tmp_path / index.FOLDER).iterdir()
+    (path,) = (tmp_path / cache_files.FOLDER).iterdir()
     patch(path, path.stat().st_size - 40, bytes(16))
     assert ids(dataset) == list(range(1000, 1012))
     path.unlink()
@@ -154,11 +154,7 @@ def test_damage_in_the_first_record_is_no_config_error(tmp_path, count, offset):
     ("names", "patterns", "words"),
     [
         (["a", "empty"], ["*"], "1 of 2 record files are empty"),
-        (["a", "b"], ["*", "a"], r"1 file\(s\) are matched more than once, such as \S*a,"),
-        (["a-00000-of-00003", "a-00002-of-00003"], ["*"], "such as .*a-00001-of-00003"),
-        (["a-1-of-3.rec", "a-3-of-3.rec"], ["*"], "1 of 3 shards .*a-2-of-3.rec"),
-        (["a-00000-of-00002", "a-00001-of-00002"], ["a-00001-*"], None),
-        (["a-00001-of-00002", "a-00002-of-00002"], ["*"], None),
+        (["a", "b"], ["a", "b", "a"], r"1 file\(s\) are listed more than once, such as \S*a,"),
     ],
 )
 def test_a_doubtful_list_of_files_warns_or_fails_if_strict(
@@ -168,10 +164,9 @@ def test_a_doubtful_list_of_files_warns_or_fails_if_strict(
         write(tmp_path / name, 0 if name == "empty" else 1)
     paths = [str(tmp_path / pattern) for pattern in patterns]
     record_files.find_record_files(paths)
-    assert len(caplog.records) == bool(words)
-    if words:
-        with pytest.raises(DataError, match=f"{words}.*strict"):
-            build(*paths, text="strict: true")
+    assert len(caplog.records) == 1
+    with pytest.raises(DataError, match=f"{words}.*strict"):
+        build(*paths, text="strict: true")
 
 
 def test_a_tiny_weighted_source_is_pointed_to_the_global_shuffle(tmp_path, caplog):

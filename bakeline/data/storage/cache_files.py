@@ -1,0 +1,53 @@
+"""Where record indexes and skeletons are cached. Only their user can read them."""
+
+import contextlib
+import getpass
+import os
+import tempfile
+from collections.abc import Iterator
+
+import tensorflow as tf
+
+from bakeline.data.storage import writing
+
+FOLDER = ".bakeline-index"
+
+
+def folders(first_path: str, chosen: str | None) -> list[str]:
+    """Beside the data comes first, where the user's other machines find the cache too."""
+    if chosen:
+        return [os.path.expanduser(chosen)]
+    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    user = os.getuid() if hasattr(os, "getuid") else getpass.getuser()
+    usual = [
+        os.path.join(os.path.dirname(first_path), FOLDER),
+        os.path.join(cache, "bakeline"),
+        os.path.join(tempfile.gettempdir(), f"bakeline-{user}"),
+    ]
+    own = [folder for folder in usual if not _belongs_to_another(folder)]
+    for folder in own:
+        with contextlib.suppress(OSError):
+            if os.stat(folder).st_mode & 0o077:  # as older releases made it
+                os.chmod(folder, 0o700)
+    return own
+
+
+@contextlib.contextmanager
+def drafted(folder: str, name: str) -> Iterator[str]:
+    """Yields a private file to write to, which becomes that entry if the block succeeds."""
+    is_local = "://" not in folder
+    if is_local:
+        os.makedirs(folder, 0o700, exist_ok=True)
+    else:
+        tf.io.gfile.makedirs(folder)
+    with writing.drafted(os.path.join(folder, name)) as draft:
+        if is_local:
+            os.close(os.open(draft, os.O_CREAT | os.O_EXCL, 0o600))
+        yield draft
+
+
+def _belongs_to_another(folder: str) -> bool:
+    """Anyone can make a folder, or a link, in the temporary folder, and fill it with anything."""
+    with contextlib.suppress(OSError):
+        return hasattr(os, "getuid") and os.lstat(folder).st_uid != os.getuid()
+    return False
