@@ -9,6 +9,7 @@ read for one epoch, unless --num_batches is given. The last short batch is kept.
 import dataclasses
 import itertools
 import json
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -18,29 +19,28 @@ from bakeline.errors import ConfigError
 from bakeline.scripts import console
 
 if TYPE_CHECKING:
-    from bakeline.tools.config_file import Input
+    from bakeline.data.core.plan import Plan
 
 
 def main(argv: Sequence[str]) -> None:
     values = console.parse_command(_flags(), argv, about=__doc__)
     console.require(values, "config", "output")
     console.start_tensorflow()
-    from bakeline.data.core import keys
     from bakeline.data.storage import exporting
     from bakeline.tools import config_file
 
+    batches: Iterable[Mapping[str, Any]]
+    fills: dict[str, Any]
     if values.config.lower().endswith(".json"):
-        batches, ignore_label = _people_batches(values), keys.IGNORE_LABEL
+        batches, fills = itertools.islice(_people_batches(values), values.num_batches), {}
     else:
         chosen = config_file.load_one(values.config, values.reader)
-        batches, ignore_label = _record_batches(chosen, values), chosen.ignore_label
-    batches = (
-        _selected(batch, values["keys"].value)
-        for batch in itertools.islice(batches, values.num_batches)
-    )
-    count = exporting.write_batches(
-        batches, values.output, overwrite=values.overwrite, ignore_label=ignore_label
-    )
+        plan = chosen.plan(values.batch_size or chosen.batch_size)
+        _spare_the_input(plan, values.output)
+        batches = _record_batches(plan, values.num_batches)
+        fills = {"ignore_label": chosen.ignore_label, "padding_class": _padding_class(plan)}
+    selected = (_selected(batch, values["keys"].value) for batch in batches)
+    count = exporting.write_batches(selected, values.output, overwrite=values.overwrite, **fills)
     print(f"Wrote {count:,} example{'s' * (count != 1)} to {values.output}.")
 
 
@@ -58,27 +58,61 @@ def _flags() -> flags.FlagValues:
     return values
 
 
-def _record_batches(chosen: "Input", values: flags.FlagValues) -> Iterable[Mapping[str, Any]]:
+def _spare_the_input(plan: "Plan", output: str) -> None:
+    from bakeline.data.layouts.volume_files import VolumeFiles
+    from bakeline.data.volumes import array_files
+
+    paths = [file.path for file in plan.files]
+    for region in plan.layout.volumes.regions if isinstance(plan.layout, VolumeFiles) else ():
+        files = region.entry.files
+        locations = filter(None, (files.image, files.labels, files.mask, region.entry.skeletons))
+        paths += [array_files.split_dataset(location)[0] for location in locations]
+    if os.path.realpath(os.path.expanduser(output)) in map(os.path.realpath, paths):
+        raise ConfigError(
+            f"The config reads {output}, which would be replaced. Choose another name."
+        )
+
+
+def _padding_class(plan: "Plan") -> int:
+    from bakeline.data.steps.output import Output
+
+    return next((step.padding_class for step in plan.steps if isinstance(step, Output)), 0)
+
+
+def _record_batches(plan: "Plan", count: int | None) -> Iterable[Mapping[str, Any]]:
+    import tensorflow as tf
+
     from bakeline.data.core.plan import Batching
     from bakeline.data.engines import dispatch
     from bakeline.data.steps.output import Output
 
-    plan = chosen.plan(values.batch_size or chosen.batch_size)
     batching = dataclasses.replace(plan.batching or Batching(1), drop_remainder=False)
-    epochs = plan.order.epochs or (None if values.num_batches else 1)
-    order = dataclasses.replace(plan.order, epochs=epochs)
+    order = dataclasses.replace(plan.order, epochs=plan.order.epochs or (None if count else 1))
     plan = dataclasses.replace(plan, order=order, batching=batching, output_on_gpu=False)
     if any(isinstance(step, Output) for step in plan.steps):  # Its forms only leave keys out.
         plan = dataclasses.replace(plan, batch_fn=None)
-    for batch in dispatch.dataset(plan):
+    dataset = dispatch.dataset(plan)
+    shapes = [spec.shape[1:] for spec in tf.nest.flatten(dataset.element_spec)]
+    if batching.size > 1 and not all(shape.is_fully_defined() for shape in shapes):
+        # A batch's padding would hide each example's own shape.
+        single = dataclasses.replace(batching, size=1)
+        dataset = dispatch.dataset(dataclasses.replace(plan, batching=single))
+        count = count and count * batching.size
+    for batch in itertools.islice(dataset, count):
         yield batch if isinstance(batch, Mapping) else {**batch[0], **batch[1]}  # features, labels
 
 
 def _people_batches(values: flags.FlagValues) -> Iterable[Mapping[str, Any]]:
     from bakeline.builders import dataloader_builder, text_proto
 
+    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        names = [name for name, _ in pairs]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise ConfigError(f'{values.config} has "{twice[0]}" twice in one object. Keep one.')
+        return dict(pairs)
+
     try:
-        config = json.loads(text_proto.read_text(values.config))
+        config = json.loads(text_proto.read_text(values.config), object_pairs_hook=unique)
     except (json.JSONDecodeError, RecursionError) as error:
         raise ConfigError(f"{values.config} is not valid JSON: {error}.") from None
     if isinstance(config, list) and any(map(_is_loader, config)):
@@ -88,8 +122,11 @@ def _people_batches(values: flags.FlagValues) -> Iterable[Mapping[str, Any]]:
     if values.batch_size:
         config["batch_size"] = values.batch_size
     (loader,) = dataloader_builder.build(config)
-    for batch in loader:  # split_info holds row numbers within one batch
-        yield {key: value for key, value in batch.items() if key != "split_info"}
+    for batch in loader:
+        if split_info := batch.pop("split_info", None):  # It has row numbers within one batch.
+            names = {row: name for name, rows in split_info.items() for row in rows}
+            batch["dataset"] = [names[row] for row in sorted(names)]
+        yield batch
 
 
 def _is_loader(config: Any) -> bool:

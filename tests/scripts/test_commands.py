@@ -160,6 +160,10 @@ def test_the_demo_runs_twice_without_the_extras(capsys, monkeypatch):
         assert "a second on the" in capsys.readouterr().out
     with Image.open("my demo, [1]/demo.png") as picture:
         assert len(picture.getcolors(10**6)) > 1000
+    (config := Path("my demo, [1]/demo.config")).write_text("# edited")
+    assert main(["demo", "--output_dir=my demo, [1]"]) == 1
+    assert config.read_text() == "# edited" and "--overwrite" in capsys.readouterr().err
+    assert main(["demo", "--output_dir=my demo, [1]", "--overwrite"]) == 0
 
 
 def test_a_real_run_is_quiet_and_survives_a_narrow_encoding():

@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 from bakeline.data import hdf5, writing
+from bakeline.data.layouts import tensor
 from bakeline.errors import ConfigError
 from bakeline.scripts import main
 from tests.builders.detection.test_dataset_builder import record
@@ -85,3 +86,34 @@ def test_a_url_is_refused_as_any_output(tmp_path, monkeypatch, capsys):
         with pytest.raises(ConfigError, match="is a URL"):
             writing.write_records([b""], [path], count=1)
     assert not (tmp_path / "ram:").exists()
+
+
+def test_each_examples_own_shape_is_kept_at_any_batch_size(tmp_path, engine):
+    stored = [tensor.encode({"x": np.zeros(size)}) for size in (3, 5, 1, 2, 4)]
+    text = str(reader(write_records(tmp_path / "r", stored), text=f"shuffle: false {engine}"))
+    flags = ["--batch_size=2", "--num_batches=2"]
+    assert export(tmp_path / "c", text, tmp_path / "a.npz", *flags) == 0
+    with np.load(tmp_path / "a.npz") as file:
+        assert (file["x"].shape, file["x.shape"].tolist()) == ((4, 5), [[3], [5], [1], [2]])
+
+
+def test_dense_classes_are_not_padded_with_a_class(tmp_path):
+    path = write_records(tmp_path / "r", map(record, [1, 2]))
+    text = str(reader(path, text="shuffle: false output { dense_classes: true }"))
+    assert export(tmp_path / "c", text, tmp_path / "a.npz") == 0
+    with np.load(tmp_path / "a.npz") as file:
+        assert (file["groundtruth_classes"] == -1).tolist() == [[False, True], [False, False]]
+
+
+def test_the_input_is_not_replaced(tmp_path, capsys):
+    with h5py.File(path := tmp_path / "a.h5", "w") as file:
+        file["raw"] = np.ones((2, 2, 2))
+    text = f'volume_input_reader {{ volume {{ image: "{path}:raw" }} grid {{ shape: [2, 2, 2] }} }}'
+    assert export(tmp_path / "c", text, path, "--overwrite") == 1
+    assert "The config reads" in capsys.readouterr().err
+
+
+def test_a_json_key_that_comes_twice_is_refused(tmp_path, capsys):
+    text = '{"name": "lip", "transform": {"resize": {}, "fliplr": {}, "resize": {}}}'
+    assert export(tmp_path / "c.json", text, tmp_path / "a.npz") == 1
+    assert '"resize" twice' in capsys.readouterr().err

@@ -35,7 +35,7 @@ def to_instances(
         threshold: above which both masks count.
         min_voxels: smaller instances become background.
         output: "a.zarr" or "a.h5:dataset", to which the labels are also written, as Z, Y, X.
-        overwrite: whether that may exist.
+        overwrite: whether that array may exist. An HDF5 file keeps its other datasets.
 
     Returns:
         uint32 [X, Y, Z], with ids from 1 in the order of their first voxels. Above 64 MiB it is

@@ -1,3 +1,5 @@
+import zipfile
+
 import h5py
 import numpy as np
 import pytest
@@ -5,7 +7,7 @@ import tensorflow as tf
 
 from bakeline.data.hdf5 import write_to_h5
 from bakeline.data.storage import exporting
-from bakeline.errors import ConfigError
+from bakeline.errors import ConfigError, DataError
 
 BATCHES = [
     {"x": tf.constant([[1, 2], [3, 4]]), "path": tf.constant(["a", "é"]), "pid": np.array([5, 6])},
@@ -19,14 +21,14 @@ def load(path):
 
 
 @pytest.mark.parametrize("name", ["a.h5", "a.npz"])
-def test_batches_are_joined_in_order_and_padded(tmp_path, name, caplog):
+def test_batches_are_joined_in_order_and_padded(tmp_path, name):
     assert exporting.write_batches(BATCHES, tmp_path / name) == 3
     assert load(tmp_path / name) == {
         "x": [[1, 2, 0], [3, 4, 0], [7, 8, 9]],
+        "x.shape": [[2], [2], [3]],
         "path": [b"a", "é".encode(), b"longer"],
         "pid": [5, 6, 2**40],
     }
-    assert "padded with zeros: x" in caplog.text
     assert [path.name for path in tmp_path.iterdir()] == [name]
 
 
@@ -59,3 +61,28 @@ def test_pytorchs_bfloat16_is_stored_as_float32():
     torch = pytest.importorskip("torch")
     array = exporting.as_numpy(torch.tensor([1.5], dtype=torch.bfloat16))
     assert (array.dtype, array.tolist()) == (np.float32, [1.5])
+
+
+@pytest.mark.parametrize("name", ["a.h5", "a.npz"])
+def test_bytes_keep_their_trailing_zeros(tmp_path, name):
+    blobs = [b"a", b"", b"ab\0\0", b"\0"]
+    exporting.write_batches([{"b": tf.constant(blobs[:2])}, {"b": blobs[2:]}], tmp_path / name)
+    stored = load(tmp_path / name)
+    assert [bytes(row[:n]) for row, n in zip(stored["b"], stored["b.length"], strict=True)] == blobs
+
+
+def test_a_key_is_never_a_path(tmp_path):
+    names = {"../up": "%2E%2E%2Fup", "/a": "%2Fa", "image": "image", "image/id": "image%2Fid"}
+    names |= {".": "%2E", "C:\\a": "C%3A%5Ca", "class/label": "class/label"}
+    batch = {key: [number] for number, key in enumerate(names)}
+    exporting.write_batches([batch], tmp_path / "a.npz")
+    with zipfile.ZipFile(tmp_path / "a.npz") as archive:
+        assert archive.namelist() == [f"{name}.npy" for name in names.values()]
+    exporting.write_batches([batch], tmp_path / "a.h5")
+    with h5py.File(tmp_path / "a.h5") as file:
+        assert [file[name][0] for name in names.values()] == list(range(len(names)))
+
+
+def test_large_ids_are_not_rounded_to_join_floats(tmp_path):
+    with pytest.raises(DataError, match='"id" changes from int64'):
+        exporting.write_batches([{"id": [2**53 + 1]}, {"id": [0.5]}], tmp_path / "a.npz")

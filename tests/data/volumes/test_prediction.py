@@ -130,3 +130,47 @@ def test_f1_by_hand():
     found = np.reshape([9, 9, 0, 8, 0, 0, 0, 0], (8, 1, 1))  # IoUs of 2/3, 1/2 and 0
     assert prediction.f1_score(found, truth) == 2 * 1 / (2 + 3)
     assert prediction.f1_score(truth * 5, truth) == 1
+
+
+def write_one_instance(output, **options):
+    return prediction.to_instances(
+        np.zeros((3, 2, 1, 3)), np.ones((3, 2, 1)), output=output, **options
+    )
+
+
+def test_one_hdf5_dataset_is_written_beside_the_others(tmp_path):
+    with h5py.File(path := tmp_path / "a.h5", "w") as file:
+        file["raw"], file["runs/old"], file.attrs["note"] = [7], [8], "mine"
+    path.chmod(0o600)
+    with h5py.File(path):  # as a reader holds it
+        write_one_instance(f"{path}:runs/new")
+    with pytest.raises(ConfigError, match="overwrite=True"):
+        write_one_instance(f"{path}:runs/old")
+    for name in ("runs", "raw/inner"):
+        with pytest.raises(ConfigError, match="Choose another name"):
+            write_one_instance(f"{path}:{name}", overwrite=True)
+    write_one_instance(f"{path}:runs/old", overwrite=True)
+    write_one_instance(path, overwrite=True)
+    with h5py.File(path) as file:
+        assert (file["raw"][0], file.attrs["note"]) == (7, "mine")
+        for name in ("runs/new", "runs/old", "data"):
+            assert (file[name][:].sum(), file[name].attrs["axes"]) == (6, "ZYX")
+    assert (list(tmp_path.iterdir()), path.stat().st_mode & 0o777) == ([path], 0o600)
+
+
+def test_two_stitchers_may_share_a_file(tmp_path):
+    first, second = (prediction.Stitcher(f"{tmp_path}/a.h5:{name}") for name in "ab")
+    with first, second:
+        for batch in batches(saved(tmp_path, image=IMAGE) + GRID):
+            first.add(batch, batch["image"])
+            second.add(batch, -batch["image"])
+    with h5py.File(tmp_path / "a.h5") as file:
+        np.testing.assert_array_equal([file["a"][0].T, file["b"][0].T], [IMAGE, -IMAGE])
+
+
+def test_a_zarr_group_is_not_replaced_by_one_array(tmp_path):
+    zarr.open_group(tmp_path / "a.zarr").create_array("raw", data=np.ones(2))
+    with pytest.raises(ConfigError, match="more than one array"):
+        write_one_instance(tmp_path / "a.zarr", overwrite=True)
+    write_one_instance(tmp_path / "a.zarr/prediction.zarr")
+    assert sorted(zarr.open_group(tmp_path / "a.zarr")) == ["prediction.zarr", "raw"]
