@@ -36,6 +36,8 @@ def atomic_files(
             path.parent.mkdir(parents=True, exist_ok=True)
             try:
                 draft.touch()
+                if path.exists():  # A private file stays private.
+                    draft.chmod(path.stat().st_mode & 0o777 | 0o600)
             except OSError as error:
                 raise OSError(error.errno, error.strerror, str(path)) from error
         yield drafts

@@ -9,15 +9,13 @@ import dis
 import hashlib
 import inspect
 import pickle
+import sys
 from collections.abc import Callable, Iterator
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-import llvmlite
 import numpy as np
 from numba.core import caching, serialize
-
-import bakeline
 
 
 def enable(dispatcher: Any) -> None:
@@ -31,7 +29,7 @@ def fingerprint(dispatcher: Any) -> str:
 
     It describes what this process imported, which an upgrade may since have replaced on disk.
     """
-    versions = [bakeline.__version__, llvmlite.__version__, np.__version__]
+    versions = [sys.modules[name].__version__ for name in ("bakeline", "llvmlite", "numpy")]
     return hashlib.sha256(repr([*versions, *_describe(dispatcher, set())]).encode()).hexdigest()
 
 

@@ -86,3 +86,9 @@ def test_a_key_is_never_a_path(tmp_path):
 def test_large_ids_are_not_rounded_to_join_floats(tmp_path):
     with pytest.raises(DataError, match='"id" changes from int64'):
         exporting.write_batches([{"id": [2**53 + 1]}, {"id": [0.5]}], tmp_path / "a.npz")
+
+
+def test_a_private_file_is_replaced_by_a_private_one(tmp_path):
+    (path := tmp_path / "a.npz").touch(0o600)
+    exporting.write_batches(BATCHES, path, overwrite=True)
+    assert path.stat().st_mode & 0o777 == 0o600
