@@ -38,7 +38,7 @@ def _loader(options: Options) -> Loader:
         workers = parallel.cores() - 1
     own = {key: options.get(key) for key in _SEQUENTIAL_KEYS if key in options}
     if "sampler" not in options:
-        config = {"type": "sequential", "batch_size": 10, "drop_last": False, **own}
+        config = {"type": "sequential", "batch_size": 10, **own}
         place = options.place
     elif own:
         raise ConfigError(f"{options.place} has a sampler. Move {', '.join(own)} into it.")

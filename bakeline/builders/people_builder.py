@@ -10,12 +10,12 @@ from bakeline.builders.options import Options
 from bakeline.data import people
 from bakeline.data.people import attributes, coco_stuff, files, lip, mpii, reid
 from bakeline.data.people.dataset import Row
-from bakeline.data.people.transforms import Transform
+from bakeline.data.people.transforms import CropFromBox, Transform
 from bakeline.errors import ConfigError
 
 _KEYS = (
     *("name", "data_dir", "source_file", "split"),
-    *("transform", "loader_fn", "filter_fn", "limit", "seed"),
+    *("transform", "loader_fn", "filter_fn", "limit", "seed", "skip_missing_images"),
 )
 _LOADERS = ("cv2", "pil", "pil2cv", "cv2pil")  # all give RGB, so Pillow serves for each
 
@@ -68,10 +68,9 @@ def _reid(name: str, options: Options, seed: int | None) -> people.ReidDataset:
     splits = ("test", "gallery", "query") if is_test else tuple(reid.FOLDERS)
     split = options.choice("split", splits, splits[0])
     if "source_file" in options:
-        source = options.path("source_file")
-        rows = reid.read_list(source, data_dir)
+        rows = reid.read_list(options.path("source_file"), data_dir)
     else:
-        source, rows = data_dir, reid.scan(data_dir, split)
+        rows = reid.scan(data_dir, split)
     if is_test:
         queries = []
         if "query_file" in options:
@@ -80,7 +79,7 @@ def _reid(name: str, options: Options, seed: int | None) -> people.ReidDataset:
             queries = reid.scan(data_dir, "query")
         rows = [{**row, "is_query": split == "query"} for row in rows]
         rows += [{**row, "is_query": True} for row in queries]
-    rows = files.with_images(({**row, "row_idx": n} for n, row in enumerate(rows)), source)
+    rows = [{**row, "row_idx": n} for n, row in enumerate(rows)]
     return people.ReidDataset(name, _select(rows, options), transform, seed, renumber=not is_test)
 
 
@@ -95,8 +94,8 @@ def _attributes(
 
 
 def _attributes_with_images(name: str, options: Options, seed: int | None) -> people.Dataset:
-    shared = ("data_dir", "transform", "loader_fn", "filter_fn", "limit", "pid_limit")
-    options.allow("name", "seed", "attribute", "reid", *shared)
+    shared = {*_KEYS, "pid_limit"} - {"name", "seed", "source_file", "split"}
+    options.allow("name", "seed", "attribute", "reid", *sorted(shared))
     family = name.removesuffix("_attribute_reid")
 
     def part(key: str, names: tuple[str, ...], defaults: dict[str, Any]) -> Any:
@@ -114,7 +113,7 @@ def _attributes_with_images(name: str, options: Options, seed: int | None) -> pe
 
 def _mpii(name: str, options: Options, seed: int | None) -> people.Mpii:
     options.allow(*_KEYS, "valid_file")
-    transform, data_dir = _transform(options), options.path("data_dir")
+    transform, data_dir = _transform(options, has_boxes=True), options.path("data_dir")
     split = options.choice("split", ("train", "val", "test"), "train")
     source = _source(options, "mpii_human_pose_v1_u12_1.mat")
     lists = [os.path.join(top, "valid_images.txt") for top in (data_dir, os.path.dirname(source))]
@@ -166,9 +165,12 @@ DATASETS: dict[str, Callable[[str, Options, int | None], people.Dataset]] = {
 }
 
 
-def _transform(options: Options) -> Transform:
+def _transform(options: Options, *, has_boxes: bool = False) -> Transform:
     place = f"{options.place}.transform"
-    return people_transform_builder.build(options.get("transform", {}), place)
+    transform = people_transform_builder.build(options.get("transform", {}), place)
+    if CropFromBox() in transform.steps and not has_boxes:
+        raise ConfigError(f"{place} has cropfrombbox, but only mpii has boxes. Remove the step.")
+    return transform
 
 
 def _source(options: Options, *usual_names: str) -> str:
@@ -184,7 +186,10 @@ def _folder_or_top(data_dir: str, *names: str) -> str:
 
 
 def _select(rows: list[Row], options: Options) -> list[Row]:
-    """Applies filter_fn, pid_limit and limit, in this order."""
+    """Applies filter_fn, pid_limit and limit, in this order. What remains must have its images."""
+    has_images, skips = rows and "path" in rows[0], options.flag("skip_missing_images", False)
+    if has_images and skips:
+        rows = files.with_images(rows, options.place, skip_missing=True)
     keep = options.values.get("filter_fn")
     if callable(keep):
         rows = list(filter(keep, rows))
@@ -192,10 +197,14 @@ def _select(rows: list[Row], options: Options) -> list[Row]:
         options.choice("filter_fn", ("filter_junk",))
         if rows and "pid" not in rows[0]:
             raise ConfigError(f"{options.place} has no pid, so filter_junk cannot apply to it.")
-        rows = [row for row in rows if row["pid"] > 0]
+        # A test set's distractors, with pid 0, belong in its gallery: scores count them.
+        rows = [row for row in rows if row["pid"] >= (0 if "is_query" in row else 1)]
     if "pid_limit" in options:
         pids = set(list(dict.fromkeys(row["pid"] for row in rows))[: options.integer("pid_limit")])
         rows = [row for row in rows if row["pid"] in pids]
     if not rows:
         raise ConfigError(f"{options.place} has no items. Check its split and its filter_fn.")
-    return rows[: options.integer("limit", len(rows))]
+    rows = rows[: options.integer("limit", len(rows))]
+    if has_images and not skips:
+        files.with_images(rows, options.place, skip_missing=False)
+    return rows

@@ -57,6 +57,9 @@ def _normalization(options: Options) -> tuple[tuple[float, ...], tuple[float, ..
     mean, std = options.numbers("mean", 3, 0.0), options.numbers("std", 3, 1.0)
     if min(std) <= 0:
         raise options.wrong("std", "above 0")
+    if max(mean) > 1 or max(std) >= 10:
+        key = "mean" if max(mean) > 1 else "std"
+        raise options.wrong(key, "for pixels from 0 to 1, so divide it by 255")
     return mean, std
 
 
@@ -85,4 +88,6 @@ def _value(options: Options, key: str) -> Any:
         raise options.wrong(key, "[low, high]")
     if key == "scale" and low <= 0:
         raise options.wrong(key, "above 0")
+    if key == "translate_percent" and max(-low, high) > 1:
+        raise options.wrong(key, "a fraction from -1 to 1, such as 0.1 for 10 %")
     return low, high

@@ -56,7 +56,7 @@ def _single(options: Options, seed: int | None) -> tuple[schedules.Schedule, peo
     kind = _type(options)
     sizes = ("P", "K") if kind == "pk" else ("batch_size",)
     options.allow("type", "dataset", "drop_last", "seed", *sizes)
-    size, drop_last = options.integer(sizes[0]), options.flag("drop_last", True)
+    size, drop_last = options.integer(sizes[0]), options.flag("drop_last", False)
     dataset = options.get("dataset")
     if not isinstance(dataset, people.Dataset):
         dataset = people_builder.build(dataset, seed, place=f"{options.place}.dataset")

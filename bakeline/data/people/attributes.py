@@ -1,6 +1,5 @@
 """The attribute tables of Market-1501 and DukeMTMC, alone or joined to the images."""
 
-import logging
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,8 +10,6 @@ from bakeline.data.people.dataset import Dataset, Row
 from bakeline.data.people.items import INTEGER
 from bakeline.data.people.reid import ReidDataset
 from bakeline.errors import DataError
-
-_LOG = logging.getLogger("bakeline")
 
 UNKNOWN = -1
 
@@ -80,7 +77,7 @@ class AttributeReidDataset(ReidDataset):
 
 
 def read_rows(path: str, schema: Schema, split: str) -> list[Row]:
-    """One row for each identity. Values count from 0, and having none of the colours is -1."""
+    """One row for each identity. Values count from 0. An undefined one, or no colour, is -1."""
     table = files.read_struct(path, schema.variable).get(split)
     place = f"{path}: {schema.variable}.{split}"
     if not isinstance(table, dict):
@@ -94,16 +91,15 @@ def read_rows(path: str, schema: Schema, split: str) -> list[Row]:
         if len(column) != len(pids):
             raise DataError(f"{place}.{key} has {len(column)} values for {len(pids)} identities.")
         undefined = (column < 0) | (column >= classes)
-        if undefined.any():
-            problem = f"{place}.{key} is not 1 to {classes} for identity {pids[undefined].tolist()}"
-            if not schema.has_undefined_values:
-                raise DataError(f"{problem}.")
-            _LOG.warning("%s, and is read as class 0.", problem)
-        return np.where(undefined, 0, column)
+        if undefined.any() and not schema.has_undefined_values:
+            raise DataError(
+                f"{place}.{key} is not 1 to {classes} for identity {pids[undefined].tolist()}."
+            )
+        return np.where(undefined, UNKNOWN, column)
 
     columns = {"pid": pids} | {key: values(key, count) for key, count in schema.classes.items()}
     for key, names in schema.colors.items():
-        worn = np.array([values(key.removesuffix("color") + name, 2) for name in names])
+        worn = np.array([values(key.removesuffix("color") + name, 2) == 1 for name in names])
         columns[key] = np.where(worn.any(axis=0), worn.argmax(axis=0), UNKNOWN)
     return [{key: int(column[n]) for key, column in columns.items()} for n in range(len(pids))]
 

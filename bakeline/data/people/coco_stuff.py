@@ -77,13 +77,15 @@ def read_annotations(source_file: str, image_dir: str) -> tuple[list[Row], dict[
         raise DataError(f"{source_file} is not in COCO's format: {error} is missing.") from error
     except (TypeError, ValueError) as error:
         raise DataError(f"{source_file} cannot be read as COCO JSON: {error}") from error
-    return files.with_images(rows, source_file), classes
+    return rows, classes
 
 
 def scan_maps(map_dir: str, image_dir: str) -> tuple[list[Row], dict[int, str]]:
     """Pairs each image with the PNG of its name. These files carry no class names."""
-    rows = []
-    for name in files.image_names(image_dir):
+    rows, names = [], files.image_names(image_dir)
+    maps = {name[:-4] for name in files.image_names(map_dir) if name.endswith(".png")}
+    missing = maps - {os.path.splitext(name)[0] for name in names}  # for the builder to report
+    for name in [*names, *(f"{stem}.jpg" for stem in sorted(missing))]:
         path = os.path.join(image_dir, name)
         labels = os.path.join(map_dir, f"{os.path.splitext(name)[0]}.png")
         files.first_existing(labels, advice=f"{path} needs its labels.")

@@ -3,11 +3,10 @@
 import logging
 import os
 import re
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from bakeline.data.people.dataset import Row
 from bakeline.data.storage.text_files import names_around
@@ -39,38 +38,44 @@ def image_names(folder: str) -> list[str]:
     return [name for name in names if name.lower().endswith(IMAGE_SUFFIXES) and name[0] != "."]
 
 
-def with_images(rows: Iterable[Row], source: str) -> list[Row]:
-    """The rows whose `path` exists. The others are reported."""
-    found: list[Row] = []
-    missing: list[Row] = []
-    for row in rows:
-        (found if os.path.isfile(row["path"]) else missing).append(row)
-    if missing and not found:
+def with_images(rows: list[Row], place: str, *, skip_missing: bool) -> list[Row]:
+    """The rows whose `path` exists. Unless they are to be skipped, any others are an error."""
+    missing = {row["path"]: None for row in rows if not os.path.isfile(row["path"])}
+    found = [row for row in rows if row["path"] not in missing]
+    if not missing:
+        return rows
+    if not found:
         raise NoFilesError(
-            f"None of the images that {source} lists exists, such as {missing[0]['path']}. "
-            "Check data_dir."
+            f"None of the images of {place} exists, such as {next(iter(missing))}. Check data_dir."
         )
-    if missing:
-        _LOG.warning(
-            "Skipping %d of the %d entries of %s, whose images are missing, such as %s.",
-            *(len(missing), len(missing) + len(found), source, missing[0]["path"]),
-        )
+    problem = f"{len(missing)} image(s) of {place} are missing, such as {next(iter(missing))}."
+    if not skip_missing:
+        raise NoFilesError(f'{problem} Copy them again, or set "skip_missing_images": true.')
+    _LOG.warning("%s Their %d item(s) are skipped.", problem, len(rows) - len(found))
     return found
 
 
-def read_image(path: str) -> np.ndarray:
-    """uint8 RGB [H, W, 3], as stored: annotations do not follow an EXIF rotation."""
-    image = _decoded(path)
+def read_image(path: str, *, upright: bool = False) -> np.ndarray:
+    """uint8 RGB [H, W, 3]. upright applies an EXIF rotation, which annotations do not follow."""
+    image = _decoded(path, upright=upright)
     if image.mode.startswith("I;16"):  # convert() would clip at 255
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    elif image.mode in ("I", "F") and not np.isin(np.trunc(np.asarray(image)), range(256)).all():
-        raise DataError(f"{path} has values beyond 0 to 255. Save it with 8 or 16 bits a value.")
+    elif image.mode in ("I", "F"):
+        values = np.asarray(image)
+        is_in_fractions = image.mode == "F" and 0 < values.max() <= 1  # It would come out black.
+        if is_in_fractions or not np.isin(np.trunc(values), range(256)).all():
+            raise DataError(
+                f"{path} has values from {values.min():g} to {values.max():g}, not 0 to 255. Save "
+                "it with 8 or 16 bits a value."
+            )
     return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
 
 
 def read_labels(path: str) -> np.ndarray:
     """uint8 [H, W]: the grey levels or palette indices of a label image."""
     image = _decoded(path)
+    if image.mode == "1":
+        return np.asarray(image.convert("L")) // np.uint8(255)
     if image.mode not in ("L", "P"):
         raise DataError(f"{path} has mode {image.mode}. Save labels as 8-bit grey or palette PNG.")
     return np.asarray(image) // np.uint8(image.info.get(_STRETCH, 1))
@@ -90,7 +95,7 @@ def read_struct(path: str, name: str) -> dict[str, Any]:
     return variables[name]
 
 
-def _decoded(path: str) -> Image.Image:
+def _decoded(path: str, *, upright: bool = False) -> Image.Image:
     try:
         with open(path, "rb") as file:
             image = Image.open(file)
@@ -98,6 +103,8 @@ def _decoded(path: str) -> Image.Image:
             if bits := re.search(r"'L;([24])", str(getattr(image, "tile", ""))):
                 image.info[_STRETCH] = 255 // (2 ** int(bits[1]) - 1)
             image.load()
+            if upright:
+                ImageOps.exif_transpose(image, in_place=True)
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise DataError(f"{path} cannot be read as an image: {error}") from error
     return image

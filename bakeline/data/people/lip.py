@@ -38,13 +38,15 @@ class Lip(PoseDataset):
         self, name: str, rows: list[Row], transform: Transform, seed: int | None = None
     ) -> None:
         header = {"seg": Field(transform.size, 255, np.int64), "height": INTEGER, "width": INTEGER}
+        for row in rows:
+            files.first_existing(row["seg_path"], advice=f"{row['path']} needs its labels.")
         super().__init__(name, rows, transform, seed, header, {"seg_info": PARTS})
 
     def _load(self, row: Row, rng: np.random.Generator) -> Item:
         scene = Scene(
             files.read_image(row["path"]),
             joints=row["coords"],
-            mask=files.read_labels(row["seg_path"]),
+            mask=_read_parts(row["seg_path"]),
             mask_fill=0,
             mirrored_joints=tuple(JOINTS.mirror_mapping_pairs),
             mirrored_classes=PARTS.mirror_mapping_pairs,
@@ -52,6 +54,16 @@ class Lip(PoseDataset):
         height, width = scene.size
         scene = self.transform(scene, rng, row["path"])
         return {**self._pose_values(scene), "seg": scene.mask, "height": height, "width": width}
+
+
+def _read_parts(path: str) -> np.ndarray:
+    parts = files.read_labels(path)
+    if (largest := parts.max(initial=0, where=parts != 255)) >= len(PARTS.names):
+        raise DataError(
+            f"{path} holds {largest}, but LIP's classes are 0 to {len(PARTS.names) - 1}. Use the "
+            "published label maps, and resize them only by nearest neighbour."
+        )
+    return parts
 
 
 def read_rows(data_dir: str, split: str, source_file: str | None) -> list[Row]:
@@ -74,9 +86,6 @@ def read_rows(data_dir: str, split: str, source_file: str | None) -> list[Row]:
                 "head_size": float(np.nan_to_num(head_size, nan=-1)),
             }
         )
-    rows = files.with_images(rows, source_file)
-    for row in rows:
-        files.first_existing(row["seg_path"], advice=f"{row['path']} needs its labels.")
     return rows
 
 

@@ -20,6 +20,7 @@ _LOG = logging.getLogger("bakeline")
 _PIXELS_PER_SCALE = 200
 _DOWNWARD_SHIFT = 0.075  # of the side, so that the feet stay in the box
 _HEAD_FACTOR = 0.6  # of the head box's diagonal, as in the PCKh metric
+_UNPUBLISHED = ("002878268.jpg", "013401523.jpg", "040348287.jpg")  # listed, but not in the archive
 
 
 class Mpii(PoseDataset):
@@ -55,9 +56,11 @@ def read_rows(source_file: str, image_dir: str, split: str, valid_file: str | No
             is_held_out = _is_listed(name, held_out)
             if split != ("test" if not is_labelled else "val" if is_held_out else "train"):
                 continue
+            path = os.path.join(image_dir, name)
+            if name in _UNPUBLISHED and not os.path.exists(path):
+                continue
             for person in _people(entry, singles):
                 if _has(person, "scale", "objpos"):
-                    path = os.path.join(image_dir, name)
                     rows.append({"path": path, "anno_id": number, **_person(person)})
                 else:
                     unplaced += 1
@@ -67,7 +70,7 @@ def read_rows(source_file: str, image_dir: str, split: str, valid_file: str | No
             ) from error
     if unplaced:
         _LOG.warning("Skipping %d people of %s with no scale or objpos.", unplaced, source_file)
-    return files.with_images(rows, source_file)
+    return rows
 
 
 def _entries(path: str) -> list[tuple[Any, Any, Any]]:

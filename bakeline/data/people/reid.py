@@ -55,7 +55,8 @@ class ReidDataset(Dataset):
         super().__init__(name, rows, header, info, seed)
 
     def _load(self, row: Row, rng: np.random.Generator) -> Item:
-        scene = self.transform(Scene(files.read_image(row["path"])), rng, row["path"])
+        image = files.read_image(row["path"], upright=True)
+        scene = self.transform(Scene(image), rng, row["path"])
         return {"img": self.transform.pixels(scene)}
 
 

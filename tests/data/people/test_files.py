@@ -29,9 +29,22 @@ def test_shallow_labels_keep_their_numbers(tmp_path, bits):
     assert files.read_labels(str(tmp_path / "a.png")).tolist() == [[0, 1, 2, 3]]
 
 
-def test_wide_values_are_not_clipped(tmp_path):
-    Image.fromarray(np.int32([[0, 300]])).save(tmp_path / "a.tif")
-    with pytest.raises(DataError, match="beyond 0 to 255"):
+def test_one_bit_labels_are_0_and_1(tmp_path):
+    Image.fromarray(np.array([[False, True]])).save(tmp_path / "a.png")
+    assert files.read_labels(str(tmp_path / "a.png")).tolist() == [[0, 1]]
+
+
+def test_a_crop_follows_its_exif_rotation(market):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.new("RGB", (8, 4)).save(market["data_dir"] / "query/0003_c3s1_0.jpg", exif=exif)
+    assert build({**market, "split": "query"})[0]["img"].shape == (3, 8, 4)
+
+
+@pytest.mark.parametrize("values", [np.int32([[0, 300]]), np.float32([[0, 0.5]])])
+def test_values_of_another_range_are_not_clipped_or_made_black(tmp_path, values):
+    Image.fromarray(values).save(tmp_path / "a.tif")
+    with pytest.raises(DataError, match="not 0 to 255"):
         files.read_image(str(tmp_path / "a.tif"))
 
 

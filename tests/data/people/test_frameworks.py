@@ -61,7 +61,7 @@ def test_pytorch_data_loader(jittered, duke):
     assert (forked.dtype, len(forked.unique(dim=0))) == (torch.float32, 12)
     assert torch.equal(forked, two_epochs())
 
-    config = {"type": "pk", "P": 2, "K": 2, "dataset": [jittered, duke]}
+    config = {"type": "pk", "P": 2, "K": 2, "dataset": [jittered, duke], "drop_last": True}
     sampler, dataset = sampler_builder.build(config)
     options = {"batch_sampler": sampler, "num_workers": 2}
     (batch, names), _ = torch.utils.data.DataLoader(dataset, **options)

@@ -89,7 +89,7 @@ def test_image_mask_and_joints_move_together(first, second, seed):
 
 
 def test_debug_skips_normalising_and_small_images_are_named(market):
-    transform = {"backend": "torchvision", "normalization": {"mean": 9}, "debug": True}
+    transform = {"backend": "torchvision", "normalization": {"mean": 0.9}, "debug": True}
     assert build({**market, "transform": transform})[0]["img"].min() >= 0
     with pytest.raises(DataError, match=r"0002.*cannot cut 9 x 4 from 8 x 4"):
         build({**market, "transform": {"RandomCrop": {"height": 9, "width": 4}}})[0]
@@ -102,6 +102,23 @@ def test_lip_flips_parts_and_joints(tmp_path):
     item = build({"name": "lip", "data_dir": tmp_path, "transform": {"fliplr": {"p": 1}}})[0]
     assert (item["seg"].tolist(), item["seg"].dtype) == ([[19, 16, 2, 15]], np.int64)
     assert (known_joints(item), item["coords"][5, 0], item["width"]) == ([5], 0.5, 4)
+    samples.save(tmp_path / "train_segmentations/a.png", [[14, 255, 38, 18]])
+    with pytest.raises(DataError, match="holds 38, but LIP's classes are 0 to 19"):
+        build({"name": "lip", "data_dir": tmp_path})[0]
+
+
+@pytest.mark.parametrize(
+    ("transform", "words"),
+    [
+        ({"normalization": {"mean": [123, 116, 103]}}, "divide it by 255"),
+        ({"normalization": {"std": 58}}, "divide it by 255"),
+        ({"affine": {"translate_percent": [-10, 10]}}, "a fraction"),
+        ({"cropfrombbox": {}}, "only mpii has boxes"),
+    ],
+)
+def test_a_step_in_other_units_or_without_effect_is_refused(market, transform, words):
+    with pytest.raises(ConfigError, match=words):
+        build({**market, "transform": transform})
 
 
 def test_coco_stuff(tmp_path):
@@ -109,6 +126,9 @@ def test_coco_stuff(tmp_path):
     samples.save(tmp_path / "stuffthingmaps/val2017/a.png", [[0, 255, 181], [91, 1, 1]])
     config = {"name": "coco_stuff", "data_dir": tmp_path, "split": "val"}
     assert build(config)[0]["gt-seg"].tolist() == [[0, 255, 181], [91, 1, 1]]
+    samples.save(tmp_path / "stuffthingmaps/val2017/b.png", [[0]])
+    with pytest.raises(ConfigError, match=r"missing, such as .*b\.jpg"):
+        build(config)
 
     document = {
         "categories": [{"id": 183, "name": "other"}, {"id": 92, "name": "banner"}],

@@ -41,7 +41,8 @@ def test_gallery_comes_before_queries_with_raw_pids(market):
     assert (dataset.info["num_gallery"], dataset.info["num_query"]) == (4, 1)
     assert "original_pid" not in dataset[0]
     filtered = build({**config, "filter_fn": "filter_junk", "limit": 2})
-    assert (column(filtered, "pid"), column(filtered, "row_idx")) == ([1, 3], [2, 3])
+    assert (column(filtered, "pid"), column(filtered, "row_idx")) == ([0, 1], [1, 2])
+    assert len(build({**market, "split": "gallery", "filter_fn": "filter_junk"})) == 2
     assert column(build({**market, "pid_limit": 2}), "original_pid") == [2, 2, 2, 7, 7]
 
 
@@ -64,9 +65,12 @@ def test_lists_as_people_save_them(market, tmp_path, text, encoding):
 def test_bad_lists_and_images(market, tmp_path, caplog):
     config = {**market, "source_file": tmp_path / "list.csv"}
     config["source_file"].write_text(f"1,gone.jpg\n7,{A}\n")
-    dataset = build(config)
+    with pytest.raises(ConfigError, match=r"gone\.jpg.*skip_missing_images"):
+        build(config)
+    assert len(build({**config, "filter_fn": lambda row: row["pid"] == 7})) == 1
+    dataset = build({**config, "skip_missing_images": True})
     assert column(dataset, "row_idx") == [1]
-    assert "Skipping 1 of the 2" in caplog.text
+    assert "1 item(s) are skipped" in caplog.text
     (market["data_dir"] / A).write_text("no image")
     with pytest.raises(DataError, match="0007_c3s1_3"):
         dataset[0]
@@ -126,12 +130,11 @@ def test_attributes_join_by_identity(market, tmp_path):
         build({**joined, "reid": {**market, "name": "market1501_test"}})
 
 
-def test_duke_attributes(tmp_path, caplog):
+def test_duke_attributes(tmp_path):
     samples.attribute_table(
-        tmp_path / "duke_attribute.mat", DUKE, (1, 2), top=[3, 2], upbrown=[2, 1]
+        tmp_path / "duke_attribute.mat", DUKE, (1, 2), top=[3, 2], upbrown=[2, 1], upred=[4, 0]
     )
     config = {"name": "duke_mtmc_attribute", "data_dir": tmp_path}
-    assert (column(build(config), "top"), column(build(config), "upcolor")) == ([0, 1], [7, -1])
-    assert "identity [1]" in caplog.text
+    assert (column(build(config), "top"), column(build(config), "upcolor")) == ([-1, 1], [7, -1])
     with pytest.raises(DataError, match="no struct market_attribute"):
         build({"name": "market1501_attribute", "source_file": tmp_path / "duke_attribute.mat"})

@@ -42,7 +42,7 @@ def test_epochs_differ_and_a_seed_repeats_them():
     config = {"type": "random_sampler", "dataset": counting("a", 21), "batch_size": 5, "seed": 1}
     sampler, _ = sampler_builder.build(config)
     first, second = list(sampler), list(sampler)
-    assert first != second and len(np.unique(first)) == 20
+    assert first != second and sorted(np.concatenate(first)) == list(range(21))
     again, _ = sampler_builder.build(config)
     again.set_epoch(1)
     assert list(again) == second
@@ -83,7 +83,7 @@ def test_weights(weights, share):
 
 
 def test_short_batches_are_kept_under_a_multi_sampler():
-    samplers = {name: sequential(counting(name, 3), 2, drop_last=False) for name in "ab"}
+    samplers = {name: sequential(counting(name, 3), 2) for name in "ab"}
     sampler, _ = sampler_builder.build({"type": "switching_sampler_longest", "samplers": samplers})
     assert list(sampler) == [[0, 1], [3, 4], [2], [5]]
 
@@ -92,7 +92,7 @@ def test_wrong_samplers(mpii):
     a = sequential(counting("a", 3))
     for config, message in [
         ({**a, "type": "sequencial"}, 'Did you mean "sequential"'),
-        ({**a, "batch_size": 4}, "no batch"),
+        ({**a, "batch_size": 4, "drop_last": True}, "no batch"),
         ({"type": "pk", "P": 1, "K": 1, "dataset": mpii}, "needs identities"),
         ({"type": "concatenated_longest", "samplers": {"x": a, "y": a}}, "names must differ"),
         ({"type": "random_sampler_length_weighted", "samplers": {"x": a}, "weights": [0]}, "above"),
