@@ -58,7 +58,8 @@ def states_of(files: Sequence[RecordFile]) -> list[FileState | None]:
 class FileWatch:
     """Reports files that change after it is made. Threads may share it.
 
-    A new size is an error for a reader that seeks, since its offsets are then wrong.
+    A file that shrinks has lost records, which is an error. So is any new size for a reader that
+    seeks, since its offsets are then wrong.
     """
 
     def __init__(self, files: Sequence[RecordFile], log: WarningLog, *, seeks: bool) -> None:
@@ -91,7 +92,8 @@ class FileWatch:
             before, path = self._states[number], self._files[number].path
             if now == before or before is None:
                 return
-            if self._seeks and (now is None or now.size != before.size):
+            is_shorter = now is not None and now.size < before.size
+            if is_shorter or (self._seeks and (now is None or now.size != before.size)):
                 change = "is gone" if now is None else f"has {now.size:,}"
                 raise DataError(
                     f"{path} changed after the dataset was built: it had {before.size:,} bytes, "

@@ -94,6 +94,13 @@ def test_a_reader_that_seeks_refuses_a_file_of_a_new_size(tmp_path, text):
             ids(dataset)
 
 
+def test_any_reader_refuses_a_file_that_shrinks(tmp_path):
+    dataset = build(write(tmp_path / "a", 4))
+    write(tmp_path / "a", 2)
+    with pytest.raises(FAILURES, match=r"a changed .* 128 bytes, and now has 64"):
+        ids(dataset)
+
+
 @pytest.mark.parametrize("text", ["", "shuffle_mode: GLOBAL"])
 def test_a_file_replaced_in_mid_epoch_is_reported(tmp_path, caplog, text):
     examples = iter(build(write(tmp_path / "a", 300), text=f"read_block_length: 1 {text}"))
