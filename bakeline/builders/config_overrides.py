@@ -155,9 +155,11 @@ def _override(configs: Configs, key: str, value: Any) -> None:
         update_input_reader_config(configs, key_name, input_name, field, value, updater)
     elif key in _EVERY_READER:
         key_names, field = _EVERY_READER[key]
-        for name in key_names:
-            for reader in _readers(configs, name):
-                _set(reader, field, value)
+        readers = [reader for name in key_names for reader in _readers(configs, name)]
+        if not readers:
+            raise ConfigError(f"The configs have no reader in {' or '.join(key_names)}.")
+        for reader in readers:
+            _set(reader, field, value)
     elif key in _DOTTED:
         _set_dotted(configs, _DOTTED[key], _fitted(configs, key, value))
     elif key == "num_classes":

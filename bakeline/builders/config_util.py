@@ -61,7 +61,8 @@ def get_configs_from_pipeline_file(
 
     Args:
         pipeline_config_path: a text TrainEvalPipelineConfig.
-        config_override: text that is merged on top. Scalars are replaced, and lists grow.
+        config_override: text that is merged on top. Scalars are replaced, and lists grow. An
+            eval_input_reader without files changes the only one, or the one of its name.
     """
     pipeline = TrainEvalPipelineConfig()
     text = TextProto.from_file(pipeline_config_path)
@@ -75,8 +76,27 @@ def get_configs_from_pipeline_file(
             "block. Load a bare InputReader with config_util.read_input_reader.",
         )
     if config_override:
-        TextProto(config_override, "config_override").merge_into(pipeline, partial=_PARTLY_DECLARED)
+        _merge_override(TextProto(config_override, "config_override"), pipeline)
     return create_configs_from_pipeline_proto(pipeline)
+
+
+def _merge_override(text: TextProto, pipeline: TrainEvalPipelineConfig) -> None:
+    """Protobuf alone would add each eval_input_reader to the list, even one that has no files."""
+    readers, count = pipeline.eval_input_reader, len(pipeline.eval_input_reader)
+    text.merge_into(pipeline, partial=_PARTLY_DECLARED)
+    additions = [InputReader.FromString(reader.SerializeToString()) for reader in readers[count:]]
+    del readers[count:]
+    for added in additions:
+        meant = [reader for reader in readers[:count] if added.name in ("", reader.name)]
+        if added.WhichOneof("input_reader") or not meant:
+            readers.append(added)
+        elif len(meant) > 1:
+            raise ConfigError(
+                "config_override has an eval_input_reader without files, and the pipeline has "
+                f"{len(meant)} that it could change. Give it and one of them the same name."
+            )
+        else:
+            meant[0].MergeFrom(added)
 
 
 def get_configs_from_multiple_files(

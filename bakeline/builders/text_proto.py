@@ -7,7 +7,6 @@ explain badly or drop in silence, and blanks out the fields that are to be skipp
 import bisect
 import contextlib
 import functools
-import logging
 import os
 import re
 import warnings
@@ -19,15 +18,14 @@ import tensorflow as tf
 from google.protobuf import text_encoding, text_format
 from google.protobuf.message import Message
 
+from bakeline.builders import skipped_fields
 from bakeline.data.storage import record_files, text_files
-from bakeline.errors import ConfigError, did_you_mean, nearest_name
+from bakeline.errors import ConfigError, did_you_mean
 
 M = TypeVar("M", bound=Message)
 
 MAX_BYTES = 64 << 20
 _MAX_DEPTH = 64
-
-_LOG = logging.getLogger("bakeline")
 
 _TOKEN = re.compile(
     r"""(?P<skip>\s+|\#[^\n]*)
@@ -49,6 +47,7 @@ class Field:
     start: int
     end: int = 0
     blocks: list[list["Field"]] = field(default_factory=list)
+    octal: str = ""  # a value that a leading 0 turns into another number
 
 
 def read_text(path: str | os.PathLike[str]) -> str:
@@ -75,6 +74,14 @@ def _in_a_code_page(data: bytes, path: str) -> str:
     if doubtful := next((string[:80] for string in strings if not string.isascii()), None):
         raise ConfigError(f"{path} has {doubtful!a} in an unknown encoding. Save it as UTF-8.")
     return text
+
+
+def _blocks_within(item: Field) -> Iterator[str]:
+    """The names of a field's block and of all blocks inside it."""
+    if item.blocks:
+        yield item.name
+    for inner in (inner for block in item.blocks for inner in block):
+        yield from _blocks_within(inner)
 
 
 def _misuses_curly_quotes(line: str) -> bool:
@@ -116,7 +123,8 @@ class TextProto:
         Args:
             message: the message to fill.
             partial: the names of message types of which we declare only some fields. Their other
-                fields are skipped; an unknown field anywhere else is an error.
+                fields are skipped, unless they are ours, misspelt or out of place. An unknown field
+                anywhere else is an error.
         """
         skipped = list(self._unknown_fields(self.fields, message.DESCRIPTOR, partial))
         blanks = [(f.start, f.end, re.sub(r".", " ", self._text[f.start : f.end])) for f in skipped]
@@ -149,9 +157,6 @@ class TextProto:
             line = line.translate(_STRAIGHT_QUOTES)
         return ConfigError(f"{self._source}, line {number}: {cause}\n    {line}")
 
-    def _warn(self, field: Field, text: str) -> None:
-        _LOG.warning("%s, line %d: %s", self._source, self._line_number(field.start), text)
-
     def _unknown_fields(
         self, fields: list[Field], schema: Any, partial: Collection[str]
     ) -> Iterator[Field]:
@@ -162,16 +167,21 @@ class TextProto:
                 hint = did_you_mean(item.name, schema.fields_by_name)
                 raise self.error(item.start, f'{schema.name} has no field "{item.name}".{hint}')
             if known is None:
-                if near := nearest_name(item.name, schema.fields_by_name, cutoff=0.88):
-                    self._warn(item, f'"{item.name}" is skipped. Did you mean "{near}"?')
+                if problem := skipped_fields.why_needed(item.name, _blocks_within(item), schema):
+                    raise self.error(item.start, problem)
                 yield item
                 continue
+            if item.octal:
+                cause = f"The leading 0 makes {item.octal} octal, which is {int(item.octal, 8)}."
+                raise self.error(item.start, f"{cause} Drop the 0.")
             if oneof := known.containing_oneof:
-                if chosen.get(oneof.name, item.name) != item.name:
-                    self._warn(
-                        item,
-                        f'"{item.name}" replaces "{chosen[oneof.name]}", because a {schema.name} '
-                        "holds only one. To keep both, give each a block of its own.",
+                earlier = chosen.get(oneof.name)
+                # Other blocks may come in parts, but two steps of one kind would become one.
+                if earlier and (earlier != item.name or oneof.name.endswith("_step")):
+                    raise self.error(
+                        item.start,
+                        f'"{item.name}" would replace "{earlier}", because a {schema.name} holds '
+                        "only one. Remove one of them, or give each a block of its own.",
                     )
                 chosen[oneof.name] = item.name
             for block in item.blocks if known.message_type else ():
@@ -256,8 +266,7 @@ class TextProto:
             item.blocks.append(self._block(self._taken, depth + 1))
         elif self._is("word"):
             if _is_misread_as_octal(word := self._take()[0]):
-                text = f"the leading 0 makes {word} octal, which is {int(word, 8)}. Drop the 0."
-                self._warn(item, text)
+                item.octal = word
         elif not self._is("string"):
             raise self._unexpected(f'a value for "{item.name[:40]}"')
         else:

@@ -45,6 +45,8 @@ def test_editors_variants_load_as_the_clean_file(tmp_path, data):
         ("\n\nseed: many", "line 3: .*integer"),
         ("kernel_device: TPU", "TPU"),
         ('name: "x', "not closed"),
+        ("step { bake_skeleton {} skeleton_to_mask {} }", 'mask" would replace "bake_skeleton"'),
+        ("step { bake_skeleton {} bake_skeleton {} }", "a block of its own"),
     ],
 )
 def test_mistakes_name_the_line_and_the_cure(tmp_path, text, message):
@@ -57,9 +59,55 @@ def test_a_windows_path_loads_so_that_it_can_be_replaced(tmp_path):
     assert config.tf_record_input_reader.input_path == [r"C:\Users\x.record"]
 
 
-def test_two_steps_in_one_block_are_not_merged_in_silence(tmp_path, caplog):
-    load(tmp_path, "step { bake_skeleton {} skeleton_to_mask {} }")
-    assert '"skeleton_to_mask" replaces "bake_skeleton"' in caplog.text
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("train_config { data_augmentation_option {} }", 'mean "data_augmentation_options"'),
+        (
+            "train_config { augment { random_horizontal_flip {} } }",
+            '"random_horizontal_flip" would',
+        ),
+        ("eval_config { data_augmentation_options { resize_image {} } }", "belongs in a reader's"),
+        ("train_config { num_epochs: 1 }", "belongs in train_input_reader"),
+        ("model {} batch_size: 2", "belongs in train_config"),
+        ("model {} val_reader { tf_record_input_reader {} }", '"tf_record_input_reader" would'),
+        ("model { ssd { resize { fixed_shape_resizer {} } } }", "the model's image_resizer"),
+        ("model { ssd { num_class: 2 } }", 'mean "num_classes"'),
+        ("train_config { batch_size: 010 }", "octal, which is 8"),
+    ],
+)
+def test_input_that_a_pipeline_would_skip_is_refused(tmp_path, text, message):
+    (tmp_path / "p").write_text(text)
+    with pytest.raises(ConfigError, match=f"line 1: .*{message}"):
+        config_util.get_configs_from_pipeline_file(tmp_path / "p")
+
+
+def test_a_models_and_an_optimizers_fields_are_skipped(tmp_path, caplog):
+    (tmp_path / "p").write_text("""train_config {
+        batch_size: 4 prefetch_queue_capacity: 5 fine_tune_checkpoint_version: V2
+        optimizer { schedule { step: 0100 } } batch_size: 2 }""")
+    configs = config_util.get_configs_from_pipeline_file(tmp_path / "p")
+    assert (configs["train_config"].batch_size, caplog.messages) == (2, [])
+
+
+def test_an_override_without_files_changes_the_reader_that_is_there(tmp_path):
+    def readers(names, override):
+        blocks = (f'name: "{name}" tf_record_input_reader {{}}' for name in names)
+        (tmp_path / "p").write_text(" ".join(f"eval_input_reader {{ {b} }}" for b in blocks))
+        text = f"eval_input_reader {{ seed: 5 {override} }}"
+        configs = config_util.get_configs_from_pipeline_file(tmp_path / "p", text)
+        return [reader.seed for reader in configs["eval_input_configs"]]
+
+    assert readers("a", "") == [5]
+    assert readers("ab", 'name: "b"') == [0, 5]
+    assert readers("a", "tf_record_input_reader {}") == [0, 5]
+    with pytest.raises(ConfigError, match="the same name"):
+        readers("ab", "")
+
+
+def test_an_override_of_readers_that_are_not_there_is_refused():
+    with pytest.raises(ConfigError, match="no reader in eval_input_configs"):
+        config_util.merge_external_params_with_configs({}, eval_num_epochs=1)
 
 
 PIECES = [*"{}[]<>:,;\"'#\\\n -", "step", "seed", "name", "bake_skeleton", "1", '"a"', "\\x"]
