@@ -149,6 +149,15 @@ def create_class_agnostic_category_index() -> dict[int, Category]:
     return {1: {"id": 1, "name": "object"}}
 
 
+def ids_by_any_name(label_map: Path | StringIntLabelMap) -> dict[str, int]:
+    """By name and by display name. As in the decoder, the larger id wins a clash."""
+    items = _items(label_map)
+    ids = {item.name: item.id for item in items}
+    for name, number in {item.display_name: item.id for item in items}.items():
+        ids[name] = max(number, ids.get(name, 0))
+    return {name: number for name, number in ids.items() if name}
+
+
 def keypoint_slots(items: Iterable[StringIntLabelMapItem]) -> dict[str, int]:
     """Maps the label of each of these items' keypoints to its id. Neither may repeat."""
     slots: dict[str, int] = {}

@@ -136,7 +136,7 @@ def write(conversion: Conversion, values: flags.FlagValues) -> list[Output]:
 def _inputs(values: flags.FlagValues) -> list[Path]:
     """The files that flags name outright, other than records."""
     names = ("annotations", "images", "labels", "alphas", "label_map", "classes", "image_set")
-    given = [values[name].value for name in names if name in values and values[name].value]
+    given = [getattr(values, name, None) or [] for name in names]
     texts = (text for each in given for text in ([each] if isinstance(each, str) else each))
     return [Path(os.path.expanduser(text)) for text in texts]
 

@@ -36,12 +36,10 @@ def outdated(
     plain_config = formats.beside(output, ".config")
     found = existing_records(output)
     for config in (plain_config, *output.parent.glob(f"{glob.escape(stem)}_*.config")):
-        owner, *companions = _signed(config) or [None]
+        owner, *companions = _signed(config) or [""]
         # a_val.config may be replaced by a run that names a_val.tfrecord, but not a_val.record.
-        is_named = config == plain_config and not (owner or "").startswith(
-            formats.quoted(stem)[:-1]
-        )
-        if config in paths and owner not in (own, None) and not is_named:
+        is_named = config == plain_config and not owner.startswith(formats.quoted(stem)[:-1])
+        if config in paths and owner not in (own, "") and not is_named:
             raise ConfigError(
                 f"{config} was written for --output={owner}, and would be replaced. Choose another "
                 "--output, or delete that dataset first."

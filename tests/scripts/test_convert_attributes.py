@@ -100,9 +100,9 @@ def test_flags_are_kept_in_every_format(name, key):
     [
         ("truncated", -1, "neither yes nor no"),
         ("difficult", "unknown", "neither yes nor no"),
-        ("occluded", 2, "neither yes nor no"),
-        ("angle", 30, "not applied"),
-        ("Confidence", 0, "no key for"),
+        ("angle", "front", "Not read from the annotations: angle"),
+        ("Confidence", 0.4, "no key for"),
+        ("score", 0, "weight 0"),
         ("ignore", True, "weight 0"),
     ],
 )
@@ -112,7 +112,65 @@ def test_what_is_not_kept_as_written_is_reported(capsys, name, value, message):
         assert message in capsys.readouterr().err
         record = stored()[0]
         assert record["truncated"] == record["difficult"] == [0]
-        assert record.get("weight") == ([0] if name == "ignore" else None)
+        assert record.get("weight") == ([0] if message == "weight 0" else None)
+
+
+def test_a_degree_of_occlusion_is_a_yes():
+    assert convert(csv("occluded", 2), "--strict") == 0
+    assert stored()[0]["occluded"] == [1]
+
+
+def test_an_angle_of_unknown_meaning_is_refused(capsys):
+    for given in everywhere("angle", 30):
+        assert convert(given) == 1
+        assert "angle is 30" in capsys.readouterr().err
+    assert convert(given, "--skip_bad") == 0
+    assert stored()[0]["class/text"] == []
+
+
+def test_an_outline_settles_an_angle():
+    assert convert(coco(angle=0.8, segmentation=[[32, 4, 52, 24, 32, 44, 12, 24]])) == 0
+    assert (corners(stored()[0]) * 64).tolist() == [[12, 4, 52, 44]]
+    assert convert(coco(angle=0.8, segmentation=[[12, 21, 52, 21, 52, 27, 12, 27]])) == 1
+
+
+def test_an_object_that_is_outside_gives_no_box():
+    for given in everywhere("outside", 1):
+        assert convert(given) == 0
+        assert stored()[0]["class/text"] == []
+
+
+@pytest.mark.parametrize(
+    ("mode", "bbox"),
+    [
+        (0, [8, 16, 24, 48]),
+        ("BoxMode.XYXY_ABS", [8, 16, 24, 48]),
+        (1, [8, 16, 16, 32]),
+        (2, [0.125, 0.25, 0.375, 0.75]),
+        (3, [0.125, 0.25, 0.25, 0.5]),
+        (4, [16, 32, 32, 16, -90]),
+        ("cxcywh", [16, 32, 16, 32]),
+    ],
+)
+def test_coco_box_modes(mode, bbox):
+    assert convert(coco({"width": 64, "height": 64}, bbox=bbox, bbox_mode=mode), "--strict") == 0
+    assert (corners(stored()[0]) * 64).tolist() == [[8, 16, 24, 48]]
+
+
+def test_a_mode_that_is_unknown_or_unstated_is_refused(capsys):
+    assert convert(coco(bbox_mode=7)) == convert(csv("bbox_mode", 0)) == 1
+    given = coco({"width": 64, "height": 64}, bbox=[8, 16, 24, 48], area=16 * 32)
+    assert convert(given) == 1
+    assert "--box_mode=xyxy" in capsys.readouterr().err
+    assert convert(given, "--box_mode=xyxy") == 0
+    assert (corners(stored()[0]) * 64).tolist() == [[8, 16, 24, 48]]
+
+
+def test_pascals_own_files_count_from_1():
+    kind, text = voc(BOX)
+    source = "<annotation><source><annotation>PASCAL VOC2007</annotation></source>"
+    assert convert((kind, text.replace("<annotation>", source))) == 0
+    assert (corners(stored()[0]) * 64).tolist() == [[11, 20, 52, 27]]
 
 
 def test_values_that_change_nothing_pass_strict(capsys):

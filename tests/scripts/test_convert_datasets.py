@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, features
 
 from bakeline.builders import dataset_builder, label_map_util
 from bakeline.scripts.main import main
@@ -91,6 +91,7 @@ def test_yolo_gives_a_file_for_each_set_and_one_label_map():
         "path: ../datasets/d\ntrain: images/train\nval: [images/val]\ntest:",
         "path: images\ntrain: train\nval: val",
         "train: C:\\me\\d\\images\\train\nval: /content/d/images/val/",
+        "train: Pets-4/images/train\nval: datasets/Pets-4/images/val",
         "Train: train.txt\nValidation: [val.txt]",
     ],
 )
@@ -136,18 +137,87 @@ def test_yolo_keypoints(each, points):
 def test_yolo_labels_are_of_the_upright_image():
     path, exif = yolo("0 0.25 0.1 0.5 0.2"), Image.Exif()
     exif[ExifTags.Base.Orientation] = 3
-    Image.new("L", (20, 10)).save("d/images/val/3.png", exif=exif)
+    Image.fromarray(block(8, 10, 10, 20)).save("d/images/val/3.png", exif=exif)
     assert convert("yolo", path) == 0
-    np.testing.assert_allclose(corners(stored("a_val.record")[0]), [[0.5, 0.8, 1, 1]])
+    np.testing.assert_array_equal(examples("a_val.config")[0]["image"][..., 0], block(0, 2, 0, 10))
+    np.testing.assert_allclose(corners(stored("a_val.record")[0]), [[0, 0, 0.5, 0.2]])
 
 
 def test_yolo_reports_what_it_does_not_keep(capsys):
-    put("d/labels/train/9.txt", ROW)
     config = YAML.replace("images/val", "images/train")
     assert convert("yolo", yolo("0 0.5 0.1 0.9 0.5 0.5 0.9 0.1 0.5", config)) == 0
     said = capsys.readouterr().err
-    assert all(text in said for text in ("9.txt", "1 rotated box", "2 image(s) that two sets"))
+    assert all(text in said for text in ("1 rotated box", "2 image(s) left out"))
     assert values("a.record") == [b"1.png", b"2.png"]
+
+
+@pytest.mark.parametrize(
+    ("rows", "config", "flags"),
+    [
+        (f"{ROW} 0.83 1", YAML, []),
+        (f"{ROW} 0.83 12", YAML, []),
+        (f"{ROW} 7", YAML, []),
+        ("1 .25 .4 .75 .4 .75 .6 .25 .6 0.83 2", YAML, []),
+        ("1 .25 .4 .75 .4 .75 .6 .25 .6 0.83", YAML, ["--extra_columns=1"]),
+        ("1 .25 .4 .75 .4 .5 .6", YAML, []),
+        (f"{ROW} .5 .5 .97 0.83 3", f"{YAML}kpt_shape: [1, 3]", []),
+    ],
+)
+def test_yolo_predictions_and_tracks_give_their_boxes(rows, config, flags):
+    assert convert("yolo", yolo(rows, config), *flags) == 0
+    np.testing.assert_allclose(corners(stored("a_val.record")[0]), [BOX])
+
+
+def test_yolo_triangles_may_end_at_the_bottom_edge():
+    assert convert("yolo", yolo("0 0.2 0.2 0.8 0.2 0.5 1")) == 0
+    np.testing.assert_allclose(corners(stored("a_val.record")[0]), [[0.2, 0.2, 0.8, 1]])
+
+
+@pytest.mark.skipif(not features.check("avif"), reason="needs a Pillow that reads AVIF")
+def test_yolo_avif():
+    path = yolo()
+    os.remove("d/images/val/3.png")
+    Image.new("L", (20, 10), 99).save("d/images/val/3.avif")
+    assert convert("yolo", path, "--strict") == 0
+    np.testing.assert_allclose(
+        examples("a_val.config")[0]["image"], np.full((10, 20, 3), 99), atol=2
+    )
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("labels/val", "labels/valid", "val, of val: nothing in"),
+        ("labels/train/1.txt", "labels/train/I.txt", "I.txt"),
+        ("images/train/2.png", "images/train/more/2.png", "train/more, of train"),
+        ("images/train/2.png", "images/train/2.heic", "Pillow reads no HEIC"),
+        ("images/train/2.png", "images/testing/2.png", "test is images/test"),
+    ],
+)
+def test_yolo_files_that_went_missing(old, new, message, capsys):
+    path = yolo(config=f"{YAML}test: images/test")
+    os.renames(f"d/{old}", f"d/{new}")
+    if new.endswith("heic"):
+        put(f"d/{new}", "ftypheic")
+    assert convert("yolo", path) == 1
+    assert message in capsys.readouterr().err
+    assert convert("yolo", path, "--skip_bad") == 0
+
+
+def test_a_photo_in_two_given_sets_is_not_trained_on():
+    path = yolo()
+    Image.open("d/images/val/3.png").convert("RGB").save("d/images/train/copy.bmp")
+    assert convert("yolo", path) == 0
+    assert values("a_train.record") == [b"1.png", b"2.png"]
+    assert values("a_val.record") == [b"3.png"]
+
+
+def test_split_keeps_roboflows_variants_together():
+    names = [f"{n // 3}_jpg.rf.{n:032x}.png" for n in range(30)]
+    pictures(*(f"d/cat/{name}" for name in names))
+    assert convert("folders", "d", "--split=0.2") == 0
+    train, val = (values(f"a_{name}.record", "file_name") for name in ("train", "val"))
+    assert len(val) == 6 and not {name[:5] for name in train} & {name[:5] for name in val}
 
 
 @pytest.mark.parametrize(
@@ -157,6 +227,11 @@ def test_yolo_reports_what_it_does_not_keep(capsys):
         ("0 10 5 4 4", YAML, "in pixels"),
         ("0 .5 .5 .1", YAML, "line 1 has 3 number(s)"),
         (f"{ROW} .1 .1 2", YAML, "need kpt_shape"),
+        (f"{ROW} .4 .5 2 .6 .5 1", YAML, "Add kpt_shape"),
+        (f"{ROW} .4 .5 .6 .5", YAML, "Add kpt_shape"),
+        (f"{ROW} 8 5 2", f"{YAML}kpt_shape: [1, 3]", "in pixels"),
+        (f"{ROW} .4 .5 2", f"{YAML}kpt_shape: [1, 2]", "2 for kpt_shape"),
+        (f"{ROW} .8 2\n0 .1 .1 .3 .1 .3 .4", YAML, "line 1 ends with a confidence and a track id"),
         ("cat .5 .5 .1 .1", YAML, "the class is 'cat'"),
         (ROW, YAML + "nc: 3", "2 names for 3 classes"),
         (ROW, YAML + "nc: 1e12", "nc must be a whole number"),
@@ -198,10 +273,15 @@ def test_labelme_shapes(capsys):
         shape("mask", [[17, 8], [18, 9]], mask=as_base64(np.uint8([[0, 1], [0, 1]])), group_id=0),
         shape("point", [[1, 1]]),
         shape("polygon", [[0, 0], [2, 0], [2, 3]], "__ignore__"),
+        shape("polygon", []),
+        shape("rectangle", [[1, 1]]),
     )
+    assert convert("labelme", folder) == 1
+    assert "unlabelled.png" in capsys.readouterr().err
+    os.remove("d/unlabelled.png")
     assert convert("labelme", folder) == 0
     said = capsys.readouterr().err
-    assert all(text in said for text in ("shapes[4]: point", "shapes[5]", "unlabelled.png"))
+    assert all(text in said for text in ("shapes[4]: point", "shapes[5]", "shapes[7]"))
     [example] = examples()
     boxes = [[0.4, 0.25, 0.6, 0.75], [0.1, 0.3, 0.9, 0.7], [0, 0, 1, 0.95]]
     np.testing.assert_allclose(example["groundtruth_boxes"], boxes, rtol=1e-6)
@@ -232,7 +312,8 @@ def test_labelme_follows_renamed_files():
 @pytest.mark.parametrize(
     ("bad", "message"),
     [
-        (shape("circle", [[1, 1]]), "has 1 point(s)"),
+        (shape("circle", [[1, 1], [2, 2], [3, 3]]), "do not fit their shape_type"),
+        (shape("cuboid", [[1, 1], [2, 2]]), "would pass for background"),
         (shape("polygon", [1, 2, 3]), "[x, y] pairs"),
         (shape("mask", [[1, 1], [2, 2]], mask="AAAA"), "no PNG"),
         (shape("circle", [[1, 1], [None, 2]]), "NaN"),
@@ -243,6 +324,20 @@ def test_labelme_errors(bad, message, capsys):
     assert convert("labelme", labelme(bad)) == 1
     said = capsys.readouterr().err
     assert message in said and "1.json, shapes[0]" in said
+
+
+def test_labelme_numbered_objects_of_older_versions(capsys):
+    pictures("d/1.png")
+    parts = [("cat-1", 0), ("cat-2", 4), ("cat-1", 8)]
+    drawn = [{"label": name, "points": [[x, 0], [x + 2, 0], [x, 5]]} for name, x in parts]
+    folder = labelme(*drawn, lineColor=[0, 255, 0, 128], imageWidth=None, imageHeight=None)
+    assert convert("labelme", folder) == 1
+    assert "--numbered_labels=objects" in capsys.readouterr().err
+    assert convert("labelme", folder, "--numbered_labels=objects") == 0
+    assert class_ids() == {"cat": 1}
+    np.testing.assert_allclose(
+        corners(stored("a.record")[0]), [[0, 0, 0.5, 0.5], [0.2, 0, 0.3, 0.5]]
+    )
 
 
 def cvat(body):
@@ -276,6 +371,13 @@ def test_cvat_shapes(capsys):
     assert (ellipse[7, 12], ellipse[2, 12]) == (1, 0)  # clockwise
 
 
+def test_older_cvat_files():
+    path = cvat('<mask label="dog" rle="1, 2, 2, 1" left="4" top="7" width="2" height="1"/>')
+    put(path, Path(path).read_text().replace("1.png", "1.jpg"))
+    assert convert("cvat", path, "--strict") == 0
+    assert np.argwhere(masks()[0]).tolist() == [[7, 5], [7, 6], [8, 6]]
+
+
 def test_cvat_subsets_become_sets():
     pictures("d/images/Train/1.png", "d/images/Validation/1.png")
     images = '<image name="1.png" subset="Validation"/><image name="1.png" subset="Train"/>'
@@ -302,12 +404,14 @@ def test_cvat_errors(body, message, capsys):
 
 
 def test_folders_through_the_starter_config(capsys):
-    pictures("d/tulip/1.png", "d/rose/deep/2.PNG", "d/cafe\u0301/3.jpg", "d/.cache/4.png")
+    pictures("d/tulip/1.png", "d/rose/deep/2.PNG", "d/cafe\u0301/3", "d/.cache/4.png")
     put("d/rose/Thumbs.db")
-    put("d/rose/5.heic")
+    put("d/rose/notes.txt")
+    put("d/rose/5.dcm")
     os.symlink("..", "d/rose/deep/loop")
-    assert convert("folders", "d") == 0
-    assert "1 file(s) left out" in capsys.readouterr().err
+    assert convert("folders", "d") == 1
+    assert "1 file(s) that are not named like images" in capsys.readouterr().err
+    assert convert("folders", "d", "--skip_bad") == 0
     assert [(e["label"], e["image"][0, 0, 0]) for e in examples()] == [(0, 2), (1, 1), (2, 0)]
     assert Path("a_classes.txt").read_text("utf-8") == "café\nrose\ntulip\n"
 
@@ -319,6 +423,58 @@ def test_folders_are_turned_upright():
     Image.new("L", (20, 10)).save("d/a/1.jpg", exif=exif)
     assert convert("folders", "d") == 0
     assert [each["image"].shape for each in examples()] == [(20, 10, 3), (10, 20, 3)]
+
+
+def test_folders_keep_a_tiffs_turn_and_its_16_bits():
+    pictures("d/b/1.png")
+    put("d/a/1.tif")
+    ramp = np.arange(6, dtype=np.uint16).reshape(2, 3) * 700
+    Image.fromarray(ramp).save("d/a/1.tif", tiffinfo={ExifTags.Base.Orientation: 6})
+    assert convert("folders", "d", "--strict") == 0
+    np.testing.assert_array_equal(examples()[0]["image"][..., 0], np.rot90(ramp, -1))
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        "{set}ing_set/{name}",
+        "seg_{set}/seg_{set}/{name}",
+        "archive/birds/{set}/{name}",
+        "{name}/{set}",
+        "{set}/{name}/images",
+    ],
+)
+def test_folders_of_sets_as_people_nest_them(layout):
+    cells = [(each, name) for each in ("train", "test") for name in ("gull", "tern")]
+    pictures(*(f"d/{layout.format(set=each, name=name)}/1.png" for each, name in cells))
+    assert convert("folders", "d", "--strict") == 0
+    assert Path("a_classes.txt").read_text() == "gull\ntern\n"
+    assert [(e["label"], e["image"][0, 0, 0]) for e in examples("a_test.config")] == [
+        (0, 2),
+        (1, 3),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("folders", "message"),
+    [
+        ("gull tern birds/gull birds/tern", "second copy"),
+        ("north/gull north/tern south/gull south/tern", "either level may be the classes"),
+        ("train/gull train/tern val/gulls val/tern", 'Did you mean "gull"'),
+    ],
+)
+def test_folders_whose_classes_are_in_doubt(folders, message, capsys):
+    pictures(*(f"d/{folder}/1.png" for folder in folders.split()))
+    assert convert("folders", "d") == 1
+    assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("names", "path"), [("a\nb", "a.record"), ("x\ny", "a_b.record")])
+def test_a_class_list_says_which_level_is_the_classes(names, path):
+    pictures("d/a/x/1.png", "d/a/y/1.png", "d/b/x/1.png", "d/b/y/1.png")
+    put("classes.txt", names)
+    assert convert("folders", "d", "--classes=classes.txt") == 0
+    assert values(path, "label") == ([0, 0, 1, 1] if path == "a.record" else [0, 1])
 
 
 def test_folders_of_sets_share_their_labels(capsys):
@@ -407,6 +563,12 @@ def test_an_unused_category_0_shifts_the_ids_unless_they_are_kept(capsys):
     assert convert("coco", coco(2), "--keep_ids", "--overwrite", "--strict") == 0
     assert values("a.record", "class/label") == [2]
     assert class_ids() == {"cat": 1, "dog": 2}
+
+
+def test_categories_of_one_name_stay_apart():
+    assert convert("coco", coco(2)) == 0
+    assert class_ids() == {"dog (0)": 1, "cat": 2, "dog": 3}
+    assert examples()[0]["groundtruth_classes"].tolist() == [3]
 
 
 def test_a_used_category_0_cannot_be_kept(capsys):

@@ -175,34 +175,59 @@ def test_masks_are_rescaled_too(convert):
     assert (mask.shape, np.argwhere(mask).tolist()) == ((5, 10), [[0, 0], [0, 1]])
 
 
-@pytest.mark.parametrize("orientation", range(2, 9))
-def test_upright_annotations_land_on_the_stored_pixels(convert, orientation):
+@pytest.mark.parametrize("shown", ["upright", "stored"])
+@pytest.mark.parametrize(
+    ("kind", "orientation"), [*(("JPEG", n) for n in range(2, 9)), ("PNG", 6), ("TIFF", 8)]
+)
+def test_a_record_holds_the_image_as_it_was_labelled(convert, kind, orientation, shown):
     pixels = np.zeros((8, 16), np.uint8)
-    pixels[1:3, 2:6] = 1
-    exif = Image.Exif()
-    exif[ExifTags.Base.Orientation] = orientation
-    Image.fromarray(pixels).save("a.jpg", "PNG", exif=exif)
-    with Image.open("a.jpg") as image:
-        upright = ImageOps.exif_transpose(image)
-    left, top, right, bottom = upright.getbbox()
+    pixels[1:3, 2:6] = 255
+    image, exif = Image.fromarray(pixels), Image.Exif()
+    exif[ExifTags.Base.Orientation] = image.getexif()[ExifTags.Base.Orientation] = orientation
+    image.save("a.jpg", kind, exif=exif)
+    seen = ImageOps.exif_transpose(image) if shown == "upright" else image
+    left, top, right, bottom = seen.getbbox()
     document = one_object(
-        upright.size,
+        seen.size,
         segmentation=[[left, top, right, top, right, bottom, left, bottom]],
         keypoints=[(left + right) / 2, (top + bottom) / 2, 2],
     )
     if orientation <= 4:  # The stated size cannot tell.
         assert convert("coco", document) == 1
-    assert convert("coco", document, *["--exif=upright"] * (orientation <= 4)) == 0
-    [record] = stored()
-    assert corners(record).tolist() == [[2 / 16, 1 / 8, 6 / 16, 3 / 8]]
-    assert (record["keypoint/x"], record["keypoint/y"]) == ([0.25], [0.25])
-    np.testing.assert_array_equal(Image.open(io.BytesIO(record["mask"][0])), pixels)
+    assert convert("coco", document, *[f"--exif={shown}"] * (orientation <= 4)) == 0
+    [record], expected = stored(), np.asarray(seen) > 127
+    assert (corners(record) * (seen.size * 2)).tolist() == [[left, top, right, bottom]]
+    assert record["keypoint/x"] == [(left + right) / 2 / seen.width]
+    np.testing.assert_array_equal(Image.open(io.BytesIO(record["mask"][0])), expected)
+    with Image.open(io.BytesIO(record["encoded"][0])) as written:
+        assert ExifTags.Base.Orientation not in written.getexif()
+        np.testing.assert_array_equal(np.asarray(written) > 127, expected)
+
+
+def test_16_bits_reach_the_example(convert, folder):
+    ramp = np.arange(50, dtype=np.uint16).reshape(5, 10) * 80
+    Image.fromarray(ramp).save("a.jpg", "PNG")
+    assert convert("csv", "a.jpg,c,1,1,2,2") == 0
+    [example] = dataset_builder.build(reader(text=(folder / "out.config").read_text()))
+    np.testing.assert_array_equal(example["image"][..., 0], ramp)
 
 
 @pytest.mark.parametrize("other", ["Ice cream", "ice\xa0cream", "ice cream.", "\uff49ce cream"])
-def test_classes_that_look_alike_are_pointed_out(convert, capsys, other):
-    assert convert("csv", f"a.jpg,ice cream,1,1,2,2\na.jpg,{other},1,1,3,3") == 0
-    assert "1 class name(s) like another" in capsys.readouterr().err
+def test_classes_that_look_alike_need_a_label_map(convert, folder, capsys, other):
+    text = f"a.jpg,ice cream,1,1,2,2\na.jpg,{other},1,1,3,3"
+    assert convert("csv", text) == 1
+    assert "Spell them alike" in capsys.readouterr().err
+    items = f'item {{ id: 1 name: "ice cream" }} item {{ id: 1 name: "{other}" }}'
+    (folder / "map").write_text(items, "utf-8")
+    assert convert("csv", text, "--label_map=map") == 0
+    assert stored()[0]["class/label"] == [1, 1]
+
+
+def test_annotations_under_another_key_are_refused(convert, capsys):
+    document = one_object((10, 5), bbox=[1, 1, 2, 2])
+    document["annotation"] = document.pop("annotations")
+    assert convert("coco", document) == 1
+    assert 'objects under "annotation"' in capsys.readouterr().err
 
 
 def test_names_are_shown_as_plain_text(convert, capsys):

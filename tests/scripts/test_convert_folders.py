@@ -87,18 +87,49 @@ def test_the_last_file_is_the_one_meant(ending, files, where, name, hint, images
         ("i/a/1.png i/b/1.png", "notes/b", "1.png", "i/a", "wrong folder"),
     ],
 )
-def test_doubt_is_reported(capsys, ending, files, where, name, images, message):
+def test_doubt_is_refused(capsys, ending, files, where, name, images, message):
     pictures(files)
     annotate(f"{where}/1.{ending}", name)
-    assert convert(f"{where}/1.{ending}", images, "--strict") == 1
+    assert convert(f"{where}/1.{ending}", images) == 1
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("ending", ["csv", "json"])
+def test_two_usual_places_with_different_files_are_refused(capsys, ending):
+    pictures("1.png images/1.png")
+    annotate(f"1.{ending}", "1.png")
+    assert convert(f"1.{ending}") == 1
+    assert "fit several files" in capsys.readouterr().err
+    assert convert(f"1.{ending}", "images") == 0
+    assert used() == ["images/1.png"]
 
 
 def test_a_folder_that_other_rows_name_is_not_borrowed_in_silence(capsys):
     pictures("a/1.png a/2.png")
     put("list.csv", "b/1.png,c,1,1,2,2\na/2.png,c,1,1,2,2")
-    assert convert("list.csv", "a", "--strict") == 1
-    assert "a/1.png was used for b/1.png" in capsys.readouterr().err
+    assert convert("list.csv", "a") == 1
+    assert "a/1.png was found for b/1.png" in capsys.readouterr().err
+    assert convert("list.csv", "a", "--skip_bad") == 0
+    assert used() == ["a/2.png"]
+    assert convert("list.csv", "a", "--ignore_stated_paths", "--overwrite") == 0
+    assert used() == ["a/1.png", "a/2.png"]
+
+
+def test_a_file_that_is_named_after_one_image_and_states_another(capsys):
+    pictures("1.png 2.png")
+    annotate("1.xml", "2.png")
+    assert convert("1.xml") == 1
+    assert "1.png and 2.png" in capsys.readouterr().err
+    assert convert("1.xml", "", "--ignore_stated_paths") == 0
+    assert used() == ["1.png"]
+
+
+def test_voc_folders_of_sets_stay_apart():
+    pictures("d/train/1.png d/valid/2.png")
+    annotate("d/train/1.xml", "1.png")
+    annotate("d/valid/2.xml", "2.png")
+    assert convert("d") == 0
+    assert [each["filename"] for each in stored("out_val.record")] == [[b"2.png"]]
 
 
 def test_mirrored_voc_trees_keep_their_ids_and_image_sets_apart():
@@ -130,14 +161,13 @@ def test_label_maps_stay_with_their_folder(images, labels, expected):
     assert " ".join(f"{p.image}:{p.labels}" for p in pairs).replace(".png", "") == expected
 
 
-def test_arrays_and_mattes_stay_with_their_folder(caplog):
+def test_arrays_and_mattes_stay_with_their_folder():
     flags = ("--images", "--alphas")
     images, alphas = ["c1/img/5.png", "c2/img/6.png"], ["c2/alpha/6.png", "c1/alpha/5.png"]
     assert input_files.pair(images, alphas, listed=False, flags=flags) == alphas[::-1]
     with pytest.raises(ConfigError, match="same order"):
         input_files.pair(images, alphas, listed=True, flags=flags)
-    pictures("i/a/1.png m/a/2.png m/b/1.png")
-    input_files.pair(["i/a/1.png"], ["m/a/2.png"], listed=False, flags=flags)
-    assert not caplog.text
-    input_files.pair(["i/a/1.png"], ["m/b/1.png"], listed=False, flags=flags)
-    assert "m/a is a closer match" in caplog.text
+    pictures("i/a/1.png m/a/1.png m/b/1.png")
+    assert input_files.pair(["i/a/1.png"], ["m/a/1.png"], listed=False, flags=flags)
+    with pytest.raises(ConfigError, match=r"m/a/1\.png is a closer match"):
+        input_files.pair(["i/a/1.png"], ["m/b/1.png"], listed=False, flags=flags)

@@ -85,13 +85,23 @@ def test_rgba_files_keep_all_16_bits():
     assert len(converted("--images=?.png")) == 2
 
 
+def test_a_photo_is_turned_to_fit_its_matte():
+    exif = Image.Exif()
+    exif[0x0112] = 6  # a quarter turn clockwise
+    Image.fromarray(IMAGE).save("i.png", exif=exif)
+    image, _ = mattes.read("i.png", save("a.png", np.rot90(ALPHA, -1)), as_float=False)
+    np.testing.assert_array_equal(image, np.rot90(IMAGE, -1))
+    image, _ = mattes.read("i.png", save("a.png", ALPHA), as_float=False)
+    np.testing.assert_array_equal(image, IMAGE)
+
+
 def test_unusable_files_are_named():
     image = save("image.png", IMAGE)
     Path("cut.png").write_bytes(Path(image).read_bytes()[:50])
     for alpha, error in [
         (None, "image.png has no alpha channel"),
         (image, "image.png is in colour"),
-        (save("turned.png", ALPHA.T), "is 3x2 pixels, but turned.png is 2x3. EXIF"),
+        (save("turned.png", ALPHA.T), "is 3x2 pixels, but turned.png is 2x3. Resize"),
         (save("nan.npy", ALPHA * np.nan), "nan.npy holds float64 values from nan"),
         ("cut.png", "cut.png cannot be read"),
     ]:

@@ -40,6 +40,11 @@ def define_paths(values: flags.FlagValues, **help_by_name: str) -> None:
         flags.DEFINE_multi_string(name, None, text, flag_values=values)
 
 
+def define_exif(values: flags.FlagValues, *, default: str) -> None:
+    meaning = f"How images with an EXIF rotation were shown for labelling. Default: {default}."
+    flags.DEFINE_enum("exif", None, ["upright", "stored"], meaning, flag_values=values)
+
+
 def partners(values: flags.FlagValues, name: str, images: Sequence[str]) -> list[str]:
     """The files of the flag of that name, one for each of the files of --images."""
     given = getattr(values, name)

@@ -3,11 +3,19 @@
 from absl import flags
 
 from bakeline.scripts.formats import Conversion, detection
+from bakeline.tools.importers import coco_boxes
 from bakeline.tools.importers.annotations import Problems
 
 
 def define_flags(values: flags.FlagValues) -> None:
     detection.define_flags(values, annotations="The JSON file.", masks=True)
+    flags.DEFINE_enum(
+        "box_mode",
+        None,
+        list(coco_boxes.MODES),
+        "What bbox holds, where the file does not say. _rel is in fractions. Default: xywh.",
+        flag_values=values,
+    )
     flags.DEFINE_bool(
         "keep_ids",
         False,
@@ -23,5 +31,12 @@ def prepare(values: flags.FlagValues) -> Conversion:
     paths, folders = detection.inputs(values)
     path = detection.only(paths, "COCO")
     problems = Problems()
-    found = coco.read(path, folders, problems, encoding=values.encoding, keep_ids=values.keep_ids)
+    found = coco.read(
+        path,
+        folders,
+        problems,
+        encoding=values.encoding,
+        keep_ids=values.keep_ids,
+        box_mode=values.box_mode,
+    )
     return detection.conversion(found, problems, values, masks=values.masks)

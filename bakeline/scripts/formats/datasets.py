@@ -23,6 +23,13 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_integer(
         "seed", 0, "Another seed than 0 gives another --split.", flag_values=values
     )
+    flags.DEFINE_bool(
+        "variants",
+        True,
+        "--split keeps resized, flipped and augmented variants of a photo in one set. With "
+        "--novariants, it keeps only identical files together.",
+        flag_values=values,
+    )
     flags.DEFINE_string(
         "encoding", None, "Of text files that are not UTF-8, such as gbk.", flag_values=values
     )
@@ -47,11 +54,19 @@ def divide(
     images: Sequence[splits.Image], values: flags.FlagValues, *, classes: Sequence[str] = ()
 ) -> tuple[list[splits.Image], dict[str, int]]:
     """Returns the images, one set after another, and the sets' sizes if there are several."""
-    problems = Problems()
+    from bakeline.tools.importers import variants
+
+    problems, paths = Problems(), [image.path for image in images]
     if values.split:
-        sets = splits.draw(images, _shares(values.split), values.seed, classes=classes)
+        names = [image.name for image in images]
+        photos = variants.photos(paths, names, classes) if values.variants else ()
+        sets = splits.draw(
+            images, _shares(values.split), values.seed, classes=classes, photos=photos
+        )
     else:
-        sets = splits.as_given(images, problems)
+        has_sets = len({image.split for image in images}) > 1
+        keys = [each.digest for each in variants.fingerprints(paths)] if has_sets else ()
+        sets = splits.as_given(images, problems, keys=keys)
     problems.report(strict=values.strict)
     sizes = {name: len(members) for name, members in sets.items() if len(sets) > 1}
     return [image for members in sets.values() for image in members], sizes

@@ -22,7 +22,7 @@ from bakeline.tools.importers.annotations import (
     Annotations,
     Problem,
     Problems,
-    report_alike,
+    alike,
 )
 
 if TYPE_CHECKING:
@@ -61,12 +61,11 @@ def define_flags(
         "Take class ids from this label map. Without it, OUTPUT_label_map.pbtxt is written.",
         flag_values=values,
     )
-    flags.DEFINE_enum(
-        "exif",
-        None,
-        ["upright", "stored"],
-        "How images with an EXIF rotation were shown for labelling. Default: as their stated size "
-        "implies.",
+    formats.define_exif(values, default="as their stated size implies")
+    flags.DEFINE_bool(
+        "ignore_stated_paths",
+        False,
+        "Take the image that is found by its name, even if its annotation points to another.",
         flag_values=values,
     )
     flags.DEFINE_enum(
@@ -112,6 +111,7 @@ def conversion(
 ) -> Conversion:
     """Checks what a reader found. With masks, segmentations are written if there are any."""
     console.start_tensorflow()
+    from bakeline.data.layouts.source_ids import SourceIds
     from bakeline.tools.importers import detection_records, fitting
 
     if values.label_map:
@@ -120,7 +120,7 @@ def conversion(
         _drop_unknown_classes(found, class_ids, problems)
     else:
         label_map = formats.beside(Path(values.output).expanduser(), "_label_map.pbtxt")
-        class_ids = found.class_ids or _number_classes(found, problems)
+        class_ids = found.class_ids or _number_classes(found)
         companions = {label_map: _label_map_text(class_ids, found.keypoint_names)}
 
     fitted = fitting.fit(
@@ -130,6 +130,7 @@ def conversion(
         wrong_size=values.wrong_size,
         normalized=normalized,
         masks=masks,
+        ignore_stated_paths=values.ignore_stated_paths,
     )
     images = list(tqdm(fitted, "Checking", len(found.images), unit=" images", disable=None))
     instances = [each for image in images for each in image.instances]
@@ -149,25 +150,26 @@ def conversion(
 
     num_keypoints = max((len(each.keypoints) // 3 for each in instances), default=0)
     rare = [f for f in detection_records.RARE_FLAGS if any(getattr(each, f) for each in instances)]
-    encoder = detection_records.Encoder(class_ids, found.keypoint_names, num_keypoints, masks, rare)
+    own_ids = [(n, class_ids[n], own) for n, own in found.source_ids.items() if n in class_ids]
+    source = SourceIds(own_ids, found.has_text_image_ids).encode() if own_ids else b""
+    encoder = detection_records.Encoder(
+        class_ids, found.keypoint_names, num_keypoints, masks, rare, source
+    )
     most_boxes = max(len(image.instances) for image in images)
-    config = _starter_config(label_map, masks, num_keypoints, most_boxes)
+    is_deep = any(image.header.is_deep for image in images)
+    config = _starter_config(label_map, masks, num_keypoints, most_boxes, is_deep)
     # Reading, SHA-256 and zlib release the GIL.
     records = parallel.ordered_map(encoder, images, parallel.cores(), ahead=_AT_ONCE)
     return Conversion(records, len(images), config, companions=companions, splits=splits)
 
 
 def _read_label_map(path: Path) -> dict[str, int]:
-    """Ids by name and by display name. As in the decoder, the larger id wins a clash."""
     from bakeline.builders import label_map_util
 
     label_map = label_map_util.load_labelmap(path)
     if not label_map.item:
         raise ConfigError(f"{path} has no items. Leave --label_map out to have one written.")
-    ids = label_map_util.get_label_map_dict(label_map)
-    for name, number in label_map_util.get_label_map_dict(label_map, True).items():
-        ids[name] = max(number, ids.get(name, 0))
-    return {name: number for name, number in ids.items() if name}
+    return label_map_util.ids_by_any_name(label_map)
 
 
 def _drop_unknown_classes(found: Annotations, ids: Mapping[str, int], problems: Problems) -> None:
@@ -196,11 +198,15 @@ def _report_untrained_classes(
         problems.report(strict=strict)
 
 
-def _number_classes(found: Annotations, problems: Problems) -> dict[str, int]:
+def _number_classes(found: Annotations) -> dict[str, int]:
     """From 1, in sorted order, so that the order of the files does not matter."""
     places = {each.name: each.place for image in found.images for each in image.instances}
     names = sorted(filter(None, places), key=lambda name: name.zfill(9) if name.isdigit() else name)
-    report_alike({name: places[name] for name in names}, problems)
+    for name, other in alike(name for name in names if len(name) > 1):  # A and a are letters.
+        raise DataError(
+            f'{places[name]} has the class "{name}", and {places[other]} has "{other}". Spell them '
+            "alike. Or list both in a --label_map: with one id to join them, or with two."
+        )
     return {name: number for number, name in enumerate(names, start=1)}
 
 
@@ -214,10 +220,14 @@ def _label_map_text(ids: Mapping[str, int], keypoint_names: Mapping[str, Sequenc
     return "".join(f"{line}\n" for line in lines)
 
 
-def _starter_config(label_map: Path, masks: bool, num_keypoints: int, most_boxes: int) -> str:
+def _starter_config(
+    label_map: Path, masks: bool, num_keypoints: int, most_boxes: int, is_deep: bool
+) -> str:
     lines = [f"label_map_path: {formats.quoted(str(label_map.absolute()))}"]
     if masks:
         lines += ["load_instance_masks: true", "mask_type: PNG_MASKS"]
+    if is_deep:
+        lines.append("keep_16_bits: true")
     if num_keypoints:
         lines.append(f"num_keypoints: {num_keypoints}")
     if most_boxes > _DEFAULT_MAX_BOXES:

@@ -15,7 +15,7 @@ from bakeline.errors import DataError
 from bakeline.scripts import console, formats
 from bakeline.scripts.formats import Conversion, datasets
 from bakeline.tools.importers import input_files
-from bakeline.tools.importers.annotations import Problem, Problems
+from bakeline.tools.importers.annotations import Problems
 
 if TYPE_CHECKING:
     from bakeline.tools.importers.class_folders import ClassImage
@@ -23,15 +23,12 @@ if TYPE_CHECKING:
 _log = logging.getLogger(__name__)
 
 _AT_ONCE = 16  # records in memory
+_CLASSES_SHOWN = 10
 _FEATURES = """\
 feature { key: "image" type: IMAGE }
 feature { key: "label" type: INT64 }
 # For batches, give the images one size: step { resize_image { new_height: 224 new_width: 224 } }
 """
-
-_NOT_TURNED = Problem(
-    "image(s) that lose their EXIF rotation when stored as PNG", "Rotate the files first."
-)
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -66,11 +63,10 @@ def prepare(values: flags.FlagValues) -> Conversion:
         if isinstance(header, str):
             problems.add(image_files.UNREADABLE, header)
             continue
-        headers[image] = header
+        # A new PNG has no tag for the reader to go by.
+        headers[image] = header.as_shown("upright") if header.needs_png else header
         for note in header.notes:
             problems.add(*note)
-        if header.orientation != 1 and header.needs_png:
-            problems.add(_NOT_TURNED, image.path)
     problems.report(skip_bad=values.skip_bad, strict=values.strict)
     if not headers:
         raise DataError(f"There are no images to write. Check {root}.")
@@ -81,12 +77,17 @@ def prepare(values: flags.FlagValues) -> Conversion:
         return class_folders.encode(image, headers[image], names[image.label])
 
     class_list = listed or formats.beside(Path(values.output).expanduser(), "_classes.txt")
-    _log.info(f"Images: {len(images):,}. Classes: {len(names):,}, listed from 0 in {class_list}")
-    is_turned = any(header.orientation != 1 for header in headers.values())
+    shown = ", ".join(names[:_CLASSES_SHOWN]) + " and more" * (len(names) > _CLASSES_SHOWN)
+    _log.info(
+        f"Images: {len(images):,}. Classes: {len(names):,} ({shown}), listed from 0 in {class_list}"
+    )
+    is_turned = any(each.orientation != 1 and not each.shown for each in headers.values())
+    config = _FEATURES + "apply_exif_orientation: true\n" * is_turned
+    config += "keep_16_bits: true\n" * any(each.is_deep for each in headers.values())
     return Conversion(
         parallel.ordered_map(record, images, parallel.cores(), ahead=_AT_ONCE),
         len(images),
-        _FEATURES + "apply_exif_orientation: true\n" * is_turned + formats.ONE_ORDERED_EPOCH,
+        config + formats.ONE_ORDERED_EPOCH,
         companions={} if listed else {class_list: "".join(f"{name}\n" for name in names)},
         splits=splits,
     )

@@ -16,6 +16,13 @@ def define_flags(values: flags.FlagValues) -> None:
         images="The images' folder. Default: the images that the JSON files hold or name.",
         masks=True,
     )
+    flags.DEFINE_enum(
+        "numbered_labels",
+        None,
+        ["objects", "classes"],
+        "What labels such as person-1 and person-2 name. Older versions meant objects.",
+        flag_values=values,
+    )
 
 
 def prepare(values: flags.FlagValues) -> Conversion:
@@ -25,5 +32,12 @@ def prepare(values: flags.FlagValues) -> Conversion:
     scratch = tempfile.TemporaryDirectory(prefix="bakeline-")
     atexit.register(scratch.cleanup)  # Its images are read again as the records are written.
     problems = Problems()
-    found = labelme.read(locations, folders, problems, scratch.name, encoding=values.encoding)
+    found = labelme.read(
+        locations,
+        folders,
+        problems,
+        scratch.name,
+        encoding=values.encoding,
+        numbered_labels=values.numbered_labels,
+    )
     return detection.conversion(found, problems, values, masks=values.masks)

@@ -29,23 +29,30 @@ def define_flags(values: flags.FlagValues) -> None:
         alphas="The mattes, white on the subject, given like --images. Globs are paired by name, "
         "and lists by position. Default: the images' own alpha channels.",
     )
+    formats.define_exif(values, default="as the sizes of the two files imply")
 
 
 def prepare(values: flags.FlagValues) -> Conversion:
     console.require(values, "images")
     images = input_files.find(values.images, flag="--images")
     alphas = formats.partners(values, "alphas", images) if values.alphas else [None] * len(images)
-    return Conversion(records=_records(images, alphas), count=len(images), config=_STARTER_CONFIG)
+    return Conversion(
+        records=_records(images, alphas, values.exif), count=len(images), config=_STARTER_CONFIG
+    )
 
 
-def _records(images: Sequence[str], alphas: Sequence[str | None]) -> Iterator[bytes]:
+def _records(
+    images: Sequence[str], alphas: Sequence[str | None], exif: str | None
+) -> Iterator[bytes]:
     from bakeline.data.layouts import tensor
     from bakeline.tools.importers import mattes
 
     as_float = any(map(mattes.is_deep, images))  # a dataset's images share one dtype
     problems = Problems()
     for image_path, alpha_path in zip(images, alphas, strict=True):
-        image, alpha = mattes.read(image_path, alpha_path, as_float=as_float, problems=problems)
+        image, alpha = mattes.read(
+            image_path, alpha_path, as_float=as_float, exif=exif, problems=problems
+        )
         name = os.fsencode(os.path.basename(image_path))
         try:
             yield tensor.encode({"image": image, "alpha": alpha, "name": name})

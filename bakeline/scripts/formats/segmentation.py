@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import logging
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
@@ -11,6 +12,7 @@ from absl import flags
 from tqdm import tqdm
 
 from bakeline import parallel
+from bakeline.errors import DataError
 from bakeline.scripts import console, formats
 from bakeline.scripts.formats import Conversion
 from bakeline.tools.importers.annotations import Problem, Problems
@@ -42,7 +44,9 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_bool(
         "skip_unpaired", False, "Leave out files that have no partner.", flag_values=values
     )
+    formats.define_exif(values, default="as the sizes of the two files imply")
     for name, default, meaning in (
+        ("threshold", None, "For white masks on black: class 1 from this shade up, and else 0."),
         ("label_value", 254, "Without labels, the label of every pixel."),
         ("ignore_label", 255, "For the starter config: the label that losses leave out."),
     ):
@@ -64,7 +68,7 @@ def prepare(values: flags.FlagValues) -> Conversion:
     ((height, width), *other_sizes), ignore_label = _survey(pairs, values)
     size = "" if other_sizes else f" height: {height} width: {width}"
     return Conversion(
-        records=_records(pairs, values.label_value),
+        records=_records(pairs, values),
         count=len(pairs),
         config=f"ignore_label: [{ignore_label}]\n{formats.ONE_ORDERED_EPOCH}",
         block=f" num_examples: {len(pairs)}{size}",
@@ -77,19 +81,18 @@ def _survey(pairs: Sequence[Pair], values: flags.FlagValues) -> tuple[set[tuple[
 
     sizes, counts, problems = set(), np.zeros(256, np.int64), Problems()
     ignore_label, all_ignored = values.ignore_label, []
-    found = parallel.ordered_map(label_images.survey, pairs, parallel.cores(), ahead=_AT_ONCE)
+    survey = functools.partial(label_images.survey, exif=values.exif, threshold=values.threshold)
+    found = parallel.ordered_map(survey, pairs, parallel.cores(), ahead=_AT_ONCE)
     for pair, each in zip(
         tqdm(pairs, "Checking", unit=" images", disable=None), found, strict=True
     ):
         sizes.add(each.size)
         counts += each.counts
-        for note in each.notes:
-            problems.add(*note)
         if pair.labels and each.counts[ignore_label] == each.counts.sum():
             all_ignored.append(pair.labels)
     if pairs[0].labels and not pairs[0].has_label_ids:
         ignore_label = _ignore_label(
-            counts, ignore_label, is_given=values["ignore_label"].present > 0
+            counts, ignore_label, pairs[0].labels, is_given=values["ignore_label"].present > 0
         )
     for path in all_ignored if ignore_label == values.ignore_label else ():
         problems.add(_ALL_IGNORED, path)
@@ -97,7 +100,7 @@ def _survey(pairs: Sequence[Pair], values: flags.FlagValues) -> tuple[set[tuple[
     return sizes, ignore_label
 
 
-def _ignore_label(counts: np.ndarray, label: int, *, is_given: bool) -> int:
+def _ignore_label(counts: np.ndarray, label: int, path: str, *, is_given: bool) -> int:
     """Masks that were saved as pictures spread their classes from 0 to 255, so 255 is a class."""
     levels = np.flatnonzero(counts)
     even = np.linspace(0, 255, len(levels))
@@ -109,23 +112,29 @@ def _ignore_label(counts: np.ndarray, label: int, *, is_given: bool) -> int:
             "class. If it marks pixels to ignore, pass --ignore_label=255."
         )
         return unused
+    is_mostly_black_and_white = counts[255] and 2 * (counts[0] + counts[255]) > counts.sum()
+    if not is_given and is_mostly_black_and_white and counts[128:255].any():
+        raise DataError(
+            f"{path} and the other labels are mostly 0 and 255, with shades between, as masks with "
+            "soft edges are. Pass --threshold=128 for the classes 0 and 1. If the values are class "
+            "ids, pass --ignore_label=255, or another."
+        )
     if counts[label] and len(levels) == 2:
-        _log.warning(
-            f"The labels hold only {levels[0]} and {levels[1]}, and {label} is ignored, which "
-            "leaves one class. If it is a class, pass another --ignore_label."
+        problem = (
+            f"{path} and the other labels hold only {levels[0]} and {levels[1]}, and {label} is "
+            "ignored, which leaves one class. If it is a class, pass another --ignore_label."
         )
-    elif not is_given and counts[128:254].any() and counts[1:255].sum() < counts[255]:
-        _log.warning(
-            "The labels are mostly 0 and 255, with shades between, and the starter config ignores "
-            "255. If it is the foreground, save class ids, or pass another --ignore_label."
-        )
+        if not is_given:
+            raise DataError(f"{problem} If not, pass --ignore_label={label}.")
+        _log.warning(problem)
     return label
 
 
-def _records(pairs: Sequence[Pair], constant_label: int) -> Iterator[bytes]:
+def _records(pairs: Sequence[Pair], values: flags.FlagValues) -> Iterator[bytes]:
     from bakeline.data.layouts import segmentation
     from bakeline.tools.importers import label_images
 
+    read = functools.partial(label_images.read, exif=values.exif, threshold=values.threshold)
     # The codecs release the GIL.
-    for fields in parallel.ordered_map(label_images.read, pairs, parallel.cores(), ahead=_AT_ONCE):
-        yield segmentation.encode(**fields, constant_label=constant_label)
+    for fields in parallel.ordered_map(read, pairs, parallel.cores(), ahead=_AT_ONCE):
+        yield segmentation.encode(**fields, constant_label=values.label_value)

@@ -14,6 +14,14 @@ def define_flags(values: flags.FlagValues) -> None:
         images="The dataset's folder, in place of the path that data.yaml gives.",
         masks=True,
     )
+    flags.DEFINE_integer(
+        "extra_columns",
+        None,
+        "How many numbers end each row that are no coordinates, such as a confidence and a track "
+        "id. Default: as the rows show.",
+        lower_bound=0,
+        flag_values=values,
+    )
 
 
 def prepare(values: flags.FlagValues) -> Conversion:
@@ -23,7 +31,13 @@ def prepare(values: flags.FlagValues) -> Conversion:
     if len(folders) > 1:
         raise console.UsageError("--images takes one folder: the one that holds all the sets.")
     problems = Problems()
-    found = yolo.read(detection.only(paths, "YOLO"), folders, problems, encoding=values.encoding)
+    found = yolo.read(
+        detection.only(paths, "YOLO"),
+        folders,
+        problems,
+        encoding=values.encoding,
+        extra_columns=values.extra_columns,
+    )
     # Labels state no size to go by, and YOLO's trainers turn images upright.
     values.set_default("exif", "upright")
     return detection.conversion(found, problems, values, masks=values.masks, normalized=True)

@@ -3,9 +3,9 @@
 import logging
 import math
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from bakeline.errors import DataError
 
@@ -15,6 +15,7 @@ PLACES_SHOWN = 3
 MAX_MASK_PIXELS = 1 << 28
 
 Box = tuple[float, float, float, float]  # xmin, ymin, xmax, ymax
+_Id = TypeVar("_Id", int, str)
 
 
 class Problem(NamedTuple):
@@ -25,7 +26,6 @@ class Problem(NamedTuple):
 
 Note = tuple[Problem, str]  # with the particulars, which a report puts after the place
 
-_SAME_NAME = Problem("categories merged with another of their name", "Rename them to keep both.")
 _ALIKE = Problem(
     "class name(s) like another but for case, spaces or a full stop",
     "They are kept apart: is that meant?",
@@ -47,6 +47,7 @@ class Instance:
     occluded: bool = False
     depiction: bool = False
     ignore: bool = False
+    absent: bool = False  # The annotation says that the object is not in the image.
     view: str = ""
     segmentation: Any = None  # COCO's polygons or RLE
     keypoints: Sequence[float] = ()  # x, y, visibility, x, y, visibility...
@@ -73,6 +74,8 @@ class Annotations:
     class_ids: dict[str, int] = field(default_factory=dict)  # if the format numbers its classes
     keypoint_names: dict[str, list[str]] = field(default_factory=dict)  # by class
     unread: set[str] = field(default_factory=set)  # names of columns, keys or elements
+    source_ids: dict[str, int | str] = field(default_factory=dict)  # the format's own, by class
+    has_text_image_ids: bool = False
 
 
 class Problems:
@@ -87,9 +90,11 @@ class Problems:
         if self._counts[problem] <= PLACES_SHOWN:
             self._places.setdefault(problem, []).append(place)
 
-    def add_notes(self, noted: Instance | AnnotatedImage) -> None:
+    def add_notes(self, noted: Instance | AnnotatedImage) -> bool:
+        """Returns whether one is an error, so that the box or image is to be left out."""
         for problem, particulars in noted.notes:
             self.add(problem, f"{noted.place}: {particulars}")
+        return any(problem.is_error for problem, _ in noted.notes)
 
     def report(self, *, skip_bad: bool = False, strict: bool = False) -> None:
         """Logs the warnings and raises the errors."""
@@ -107,22 +112,30 @@ class Problems:
         return "\n    ".join([f"{count:,} {problem.what}. {problem.cure}", *places, *more])
 
 
-def class_ids(numbered: Iterable[tuple[int, str]], path: str, problems: Problems) -> dict[str, int]:
-    """Ids by name. Of classes that share a name, the lowest id stays."""
-    ids: dict[str, int] = {}
-    for class_id, name in sorted(numbered):
-        if ids.setdefault(name, class_id) != class_id:
-            problems.add(_SAME_NAME, f'{path}: "{name}"')
-    return ids
+def distinct_names(names: Mapping[_Id, str]) -> dict[_Id, str]:
+    """Of classes that share a name, all but one get their id after it, as in "crane (7)".
+
+    Category 0 is the last to keep the name, since Roboflow's is an unused copy of another.
+    """
+    keepers: dict[str, _Id] = {}
+    for key in sorted(names, key=lambda key: (str(key) == "0", len(str(key)), key)):
+        keepers.setdefault(names[key], key)
+    return {key: name if keepers[name] == key else f"{name} ({key})" for key, name in names.items()}
 
 
-def report_alike(places: Mapping[str, str], problems: Problems) -> None:
-    """places has one for each class name."""
+def alike(names: Iterable[str]) -> Iterator[tuple[str, str]]:
+    """The pairs of names that differ only in case, spaces or a full stop."""
     spellings: dict[str, str] = {}
-    for name, place in places.items():
+    for name in names:
         folded = "".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")
         if (other := spellings.setdefault(folded, name)) != name:
-            problems.add(_ALIKE, f'{place}: "{name}" and "{other}"')
+            yield name, other
+
+
+def report_alike(names: Iterable[str], place: str, problems: Problems) -> None:
+    """For the classes of a list or of folders, whose author could see both names."""
+    for name, other in alike(names):
+        problems.add(_ALIKE, f'{place}: "{name}" and "{other}"')
 
 
 def number(value: Any, place: str, name: str) -> float:

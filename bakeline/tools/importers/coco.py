@@ -10,11 +10,17 @@ from typing import Any
 
 from bakeline.data.storage import text_files
 from bakeline.errors import DataError
-from bakeline.tools.importers import annotations, attributes, file_formats, image_finder, json_files
+from bakeline.tools.importers import (
+    annotations,
+    attributes,
+    coco_boxes,
+    file_formats,
+    image_finder,
+    json_files,
+)
 from bakeline.tools.importers.annotations import (
     AnnotatedImage,
     Annotations,
-    Box,
     Instance,
     Problem,
     Problems,
@@ -31,7 +37,7 @@ _NO_CATEGORY = Problem("annotation(s) of an unlisted category", "Add it to categ
 _NO_ANNOTATIONS = Problem('file(s) without "annotations"', "The images are written without boxes.")
 _RENUMBERED = Problem(
     "category list(s) renumbered, as class ids are whole numbers from 1",
-    "The label map has the new ids. To choose them, pass --label_map.",
+    "The label map has the new ids, and results.write_coco gives the old ones back.",
 )
 
 _READ = ("id", "image_id", "category_id", "bbox", "area", "segmentation", "keypoints")
@@ -46,19 +52,24 @@ def read(
     *,
     encoding: str | None = None,
     keep_ids: bool = False,
+    box_mode: str | None = None,
 ) -> Annotations:
     """Without image_folders, images are looked for where COCO and its exporters put them.
 
-    keep_ids drops an unused category 0, so that the other ids need not be raised.
+    keep_ids drops an unused category 0, so that the other ids need not be raised. box_mode is
+    one of `coco_boxes.MODES`, for the boxes whose mode the file does not state.
     """
     document = _load(path, encoding)
-    names, keypoint_names = _categories(document, path)
+    names, keypoint_names, own_ids = _categories(document, path)
     finder = image_finder.Finder(os.path.dirname(path), image_folders, _usual_folders(path))
     images = _images(document, path, finder, names)
     unread: set[str] = set()
     is_listed = bool(names)
     zero_used_at = None
+    mode = coco_boxes.stated_mode(document, path) or box_mode
+    unstated = []
     if document.get("annotations") is None:
+        _refuse_misnamed_annotations(document, path)
         problems.add(_NO_ANNOTATIONS, f"{path}, which has {', '.join(document)[:200]}")
     for place, entry in json_files.entries(document, "annotations", path):
         image, category = (
@@ -70,10 +81,16 @@ def read(
             problems.add(_NO_CATEGORY, f"{place}: category_id {category}")
         else:
             name = names.setdefault(category, category)
+            own_ids.setdefault(category, _own_id(entry["category_id"]))
             if category == "0":
                 zero_used_at = zero_used_at or place
             images[image].instances.append(instance := _instance(entry, name, place))
+            size, own_mode = images[image].stated_size, coco_boxes.stated_mode(entry, place) or mode
+            coco_boxes.place_box(instance, _numbers(entry, "bbox", place), own_mode or "xywh", size)
+            if not own_mode and size and instance.box:
+                unstated.append((instance.box, instance.area, size))
             unread |= _apply_attributes(instance, entry)
+    coco_boxes.refuse_corners(unstated, path)
     if keep_ids:
         if zero_used_at:
             raise DataError(
@@ -82,11 +99,40 @@ def read(
             )
         names.pop("0", None)
     class_ids = _class_ids(names, path, problems, is_zero_used=bool(zero_used_at))
-    return Annotations(list(images.values()), class_ids, keypoint_names, unread)
+    return Annotations(
+        list(images.values()),
+        class_ids,
+        keypoint_names,
+        unread,
+        source_ids={name: own_ids[key] for key, name in names.items()},
+        has_text_image_ids=all(isinstance(each["id"], str) for each in document["images"]),
+    )
+
+
+def _own_id(value: Any) -> int | str:
+    """Evaluators tell 1 from "1"."""
+    return value if isinstance(value, str) else int(value)
+
+
+def _refuse_misnamed_annotations(document: Entry, path: str) -> None:
+    lists = [*document.items(), *document["images"][0].items()]
+    for key, value in lists:
+        first = value[0] if value and isinstance(value, list) else None
+        if isinstance(first, dict) and {"bbox", "segmentation", "category_id"} & set(first):
+            raise DataError(
+                f'{path} has its objects under "{key}". Put them in one list "annotations", beside '
+                '"images", each with its image_id.'
+            )
 
 
 def _load(path: str, encoding: str | None) -> Entry:
     with file_formats.expecting("coco", path):
+        if os.path.isdir(path):
+            raise DataError(
+                f"{path} is a folder. Give one JSON file, such as "
+                f"{file_formats.files_of('coco', [path], '.json')[0]}, and convert each of the "
+                "others with its --label_map."
+            )
         text = text_files.read(path, max_bytes=MAX_BYTES, encoding=encoding)
         document = json_files.parse(path, text, object_hook=_packed)
         if not isinstance(document, dict) or not document.get("images"):
@@ -138,34 +184,37 @@ def _images(
     return images
 
 
-def _categories(document: Entry, path: str) -> tuple[dict[str, str], dict[str, list[str]]]:
-    """Names by id, and keypoint names by name."""
+def _categories(
+    document: Entry, path: str
+) -> tuple[dict[str, str], dict[str, list[str]], dict[str, int | str]]:
+    """Names by id, keypoint names by name, and each id as the file has it."""
     names: dict[str, str] = {}
-    keypoint_names = {}
+    points, own_ids = {}, {}
     for place, entry in json_files.entries(document, "categories", path):
         key = json_files.text(entry, "id", place)
         name = json_files.text(entry, "name", place) if entry.get("name") not in (None, "") else key
         if names.setdefault(key, name) != name:
             raise DataError(f'{place} has the id of "{names[key]}". Give each category its own.')
-        if isinstance(points := entry.get("keypoints"), list):
-            keypoint_names[name] = [
-                json_files.text({"keypoints": p}, "keypoints", place) for p in points
-            ]
-    return names, keypoint_names
+        own_ids[key] = _own_id(entry["id"])
+        if isinstance(listed := entry.get("keypoints"), list):
+            points[key] = [json_files.text({"keypoints": p}, "keypoints", place) for p in listed]
+    names = annotations.distinct_names(names)
+    return names, {names[key]: each for key, each in points.items()}, own_ids
 
 
 def _class_ids(
     names: dict[str, str], path: str, problems: Problems, *, is_zero_used: bool
 ) -> dict[str, int]:
     """The file's own ids, where a label map can hold them."""
-    if not all(key.isdecimal() and len(key) <= 10 and int(key) <= _MAX_ID for key in names):
+    are_numbers = all(key.isdecimal() and len(key) <= 10 and int(key) <= _MAX_ID for key in names)
+    if not are_numbers or len(set(map(int, names))) < len(names):  # "1" and "01" are two ids.
         numbers = list(range(1, len(names) + 1))
         problems.add(_RENUMBERED, f"{path}: now numbered in the order listed")
     elif 0 in (numbers := [int(key) for key in names]):
         numbers = [number + 1 for number in numbers]
         offer = "" if is_zero_used else ". Category 0 is unused: --keep_ids drops it instead"
         problems.add(_RENUMBERED, f"{path}: each id is now one higher{offer}")
-    return annotations.class_ids(zip(numbers, names.values(), strict=True), path, problems)
+    return {name: number for number, name in sorted(zip(numbers, names.values(), strict=True))}
 
 
 def _instance(entry: Entry, name: str, place: str) -> Instance:
@@ -179,7 +228,7 @@ def _instance(entry: Entry, name: str, place: str) -> Instance:
     return Instance(
         place,
         name,
-        _box(entry, place),
+        None,
         area=area if 0 < area < math.inf else None,
         segmentation=entry.get("segmentation"),
         keypoints=array("d", keypoints) if keypoints else (),
@@ -195,19 +244,9 @@ def _apply_attributes(instance: Instance, entry: Entry) -> set[str]:
             if key == "attributes":
                 attributes.turn(instance, inner.pop("rotation", 0))
             said += inner.items()
-        elif key not in _READ:
+        elif key not in _READ and not coco_boxes.is_mode(key):
             said.append((key, value))
     return attributes.apply(instance, said, checked=("is_crowd",))
-
-
-def _box(entry: Entry, place: str) -> Box | None:
-    values = _numbers(entry, "bbox", place)
-    if not values:
-        return None if entry.get("segmentation") else (math.nan,) * 4
-    if len(values) != 4:
-        raise DataError(f"{place}: bbox has {len(values)} values. Give [x, y, width, height].")
-    x, y, width, height = values
-    return x, y, x + width, y + height
 
 
 def _numbers(entry: Entry, key: str, place: str) -> list[float]:

@@ -54,7 +54,7 @@ def read(
         images += [_image(each, path, finder, problems, unread) for each in root.all("image")]
     names += sorted({each.name for image in images for each in image.instances})
     ids = {name: number for number, name in enumerate(dict.fromkeys(filter(None, names)), start=1)}
-    annotations.report_alike(dict.fromkeys(ids, locations[0]), problems)
+    annotations.report_alike(ids, locations[0], problems)
     return Annotations(images, ids, unread=unread)
 
 
@@ -91,7 +91,9 @@ def _image(
     for shape in element.children:
         where, said = f"{path}, line {shape.line}", shape.attributes
         if shape.tag not in _GEOMETRY:
-            problems.add(shapes.NO_AREA, f"{where}: <{shape.tag}> {said.get('label', '')}")
+            problems.add(
+                shapes.left_out(shape.tag), f"{where}: <{shape.tag}> {said.get('label', '')}"
+            )
             continue
         instance = _instance(shape, where, size)
         others = [item for item in said.items() if item[0] not in (*_READ, *_GEOMETRY[shape.tag])]
@@ -99,6 +101,9 @@ def _image(
         unread |= attributes.apply(instance, others)
         grouped.append((said.get("group_id", "").strip().lstrip("0"), instance))  # 0 is no group.
     found, notes = finder.find(name, subset)
+    if not found and name.endswith(".jpg"):  # The first releases gave every image that ending.
+        by_stem = finder.find(name.removesuffix(".jpg"), subset)
+        found, notes = by_stem if by_stem.path else (found, notes)
     instances, split = shapes.joined(grouped, size), splits.name_of(subset)
     return AnnotatedImage(place, name, found, name, size, instances, notes, split=split)
 
@@ -129,6 +134,8 @@ def _pixels(shape: Element, place: str, width: float, height: float) -> np.ndarr
     """The runs go along the rows of the mask's own box, and start with background."""
     texts = shape.attributes.get("rle", "").replace(",", " ").split()
     runs = [annotations.number(text, place, "a run of rle") for text in texts]
+    if sum(runs) == (width + 1) * (height + 1):  # The first releases with masks stated one less.
+        width, height = width + 1, height + 1
     if not (min(width, height) >= 1 and width * height <= MAX_MASK_PIXELS):
         raise DataError(f"{place}: give the mask a size of 1 to {MAX_MASK_PIXELS:,} pixels.")
     is_whole = all(value >= 0 and value.is_integer() for value in (*runs, width, height))

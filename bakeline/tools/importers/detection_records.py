@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from bakeline.data.dataset_util import bytes_list_feature, float_list_feature, int64_list_feature
+from bakeline.data.layouts import source_ids
 from bakeline.tools.importers import image_files
 from bakeline.tools.importers.fitting import FittedImage
 
@@ -25,6 +26,7 @@ class Encoder:
     num_keypoints: int = 0  # Objects with fewer are padded with unlabelled ones.
     masks: bool = False
     rare_flags: Sequence[str] = ()  # those that any object of the dataset has
+    encoded_source_ids: bytes = b""
 
     def __call__(self, image: FittedImage) -> bytes:
         objects = self._boxes(image)
@@ -42,6 +44,8 @@ class Encoder:
         for key, names in image.class_lists.items():
             ids = [self.class_ids[name] for name in names if name in self.class_ids]
             features[f"image/{key}"] = int64_list_feature(ids)
+        if self.encoded_source_ids:
+            features[source_ids.KEY] = bytes_list_feature([self.encoded_source_ids])
         example = tf.train.Example(features=tf.train.Features(feature=features))
         return example.SerializeToString(deterministic=True)
 

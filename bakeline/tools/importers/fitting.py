@@ -48,11 +48,6 @@ _AMBIGUOUS_ROTATION = Problem(
     "Pass --exif=upright if the labelling tool showed them upright, or else --exif=stored.",
     True,
 )
-_ROTATED = Problem(
-    "image(s) with an EXIF rotation, which readers ignore by default",
-    "Their annotations are written to fit the pixels as stored, so leave apply_exif_orientation "
-    "off. To train on them upright, rotate the files first.",
-)
 _NO_CLASS = Problem("box(es) without a class", "Name one.", True)
 _NOT_FINITE = Problem("box(es) with a missing, NaN or infinite number", "Mend them.", True)
 _INVERTED = Problem(
@@ -74,17 +69,14 @@ _STRAY_KEYPOINTS = Problem("box(es) with keypoints outside their image", "They a
 
 @dataclass(frozen=True)
 class Frame:
-    """The picture that an annotator saw, and how it maps to the stored pixels."""
+    """The size of the picture that an annotator saw. The stored one may have been resized."""
 
     width: float
     height: float
-    orientation: int = 1  # the EXIF orientation that it was shown in
 
     def fractions(self, points: np.ndarray) -> np.ndarray:
-        """Turns [..., 2] x, y pixels of the frame into x, y fractions of the stored image."""
-        points = points / (self.width, self.height)
-        points = np.where(self._mirrored, 1 - points, points)
-        return points[..., ::-1] if self.orientation > 4 else points
+        """Turns [..., 2] x, y pixels of the frame into fractions."""
+        return points / (self.width, self.height)
 
     def mask(self, instance: Instance) -> np.ndarray:
         """The segmentation, as bool [height, width] of the frame."""
@@ -92,7 +84,7 @@ class Frame:
 
     def covers_a_pixel(self, instance: Instance, header: Header) -> bool:
         """Whether anything of the segmentation is left in the stored image."""
-        if sorted((self.width, self.height)) == sorted((header.width, header.height)):
+        if (self.width, self.height) == (header.width, header.height):
             return self._drawn(coco_masks.covers_a_pixel, instance)
         return bool(self.stored_mask(instance, header).any())
 
@@ -107,17 +99,12 @@ class Frame:
 
     def stored_mask(self, instance: Instance, header: Header) -> np.ndarray:
         """The segmentation, as bool [height, width] of the stored image."""
-        across, down = (-1 if mirrored else 1 for mirrored in self._mirrored)
-        mask = self.mask(instance)[::down, ::across]
-        mask = mask.T if self.orientation > 4 else mask
+        mask = self.mask(instance)
         if mask.shape == (header.height, header.width):
             return mask
         size = header.width, header.height
-        return np.asarray(Image.fromarray(mask).resize(size, Image.Resampling.NEAREST))
-
-    @property
-    def _mirrored(self) -> tuple[bool, bool]:
-        return self.orientation in (2, 3, 6, 7), self.orientation in (3, 4, 7, 8)
+        resized = Image.fromarray(mask.view(np.uint8)).resize(size, Image.Resampling.NEAREST)
+        return np.asarray(resized) > 0
 
 
 @dataclass(frozen=True)
@@ -142,6 +129,7 @@ def fit(
     wrong_size: str | None = None,
     normalized: bool = False,
     masks: bool = False,
+    ignore_stated_paths: bool = False,
 ) -> Iterator[FittedImage]:
     """Yields the usable images. Each box or image that is changed or left out is a problem.
 
@@ -152,23 +140,26 @@ def fit(
         wrong_size: "rescale" or "ignore" where the stated size is wrong. None is an error.
         normalized: whether boxes, polygons and keypoints are fractions of the image.
         masks: whether segmentations will be written.
+        ignore_stated_paths: whether to take an image though its annotation points to another.
     """
     if not normalized:
         _refuse_fractions(images)
-    _report_borrowed_folders(images, problems)
+    _note_borrowed_folders(images)
     seen: set[str] = set()
     source_ids = _distinct_source_ids(images)
     for image, header in zip(
         images, image_files.inspect_all(each.path for each in images), strict=True
     ):
-        problems.add_notes(image)
-        if image.path is None:
+        if ignore_stated_paths:
+            image.notes = tuple(n for n in image.notes if n[0] not in image_finder.STATED_PATHS)
+        if problems.add_notes(image) or image.path is None:
             continue
         if os.path.abspath(image.path) in seen:
             problems.add(_LISTED_TWICE, f"{image.place}: {image.name} is {image.path}")
         elif not isinstance(header, Header):
             problems.add(image_files.UNREADABLE, header)
-        elif frame := _frame(image, header, problems, exif, wrong_size):
+        elif framed := _framed(image, header, problems, exif, wrong_size):
+            header, frame = framed
             seen.add(os.path.abspath(image.path))
             for note in header.notes:
                 problems.add(*note)
@@ -192,8 +183,8 @@ def fit(
             )
 
 
-def _report_borrowed_folders(images: Sequence[AnnotatedImage], problems: Problems) -> None:
-    """Reports b/1.png if it was found in the folder that other names call a."""
+def _note_borrowed_folders(images: Sequence[AnnotatedImage]) -> None:
+    """Notes b/1.png if it was found in the folder that other names call a."""
     by_folder = collections.defaultdict(list)
     for image in images:
         if image.path and (named := image_finder.folders_of(image.name)):
@@ -204,8 +195,8 @@ def _report_borrowed_folders(images: Sequence[AnnotatedImage], problems: Problem
         best = max(fits.values())
         for image, named in group:
             if fits[named] < min(best, len(named) - named.count(os.pardir)) and not image.notes:
-                place = f"{image.place}: {image.path} was used for {image.name}"
-                problems.add(image_finder.OTHER_FOLDER, place)
+                found = f"{image.path} was found for {image.name}"
+                image.notes = ((image_finder.OTHER_FOLDER, found),)
 
 
 def _distinct_source_ids(images: Sequence[AnnotatedImage]) -> dict[str, str]:
@@ -227,29 +218,28 @@ def _refuse_fractions(images: Sequence[AnnotatedImage]) -> None:
             if any(0 < value < 1 for value in each.box or ()):
                 raise DataError(
                     f"{each.place}: this box and all others seem to be fractions of the image. "
-                    "Give pixels or, with --format=csv, pass --normalized."
+                    "Give pixels, or pass --normalized for a CSV file and --box_mode for COCO."
                 )
 
 
-def _frame(
+def _framed(
     image: AnnotatedImage,
     header: Header,
     problems: Problems,
     exif: str | None,
     wrong_size: str | None,
-) -> Frame | None:
-    stored, stated = (header.width, header.height), image.stated_size
-    upright = stored[::-1] if header.orientation > 4 else stored
-    if header.orientation != 1:
-        if exif is None and stored != upright and stated in (stored, upright):
-            exif = "upright" if stated == upright else "stored"
-        if exif is None and image.instances:
-            problems.add(_AMBIGUOUS_ROTATION, f"{image.place}: {image.path}")
-            return None
-        problems.add(_ROTATED, f"{image.path}, labelled {exif}" if exif else str(image.path))
-    size, orientation = (upright, header.orientation) if exif == "upright" else (stored, 1)
+) -> tuple[Header, Frame] | None:
+    """The record gets the image as it was labelled."""
+    stored, upright, stated = (header.width, header.height), header.upright_size, image.stated_size
+    if exif is None and stored != upright and stated in (stored, upright):
+        exif = "upright" if stated == upright else "stored"
+    if exif is None and header.orientation != 1 and image.instances:
+        problems.add(_AMBIGUOUS_ROTATION, f"{image.place}: {image.path}")
+        return None
+    header = header.as_shown(exif or "upright")
+    size = header.width, header.height
     if stated is None or stated in (stored, upright):
-        return Frame(*size, orientation)
+        return header, Frame(*size)
     problems.add(
         _WRONG_SIZE_ALLOWED[wrong_size] if wrong_size else _WRONG_SIZE,
         f"{image.place} says {stated[0]:g} x {stated[1]:g}, but {image.path} is "
@@ -257,8 +247,7 @@ def _frame(
     )
     if wrong_size is None:
         return None
-    width, height = stated if wrong_size == "rescale" else size
-    return Frame(width, height, orientation)
+    return header, Frame(*(stated if wrong_size == "rescale" else size))
 
 
 def _in_pixels(instance: Instance, frame: Frame) -> Instance:
@@ -286,7 +275,8 @@ def _fit_box(instance: Instance, frame: Frame, problems: Problems) -> Instance |
     if problem := _defect(instance, box, frame):
         note(problem)
         return None
-    problems.add_notes(instance)
+    if problems.add_notes(instance) or instance.absent:
+        return None
     if max(-xmin, -ymin, xmax - width, ymax - height) > _ROUNDING:
         note(_CLIPPED)
     if any(v and not (0 <= x <= width and 0 <= y <= height) for x, y, v in _points(instance)):

@@ -24,25 +24,28 @@ MAX_BYTES = 1 << 30  # A record cannot pass 2 GiB.
 MAX_SIDE = 1_000_000  # libpng's limit
 
 UNREADABLE = Problem("unreadable image(s)", "Mend or replace them.", True)
-TURNED_APART = Problem(
-    "image(s) whose EXIF rotation is not that of their labels",
-    "It is not applied. If they were labelled upright, rotate the files first.",
-)
 _PARTLY_READ = Problem(
-    "image(s) that hold more than readers get", "Save what matters as an image of its own."
-)
-_DEEP = Problem(
-    "image(s) stored as 16-bit PNGs", "Readers keep the high 8 bits, unless keep_16_bits is set."
+    "TIFF(s)' further pages or bands, which a record has no place for",
+    "Save each as an image of its own. For a stack, pass --format=volume.",
+    True,
 )
 
 _PILLOW_ERRORS = (OSError, ValueError, SyntaxError, EOFError, TypeError, struct.error)
 _AT_ONCE = 256  # images queued for inspection
 _PNG_DEPTH_OFFSET = 24
+_JPEG2000_START, _JPEG2000_DEPTH_OFFSET = b"\xff\x4f\xff\x51", 42
+_JPEG_QUALITY = 95  # of a JPEG that is turned. As a PNG, it would be five times the size.
 _TAG = ExifTags.Base
 
 # Those that TensorFlow decodes. An MPO is a JPEG with more pictures after it.
 _FORMATS = {"JPEG": "jpeg", "MPO": "jpeg", "PNG": "png", "BMP": "bmp", "GIF": "gif", "WEBP": "webp"}
-_OTHER_FORMATS = ("TIFF", "PPM")
+_OTHER_FORMATS = ("TIFF", "PPM", "AVIF", "JPEG2000", "DIB", "TGA")
+
+_UNKNOWN = {
+    "": "it is no gray or colour picture of a known kind",
+    ".avif": "it is damaged, or this Pillow is older than 11.3 and reads no AVIF",
+    **dict.fromkeys((".heic", ".heif"), "Pillow reads no HEIC"),
+}
 
 _UNDO_ORIENTATION = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -62,6 +65,23 @@ class Header(NamedTuple):
     orientation: int  # EXIF's 1 to 8, where 1 is upright
     needs_png: bool = False  # whether the file's own bytes will not do
     notes: Sequence[Note] = ()  # of what the file holds and a reader will not get
+    is_deep: bool = False  # whether it has over 8 bits a channel
+    shown: str = ""  # If "upright" or "stored", a record gets the pixels that way, with no tag.
+
+    @property
+    def upright_size(self) -> tuple[int, int]:
+        return (self.height, self.width) if self.orientation > 4 else (self.width, self.height)
+
+    def as_png(self) -> "Header":
+        return self._replace(format="png", needs_png=True)
+
+    def as_shown(self, shown: str) -> "Header":
+        """For a record whose labels must fit whether or not its reader applies EXIF rotations."""
+        if self.orientation == 1:
+            return self
+        width, height = self.upright_size if shown == "upright" else (self.width, self.height)
+        header = self if self.format == "jpeg" else self.as_png()
+        return header._replace(width=width, height=height, shown=shown)
 
 
 class _NoPillowLimit:
@@ -103,23 +123,52 @@ def opened(path: str) -> Iterator[Image.Image]:
     except BakelineError:
         raise
     except UnidentifiedImageError as error:
-        raise _unreadable(path, "it is no gray or colour picture of a known kind") from error
+        raise _unreadable(path, _UNKNOWN.get(Path(path).suffix.lower(), _UNKNOWN[""])) from error
     except _PILLOW_ERRORS as error:
         raise _unreadable(path, str(error)) from error
+
+
+def is_picture(path: str) -> bool:
+    """Whether a file's bytes are those of an image, whatever its name."""
+    try:
+        with opened(path) as image:
+            return image.format in (*_FORMATS, *_OTHER_FORMATS)
+    except DataError:
+        return False
+
+
+def outline(path: str, image: Image.Image) -> Header:
+    """What the file's header says. The width and height are of the pixels as stored."""
+    if image.format not in (*_FORMATS, *_OTHER_FORMATS):
+        raise _unreadable(path, f"it is of the format {image.format}")
+    width, height = image.size
+    if image.format == "TIFF":
+        if _TAG.DNGVersion in _tags(image):  # Pillow would give its thumbnail.
+            raise _unreadable(path, "it is a camera's raw file")
+        width, height = _tags(image)[_TAG.ImageWidth], _tags(image)[_TAG.ImageLength]
+    kind, is_deep = _FORMATS.get(image.format, "png"), white_level(path, image) > 255
+    return Header(
+        width, height, kind, _orientation(image), notes=_unread_notes(path, image), is_deep=is_deep
+    )
+
+
+def whole_outline(path: str) -> Header:
+    """As `outline`, for the formats without --skip_bad: further pages and bands are an error."""
+    with opened(path) as image:
+        header = outline(path, image)
+    for problem, place in header.notes:
+        raise DataError(f"{place} would be lost. {problem.cure}")
+    return header
 
 
 def inspect(path: str) -> Header:
     """Also decodes the image as a reader will, so that it fails now and not in training."""
     with opened(path) as image:
-        if image.format not in (*_FORMATS, *_OTHER_FORMATS):
-            raise _unreadable(path, f"it is of the format {image.format}")
-        turn, notes = _orientation(image), unread_notes(path, image)
-        if is_decodable(path, image):
-            return Header(*image.size, _FORMATS[image.format], turn)
-        pixels = _stored_pixels(path, image)
-        if pixels.itemsize > 1:
-            notes.append((_DEEP, path))
-        return Header(pixels.shape[1], pixels.shape[0], "png", turn, needs_png=True, notes=notes)
+        header = outline(path, image)
+        if _is_decodable(path, image):
+            return header
+        _stored_pixels(path, image)
+        return header.as_png()
 
 
 def inspect_all(paths: Iterable[str | None]) -> Iterator[Header | str]:
@@ -136,17 +185,48 @@ def inspect_all(paths: Iterable[str | None]) -> Iterator[Header | str]:
 
 
 def encoded(path: str, header: Header) -> bytes:
-    """The file's bytes, or a PNG of its pixels."""
+    """The file's bytes where they will do, and else a new file of its pixels."""
+    if not header.needs_png and header.shown != "upright":
+        data = Path(path).read_bytes()
+        # Without its name, a JPEG's EXIF segment is one that decoders skip.
+        return data.replace(b"Exif\0\0", bytes(6)) if header.shown else data
+    with opened(path) as image:
+        pixels = _stored_pixels(path, image)
+    if header.shown == "upright":
+        pixels = upright(pixels, header.orientation)
     if not header.needs_png:
-        return Path(path).read_bytes()
-    with opened(path) as image, tf.device("CPU:0"):
-        data = tf.io.encode_png(np.atleast_3d(_stored_pixels(path, image))).numpy()
+        file = io.BytesIO()
+        Image.fromarray(pixels).save(file, "JPEG", quality=_JPEG_QUALITY, subsampling=0)
+        return file.getvalue()
+    with tf.device("CPU:0"):
+        data = tf.io.encode_png(np.atleast_3d(pixels)).numpy()
     if len(data) > MAX_BYTES:
         raise DataError(f"As a PNG, {path} is over the limit of {MAX_BYTES >> 20:,} MiB. Tile it.")
     return data
 
 
-def is_decodable(path: str, image: Image.Image) -> bool:
+def upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
+    """Stored [H, W, ...] pixels as a viewer shows them."""
+    pixels = pixels.swapaxes(0, 1) if orientation > 4 else pixels
+    down, across = orientation in (3, 4, 7, 8), orientation in (2, 3, 6, 7)
+    return pixels[:: -1 if down else 1, :: -1 if across else 1]
+
+
+def how_labelled(image: Header, labels: Header, exif: str | None, place: str) -> str:
+    """Whether an image and the picture of its labels fit each other "upright" or as "stored"."""
+    if exif or image.orientation == labels.orientation:
+        return exif or "upright"
+    if (image.width, image.height) != (labels.width, labels.height):
+        return "upright"
+    if image.upright_size != labels.upright_size:
+        return "stored"
+    raise DataError(
+        f"{place} differ in their EXIF rotation, and their sizes do not show how they fit. Pass "
+        "--exif=upright if they fit as a viewer shows them, or else --exif=stored."
+    )
+
+
+def _is_decodable(path: str, image: Image.Image) -> bool:
     """Whether a reader gets the right pixels from the file's own bytes. Damage is an error."""
     kind = _FORMATS.get(image.format or "")
     if kind is None or (kind == "jpeg" and image.width * image.height * 3 >= JPEG_VALUES):
@@ -169,15 +249,19 @@ def is_decodable(path: str, image: Image.Image) -> bool:
     return kind != "bmp" or np.array_equal(pixels, np.asarray(image.convert("RGB")))
 
 
-def pending_orientation(image: Image.Image) -> int:
-    """The EXIF orientation that decoding leaves undone. Pixels are not read for it."""
-    return 1 if image.format == "TIFF" or "exif" not in image.info else _orientation(image)
-
-
 def _orientation(image: Image.Image) -> int:
     """EXIF's 1 to 8. Ask before decoding: Pillow then turns a TIFF upright, and drops its tag."""
-    tag = image.getexif().get(_TAG.Orientation, 1)
+    exif = Image.Exif()  # getexif() would decode a PNG, and goes by XMP too, as no reader does.
+    exif.load(image.info.get("exif", b""))
+    tag = (_tags(image) if image.format == "TIFF" else exif).get(_TAG.Orientation, 1)
     return int(tag) if tag in range(1, 9) else 1
+
+
+def unturned(image: Image.Image) -> Image.Image:
+    """Decodes the pixels as they are stored."""
+    turn = _orientation(image) if image.format == "TIFF" else 1
+    image.load()
+    return image if turn == 1 else image.transpose(_UNDO_ORIENTATION[turn])
 
 
 def white_level(path: str, image: Image.Image) -> int:
@@ -187,6 +271,9 @@ def white_level(path: str, image: Image.Image) -> int:
             return 2 ** file.read(_PNG_DEPTH_OFFSET + 1)[-1] - 1
     if image.format == "TIFF":
         return 2 ** int(np.max(_tags(image).get(_TAG.BitsPerSample, 1))) - 1
+    if image.format == "JPEG2000":
+        data = Path(path).read_bytes()
+        return 2 ** (data[data.index(_JPEG2000_START) + _JPEG2000_DEPTH_OFFSET] % 128 + 1) - 1
     if image.format == "PPM" and image.mode != "1":
         codec, _, _, arguments = image.tile[0]  # type: ignore[attr-defined]
         if codec != "raw":
@@ -194,15 +281,16 @@ def white_level(path: str, image: Image.Image) -> int:
     return 65535 if image.mode.startswith(("I", "F")) else 255
 
 
-def unread_notes(path: str, image: Image.Image) -> list[Note]:
-    """The pages and bands of a TIFF that Pillow passes over. Smaller pages are previews."""
+def _unread_notes(path: str, image: Image.Image) -> list[Note]:
+    """The pages and bands of a TIFF that Pillow passes over, less masks and previews."""
     if image.format != "TIFF":
         return []
-    size, pages = image.size, 0
+    (width, height), pages = image.size, 0
     for page in range(1, getattr(image, "n_frames", 1)):
         image.seek(page)
-        is_mask = _tags(image).get(_TAG.NewSubfileType, 0) & 4
-        pages += not is_mask and image.width * image.height >= size[0] * size[1]
+        is_marked = _tags(image).get(_TAG.NewSubfileType, 0) & 0b101  # as a mask or a preview
+        has_same_shape = abs(image.width * height - image.height * width) <= max(width, height)
+        pages += not (is_marked or (has_same_shape and 2 * image.width <= width + 1))
     image.seek(0)
     bands = _tags(image).get(_TAG.SamplesPerPixel, 1) - len(image.getbands())
     counts = {"page": pages, "band": bands}
@@ -217,12 +305,15 @@ def png(image: Image.Image) -> bytes:
 
 def _stored_pixels(path: str, image: Image.Image) -> np.ndarray:
     """uint8 or uint16 [H, W] or [H, W, 2 to 4], not turned by EXIF."""
-    white, turn = white_level(path, image), _orientation(image)
+    white = white_level(path, image)
     is_tiff = image.format == "TIFF"
     is_signed = is_tiff and np.max(_tags(image).get(_TAG.SampleFormat, 1)) > 1
     if white > 65535 or is_signed or image.mode == "F":
         raise DataError(f"{path} holds floats, signed or 32-bit values. Scale it to 8 or 16 bits.")
     if white > 255 and not image.mode.startswith("I"):  # Pillow would cut colours to 8 bits.
+        if image.format == "PNG":
+            with tf.device("CPU:0"):
+                return tf.io.decode_png(Path(path).read_bytes(), dtype=tf.uint16).numpy()
         if not is_tiff or image.mode not in ("RGB", "RGBA"):
             raise DataError(f"{path} has over 8 bits a channel. Save it as an RGB PNG.")
         with array_files.open_array(path) as stored:
@@ -230,9 +321,7 @@ def _stored_pixels(path: str, image: Image.Image) -> np.ndarray:
         if _tags(image).get(_TAG.PlanarConfiguration) == 2:
             pixels = np.moveaxis(pixels, -3, -1)
         return pixels.reshape(-1, *pixels.shape[-3:])[0, ..., : len(image.mode)]
-    image.load()
-    if is_tiff and turn != 1:
-        image = image.transpose(_UNDO_ORIENTATION[turn])
+    image = unturned(image)
     if white > 255:
         return np.asarray(image).astype(np.uint16)
     if image.mode not in ("L", "LA", "RGB", "RGBA"):

@@ -7,21 +7,41 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from bakeline.tools.importers.annotations import Note, Problem
+from bakeline.tools.importers import input_files
+from bakeline.tools.importers.annotations import AnnotatedImage, Note, Problem, Problems
 
-SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff")
+# Some of these cannot be read. They count, so that such a file is refused and not passed over.
+SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".bmp", ".dib", ".gif", ".webp", ".tif"),
+    *(".tiff", ".avif", ".heic", ".heif", ".jp2", ".jxl", ".dng", ".tga"),
+    *(".ppm", ".pgm", ".pbm", ".pnm", ".pfm"),
+)
 
 _IMAGE_FOLDERS = ("JPEGImages", "images")
 _LABEL_FOLDERS = ("annotations", "labels", "masks")  # Pictures in these are no photos.
 
 _MISSING = Problem("image(s) not found", "Give their folder with --images.", True)
-_AMBIGUOUS = Problem(
-    "image name(s) that fit several files",
-    "Put the folder and the ending in the name, or convert one folder at a time.",
+AMBIGUOUS = Problem(
+    "name(s) that fit several files",
+    "Give the right folder with --images, or put the folder and the ending in the name.",
     True,
 )
 OTHER_FOLDER = Problem(
-    "image(s) that may come from the wrong folder", "Check them, or give theirs with --images."
+    "image(s) that may come from the wrong folder",
+    "Give theirs with --images. If the annotations' folders are out of date, pass "
+    "--ignore_stated_paths.",
+    True,
+)
+TWO_IMAGES = Problem(
+    "annotation file(s) named after one image, that state the name of another",
+    "Mend the stated names. If the files were renamed after labelling, pass --ignore_stated_paths.",
+    True,
+)
+STATED_PATHS = (OTHER_FOLDER, TWO_IMAGES)
+_UNLABELLED = Problem(
+    "image(s) without an annotation file",
+    "Label them, or save them without shapes to keep them as background.",
+    True,
 )
 
 Parts = tuple[str, ...]
@@ -45,7 +65,27 @@ def folders_of(name: str) -> Parts:
 
 
 def is_image(name: str) -> bool:
-    return name.lower().endswith((*SUFFIXES, ".jfif", ".ppm", ".pgm"))
+    return name.lower().endswith(SUFFIXES)
+
+
+def rather(own: Found, stated: Found) -> Found:
+    """The image that an annotation file is named after, with a note if it states another."""
+    if own.path and stated.path and not _is_copy(own.path, stated.path):
+        return own._replace(notes=(*own.notes, (TWO_IMAGES, f"{own.path} and {stated.path}")))
+    return own
+
+
+def report_unlabelled(
+    images: Sequence[AnnotatedImage], locations: Sequence[str], problems: Problems
+) -> None:
+    """For formats with a file for each image: the others that lie among those in given folders."""
+    paths = [os.path.abspath(path) for each in images for path in (each.path, each.place) if path]
+    folders = set(map(os.path.dirname, paths))
+    stems = {Path(name).stem for name in (*paths, *(each.name for each in images))}
+    for file in (each for location in locations for each in input_files.under(location)):
+        is_among = os.path.dirname(os.path.abspath(file)) in folders
+        if is_among and is_image(file) and Path(file).stem not in stems:
+            problems.add(_UNLABELLED, file)
 
 
 def shared_tail(first: Parts, second: Parts) -> int:
@@ -103,13 +143,11 @@ class Finder:
         best, path = hits[0][0], os.path.normpath(hits[0][1])
         for each, other in hits[1:]:
             if each.nearness == best.nearness and not _is_copy(path, other):
-                if self._is_given or each == best:
-                    return Found(None, ((_AMBIGUOUS, f"{name} may be {path} or {other}"),))
-                return Found(path, ((OTHER_FOLDER, f"{path} was used, and not {other}"),))
+                return Found(None, ((AMBIGUOUS, f"{name} may be {path} or {other}"),))
         nearer = (each.path for each in folders if each.nearness > best.nearness)
         rival = next(filter(self._listing, nearer), None)
         if rival := rival or self._unsearched(path, folders_of(name), hinted):
-            return Found(path, ((OTHER_FOLDER, f"{path} was used, and none in {rival}"),))
+            return Found(path, ((OTHER_FOLDER, f"found {path}, but {rival} may be meant"),))
         return Found(path)
 
     def _mirrors(self, own_folder: str) -> Iterable[str]:

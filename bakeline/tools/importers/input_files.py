@@ -1,7 +1,6 @@
 """Finds input files, and pairs those of one list with those of another."""
 
 import glob
-import logging
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -9,8 +8,6 @@ from collections.abc import Iterator, Sequence
 from bakeline.data.storage.text_files import names_around
 from bakeline.data.volumes.array_files import split_dataset
 from bakeline.errors import ConfigError, NoFilesError, did_you_mean
-
-_LOG = logging.getLogger("bakeline")
 
 _SYSTEM_FILES = ("__macosx", "thumbs.db", "desktop.ini")
 
@@ -53,26 +50,25 @@ def pair(
     and the names do not contradict it. Sorting two globs would shift every pair after a gap.
     """
     paired = _paired(primaries, partners, listed, flags)
-    warn_of_other_folders(primaries, paired)
+    refuse_other_folders(primaries, paired)
     return paired
 
 
-def warn_of_other_folders(primaries: Sequence[str], partners: Sequence[str]) -> None:
-    """Warns if images/a goes with masks/b, though there is a masks/a or an images/b."""
-    folders = {
-        tuple(os.path.dirname(os.path.abspath(split_dataset(each)[0])) for each in both): both
-        for both in zip(primaries, partners, strict=True)
-    }
-    for both, (primary, partner) in folders.items():
+def refuse_other_folders(primaries: Sequence[str], partners: Sequence[str]) -> None:
+    """Raises if images/a/1 goes with masks/b/1, though there is a masks/a/1 or an images/b/1."""
+    for primary, partner in zip(primaries, partners, strict=True):
+        paths = [os.path.abspath(split_dataset(each)[0]) for each in (primary, partner)]
+        both = [os.path.dirname(path) for path in paths]
         (top, name), (other_top, other_name) = map(os.path.split, both)
-        mirrors = os.path.join(other_top, name), os.path.join(top, other_name)
-        rivals = [path for path in mirrors if os.path.isdir(path) and path not in both]
-        if rivals and not any(f"{a}/".startswith(f"{b}/") for a in both for b in rivals):
-            _LOG.warning(
-                f"{primary} is paired with {partner}, though the folder {rivals[0]} is a closer "
-                "match. Check the paths."
-            )
-            return
+        mirrors = os.path.join(top, other_name), os.path.join(other_top, name)
+        for folder, path in zip(mirrors, paths, strict=True):
+            rival = os.path.join(folder, os.path.basename(path))
+            if os.path.exists(rival) and not any(f"{a}/".startswith(f"{folder}/") for a in both):
+                raise ConfigError(
+                    f"{primary} would be paired with {partner}, though {rival} is a closer match. "
+                    "Check the paths. If they are meant, reach one of the two folders through a "
+                    "link in another place."
+                )
 
 
 def _paired(

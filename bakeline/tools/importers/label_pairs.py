@@ -11,11 +11,10 @@ from typing import NamedTuple
 
 from bakeline.errors import ConfigError, NoFilesError
 from bakeline.tools.importers import input_files
-from bakeline.tools.importers.image_finder import Parts
+from bakeline.tools.importers.image_finder import Parts, is_image
 
 _LOG = logging.getLogger("bakeline")
 
-_ENDINGS = (".bmp", ".gif", ".jpeg", ".jpg", ".png", ".ppm", ".pgm", ".tif", ".tiff", ".webp")
 _CITYSCAPES_IMAGES, _CITYSCAPES_LABELS = "leftImg8bit", "gtFine"
 _CITYSCAPES_SUFFIX = re.compile(r"_(?:leftImg8bit|gt(?:Fine|Coarse)_(?P<content>[A-Za-z]+))$")
 
@@ -61,7 +60,7 @@ def find(
         )
         partners = dict(zip(image_files, paired, strict=True))
     else:
-        input_files.warn_of_other_folders(list(partners), list(partners.values()))
+        input_files.refuse_other_folders(list(partners), list(partners.values()))
     return [Pair(Path(image).stem, image, label) for image, label in partners.items()]
 
 
@@ -78,13 +77,9 @@ def _pictures(values: Sequence[str], flag: str) -> list[str]:
     """A folder stands for the pictures at any depth in it, less the hidden ones."""
     found = []
     for location in input_files.find(values, flag=flag):
-        if not os.path.isdir(location):
-            found.append(location)
-            continue
-        for folder, subfolders, names in os.walk(location, followlinks=True):
-            subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
-            visible = sorted(name for name in names if not name.startswith("."))
-            found += [os.path.join(folder, n) for n in visible if n.lower().endswith(_ENDINGS)]
+        found += [
+            path for path in input_files.under(location) if path == location or is_image(path)
+        ]
     if not found:
         raise NoFilesError(f"{flag}: there is no image file in {', '.join(values)}.")
     return found

@@ -4,6 +4,7 @@ import base64
 import io
 import math
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -18,9 +19,9 @@ from bakeline.tools.importers import (
     attributes,
     file_formats,
     image_finder,
-    input_files,
     json_files,
     shapes,
+    splits,
 )
 from bakeline.tools.importers.annotations import (
     AnnotatedImage,
@@ -42,13 +43,13 @@ _NO_OBJECT = Problem(
     "shape(s) left out, as labelme's __ignore__ and _background_ are no classes",
     "Rename those that are objects.",
 )
-_UNLABELLED = Problem(
-    "image(s) left out, as they have no JSON file", "To keep one as background, save it in labelme."
+_UNFINISHED = Problem("shape(s) left out that have too few points", "Delete or finish them.")
+_BAD_POINTS = Problem(
+    "shape(s) whose points do not fit their shape_type",
+    "Give [x, y] pairs: 2 for a rectangle, a circle or a mask, and 3 or more for a polygon.",
+    True,
 )
-_TWO_IMAGES = Problem(
-    "JSON file(s) named after one image, whose imagePath is another",
-    "The first was used, since renaming files leaves imagePath behind.",
-)
+_NUMBERED = re.compile(r"(.+)-\d+")
 
 
 def read(
@@ -58,14 +59,19 @@ def read(
     scratch: str,
     *,
     encoding: str | None = None,
+    numbered_labels: str | None = None,
 ) -> Annotations:
-    """Embedded images are unpacked into the folder scratch. Files in image_folders come first."""
+    """Embedded images are unpacked into the folder scratch. Files in image_folders come first.
+
+    numbered_labels says whether labels such as person-1 name "objects" or "classes".
+    """
     found = Annotations([])
     paths = file_formats.files_of("labelme", locations, ".json")
     folders = {os.path.dirname(path) for path in paths}
     listings: image_finder.Listings = {}
     finders = {each: image_finder.Finder(each, image_folders, [each], listings) for each in folders}
     top = os.path.commonpath([os.path.abspath(folder) for folder in folders])
+    sets = splits.of_files(paths, locations)
     for path in paths:
         document, folder = _load(path, encoding), os.path.dirname(path)
         name, (file, notes) = _find(path, document, finders[folder])
@@ -80,14 +86,16 @@ def read(
             *(annotations.number(document.get(key), path, key) for key in sides)
         )
         source_id = os.path.relpath(os.path.join(folder, name), top)
-        instances = _instances(document, path, size, problems, found.unread)
-        found.images.append(AnnotatedImage(path, name, file, source_id, size, instances, notes))
+        if numbered_labels is None and "lineColor" in document:
+            _refuse_numbered_labels(document, path)
+        are_objects = numbered_labels == "objects"
+        instances = _instances(document, path, size, problems, found.unread, are_objects)
+        found.images.append(
+            AnnotatedImage(path, name, file, source_id, size, instances, notes, split=sets[path])
+        )
         if document.get("flags"):
             found.unread.add("the images' flags")
-    used = {Path(name).stem for image in found.images for name in (image.name, image.place)}
-    for file in (each for location in locations for each in input_files.under(location)):
-        if image_finder.is_image(file) and Path(file).stem not in used:
-            problems.add(_UNLABELLED, file)
+    image_finder.report_unlabelled(found.images, locations, problems)
     return found
 
 
@@ -108,22 +116,56 @@ def _find(
     name, named = stated.replace("\\", "/").rpartition("/")[2], finder.find(stated)
     own = named if Path(name).stem == stem else finder.find(stem)
     if own.path and own.path != named.path and image_finder.is_image(own.path):
-        clash = ((_TWO_IMAGES, f"{own.path} and {named.path}"),) if named.path else ()
-        return os.path.basename(own.path), own._replace(notes=own.notes + clash)
+        return os.path.basename(own.path), image_finder.rather(own, named)
     return name, named
 
 
+def _refuse_numbered_labels(document: Entry, path: str) -> None:
+    """Before labelme had group_id, person-1 and person-2 were two objects of the class person."""
+    firsts: dict[str, str] = {}
+    for _, shape in json_files.entries(document, "shapes", path):
+        match = _NUMBERED.fullmatch(label := str(shape.get("label")))
+        if match and (other := firsts.setdefault(match[1], label)) != label:
+            raise DataError(
+                f'{path}: "{other}" and "{label}" may be two objects of the class "{match[1]}", as '
+                "older versions of labelme meant them. Pass --numbered_labels=objects if so, and "
+                "else --numbered_labels=classes."
+            )
+
+
+def _problem_with_points(shape: Entry, kind: str) -> Problem | None:
+    pairs = shape.get("points") or []
+    if not isinstance(pairs, list) or any(not isinstance(p, list) or len(p) != 2 for p in pairs):
+        return _BAD_POINTS
+    if len(pairs) < 2 or (len(pairs) == 2 and shape.get("shape_type") == "polygon"):
+        return _UNFINISHED
+    return (
+        None
+        if (len(pairs) in _POINTS[kind] if kind in _POINTS else len(pairs) > 2)
+        else _BAD_POINTS
+    )
+
+
 def _instances(
-    document: Entry, path: str, size: shapes.Size, problems: Problems, unread: set[str]
+    document: Entry,
+    path: str,
+    size: shapes.Size,
+    problems: Problems,
+    unread: set[str],
+    labels_name_objects: bool,
 ) -> list[Instance]:
     grouped = []
     for place, shape in json_files.entries(document, "shapes", path):
-        name = json_files.text(shape, "label", place)
+        label = "" if shape.get("label") is None else json_files.text(shape, "label", place)
+        numbered = _NUMBERED.fullmatch(label) if labels_name_objects else None
+        name = numbered[1] if numbered else label
         kind = str(shape.get("shape_type") or "polygon").strip().lower()  # Old files have none.
         if kind != "polygon" and kind not in _POINTS:
-            problems.add(shapes.NO_AREA, f"{place}: {kind[:40]} {name}")
+            problems.add(shapes.left_out(kind), f"{place}: {kind[:40]} {name}")
         elif name in _NO_CLASSES:
             problems.add(_NO_OBJECT, place)
+        elif problem := _problem_with_points(shape, kind):
+            problems.add(problem, f"{place}: {kind} {name}")
         else:
             instance = _instance(shape, place, name, kind, size)
             said: list[tuple[str, Any]] = []
@@ -132,21 +174,15 @@ def _instances(
                     said += value.items() if isinstance(value, dict) else [(key, value)]
             unread |= attributes.apply(instance, said)
             has_group = shape.get("group_id") not in (None, "")
-            grouped.append(
-                (json_files.text(shape, "group_id", place) if has_group else "", instance)
-            )
+            group = json_files.text(shape, "group_id", place) if has_group else ""
+            grouped.append((label if numbered else group, instance))
     return shapes.joined(grouped, size)
 
 
 def _instance(shape: Entry, place: str, name: str, kind: str, size: shapes.Size) -> Instance:
-    pairs = shape.get("points")
-    if not (pairs and isinstance(pairs, list)) or any(
-        not isinstance(pair, list) or len(pair) != 2 for pair in pairs
-    ):
-        raise DataError(f'{place}: "points" must be a list of [x, y] pairs.')
-    if kind in _POINTS and len(pairs) not in _POINTS[kind]:
-        raise DataError(f"{place}: this {kind} has {len(pairs)} point(s). Give {_POINTS[kind][0]}.")
-    points = [annotations.number(value, place, "a point") for pair in pairs for value in pair]
+    points = [
+        annotations.number(value, place, "a point") for pair in shape["points"] for value in pair
+    ]
     if kind == "rectangle":
         return shapes.rectangle(place, name, points)
     if kind == "circle":  # its centre, and a point of its rim

@@ -22,7 +22,12 @@ _LOG = logging.getLogger("bakeline")
 
 
 def read(
-    image_path: str, alpha_path: str | None, *, as_float: bool, problems: Problems | None = None
+    image_path: str,
+    alpha_path: str | None,
+    *,
+    as_float: bool,
+    exif: str | None = None,
+    problems: Problems | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Returns the image, [H, W, 3] from 0 to 255, and its alpha, float32 [H, W, 1] from 0 to 1.
 
@@ -30,12 +35,11 @@ def read(
         image_path: a grey or colour image. Without alpha_path it needs an alpha channel.
         alpha_path: a grey image, even if stored as RGB, or one with transparent pixels.
         as_float: whether the image is float32 and not uint8, as it must be if it `is_deep`.
+        exif: whether the two fit each other "upright" or as "stored". None goes by their sizes.
         problems: where to count what is odd about the files.
     """
     problems = problems or Problems()
     paths = [image_path, alpha_path] if alpha_path else [image_path]
-    if len({_pending_orientation(path, problems) for path in paths}) > 1:
-        problems.add(image_files.TURNED_APART, " and ".join(paths))
     color, alpha = _split(_fractions(image_path))
     if alpha_path is not None:
         if alpha is not None and alpha.min() < 1:
@@ -43,12 +47,14 @@ def read(
         alpha = _matte(alpha_path)
     if alpha is None:
         raise DataError(f"{image_path} has no alpha channel. Give the mattes with --alphas.")
+    headers = _header(image_path, color), _header(paths[-1], alpha)
+    if image_files.how_labelled(*headers, exif, " and ".join(paths)) == "upright":
+        color = image_files.upright(color, headers[0].orientation)
+        alpha = image_files.upright(alpha, headers[1].orientation)
     if alpha.shape[:2] != color.shape[:2]:
-        turned = alpha.shape[:2] == color.shape[1::-1]
         raise DataError(
             f"{image_path} is {color.shape[1]}x{color.shape[0]} pixels, but {alpha_path} is "
-            f"{alpha.shape[1]}x{alpha.shape[0]}. "
-            + ("EXIF rotation is not applied: save both upright." if turned else "Resize one.")
+            f"{alpha.shape[1]}x{alpha.shape[0]}. Resize or turn one."
         )
     if not alpha.any():
         problems.add(_BLANK, paths[-1])
@@ -78,14 +84,14 @@ def _is_array(path: str) -> bool:
     return Path(path).suffix.lower() == ".npy" or (_is_tiff(path) and is_deep(path))
 
 
-def _pending_orientation(path: str, problems: Problems) -> int:
-    """Also counts the parts of the file that are not read."""
-    if _is_array(path):
-        return 1
-    with image_files.opened(path) as image:
-        for note in image_files.unread_notes(path, image):
-            problems.add(*note)
-        return image_files.pending_orientation(image)
+def _header(path: str, pixels: np.ndarray) -> image_files.Header:
+    try:
+        if Path(path).suffix.lower() != ".npy":
+            return image_files.whole_outline(path)
+    except DataError as error:
+        if not isinstance(error.__cause__, UnidentifiedImageError):  # a colour TIFF of floats
+            raise
+    return image_files.Header(pixels.shape[1], pixels.shape[0], "", orientation=1)
 
 
 def _pixels(path: str) -> np.ndarray:
@@ -99,11 +105,14 @@ def _pixels(path: str) -> np.ndarray:
                 return tf.io.decode_png(Path(path).read_bytes(), dtype=tf.uint16).numpy()
         except tf.errors.OpError as error:
             raise DataError(f"{path} cannot be read. It may be cut off or damaged.") from error
-    with image_files.opened(path) as image:
+    with image_files.opened(path) as file:
+        is_gray = file.mode in ("L", "F") or file.mode.startswith("I")
+        if image_files.white_level(path, file) > 255 and not is_gray:
+            raise DataError(f"{path} has over 8 bits a channel. Save it as PNG or TIFF.")
+        image = image_files.unturned(file)
         if image.has_transparency_data:
             return np.asarray(image.convert("RGBA"))
-        as_stored = image.mode in ("L", "F") or image.mode.startswith("I")
-        return np.asarray(image if as_stored else image.convert("RGB"))
+        return np.asarray(image if is_gray else image.convert("RGB"))
 
 
 def _fractions(path: str) -> np.ndarray:

@@ -20,6 +20,17 @@ NO_AREA = Problem(
     "shape(s) left out that outline no object, such as points, lines and tags",
     "Draw a box or a polygon for each object to keep.",
 )
+_UNREAD = Problem(
+    "shape(s) of a kind that is not read, whose objects would pass for background",
+    "Draw a box or a polygon for each.",
+    True,
+)
+
+
+def left_out(kind: str) -> Problem:
+    """The problem with a shape of a kind that gives no object."""
+    is_mark = kind in ("point", "points", "line", "linestrip", "polyline", "tag")
+    return NO_AREA if is_mark else _UNREAD
 
 
 def rectangle(place: str, name: str, points: Sequence[float]) -> Instance:
@@ -67,7 +78,9 @@ def joined(grouped: Iterable[tuple[str, Instance]], size: Size) -> list[Instance
     """Shapes of one class and one group are the parts of one object. The group "" is none."""
     objects: dict[object, list[Instance]] = {}
     for index, (group, each) in enumerate(grouped):
-        objects.setdefault((group, each.name) if group else index, []).append(each)
+        objects.setdefault((group, each.name) if group and not each.absent else index, []).append(
+            each
+        )
     return [_union(parts, size) if parts[1:] else parts[0] for parts in objects.values()]
 
 

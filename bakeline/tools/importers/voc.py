@@ -8,7 +8,14 @@ from pathlib import Path
 
 from bakeline.data.storage import text_files
 from bakeline.errors import DataError, NoFilesError
-from bakeline.tools.importers import annotations, attributes, file_formats, image_finder, xml_files
+from bakeline.tools.importers import (
+    annotations,
+    attributes,
+    file_formats,
+    image_finder,
+    splits,
+    xml_files,
+)
 from bakeline.tools.importers.annotations import (
     AnnotatedImage,
     Annotations,
@@ -23,10 +30,6 @@ _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _READ = ("name", "pose", "type", "bndbox", "robndbox", "attributes", "object")
 
 _NO_XML = Problem("name(s) of the image set without an XML file", "Check --annotations.", True)
-_TWO_IMAGES = Problem(
-    "XML file(s) named after one image, whose <filename> is another",
-    "The first was used, since renaming files leaves <filename> behind.",
-)
 _NESTED = Problem(
     "<object>(s) nested in another element", "Move them directly under <annotation>.", True
 )
@@ -53,6 +56,11 @@ def read(
     images = [
         _image(path, finders[os.path.dirname(path)], problems, encoding, unread) for path in paths
     ]
+    if not image_set:
+        image_finder.report_unlabelled(images, locations, problems)
+        sets = splits.of_files(paths, locations)
+        for image in images:
+            image.split = sets[image.place]
     return Annotations(images, unread=unread)
 
 
@@ -112,7 +120,7 @@ def _image(
         root = xml_files.parse(path, text_files.read(path, max_bytes=MAX_BYTES, encoding=encoding))
         if root.tag != "annotation":
             raise DataError(f"{path} holds <{root.tag}>, where Pascal VOC has <annotation>.")
-    name, (found, notes) = _find(path, root, finder, problems)
+    name, (found, notes) = _find(path, root, finder)
     sides = ("width", "height")
     size = (xml_files.number(root.text("size", side), path, f"<{side}>") for side in sides)
     image = AnnotatedImage(path, name, found, name, annotations.stated_size(*size), notes=notes)
@@ -122,12 +130,20 @@ def _image(
             unread |= _apply_attributes(instance, child)
         for nested in child.all("object"):
             problems.add(_NESTED, f"{path}, line {nested.line}")
+    if root.text("source", "annotation").upper().startswith("PASCAL VOC"):
+        _count_from_0(image.instances)
     return image
 
 
-def _find(
-    path: str, root: Element, finder: image_finder.Finder, problems: Problems
-) -> tuple[str, image_finder.Found]:
+def _count_from_0(instances: Sequence[Instance]) -> None:
+    """The challenge's own files give the first and the last pixel of a box, counting from 1."""
+    boxed = [(each, each.box) for each in instances if each.box]
+    if all(min(box[:2]) >= 1 for _, box in boxed):  # Other tools copy its <source>.
+        for each, (xmin, ymin, xmax, ymax) in boxed:
+            each.box = xmin - 1, ymin - 1, xmax, ymax
+
+
+def _find(path: str, root: Element, finder: image_finder.Finder) -> tuple[str, image_finder.Found]:
     """The image that the XML file is named after, or else that of its <filename>."""
     name, stem = root.text("filename"), Path(path).stem
     hint = root.text("folder")
@@ -139,9 +155,7 @@ def _find(
     by_stem = finder.find("/".join([*image_finder.folders_of(name), stem]), hint)
     # Without an ending, it could be the XML file itself.
     if by_stem.path and by_stem.path.lower().endswith(image_finder.SUFFIXES):
-        if named.path and named.path != by_stem.path:
-            problems.add(_TWO_IMAGES, f"{path}: {by_stem.path} and {named.path}")
-        return os.path.basename(by_stem.path), by_stem
+        return os.path.basename(by_stem.path), image_finder.rather(by_stem, named)
     return name or stem, named
 
 

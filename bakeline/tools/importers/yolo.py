@@ -1,9 +1,11 @@
 """Reads a YOLO dataset: finds the images of each set that data.yaml names, and their labels."""
 
+import collections
+import itertools
 import logging
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from bakeline.data.storage import text_files
@@ -13,6 +15,7 @@ from bakeline.tools.importers import (
     attributes,
     image_finder,
     input_files,
+    splits,
     yolo_config,
     yolo_labels,
 )
@@ -27,50 +30,85 @@ _NOT_FOUND = Problem(
     True,
 )
 _NO_TEST_SET = Problem(
-    "test folder(s) or list(s) not found, or without images", "They are left out."
+    "test set(s) that the dataset does not have", "Roboflow names one in every data.yaml."
 )
-_IN_TWO_SETS = Problem(
-    "image(s) that two sets name", "Only the first gets them. --split draws a validation set."
+_UNLABELLED = Problem(
+    "image folder(s) or set(s) without labels",
+    "Put the labels there. If the images are background, give one an empty label file.",
+    True,
 )
-_UNLABELLED = Problem("set(s) without any label file", "All their images count as background.")
-_NO_IMAGE = Problem("label file(s) left out, as they have no image", "Check the names.")
+_NO_IMAGE = Problem("label file(s) without an image", "Name each exactly as its image.", True)
 
 
 def read(
-    location: str, roots: Sequence[str], problems: Problems, *, encoding: str | None = None
+    location: str,
+    roots: Sequence[str],
+    problems: Problems,
+    *,
+    encoding: str | None = None,
+    extra_columns: int | None = None,
 ) -> Annotations:
     """Coordinates are fractions, and ids are one above YOLO's. roots may replace its `path`."""
     config = yolo_config.read(location, encoding)
     root = roots[0] if roots else _root(config)
-    images, labelled, first_set = [], set(), dict[str, str]()
-    for split, entries in config.sets.items():
-        for image in (
-            i for each in entries for i in _images(each, split, root, config, problems, encoding)
-        ):
-            if image.path and first_set.setdefault(os.path.realpath(image.path), split) != split:
-                problems.add(_IN_TWO_SETS, f"{image.path}, left out of {split}")
-                continue
-            images.append(image)
-            if labels := next(filter(os.path.isfile, _label_files(image.path)), None):
-                labelled.add(split)
-                image.instances += yolo_labels.read(
-                    labels, config.names, config.keypoint_shape, problems, encoding=encoding
-                )
-    if (paths := [image.path for image in images if image.path]) and not labelled:
-        raise DataError(
-            f"{config.path}: no image has a label file. That of {paths[0]} would be "
-            f"{next(_label_files(paths[0]))}. Put the labels there."
+    images = [
+        image
+        for split, entries in config.sets.items()
+        for entry in entries
+        for image in _images(entry, split, root, config, problems, encoding)
+    ]
+    places = [(image.path or image.place, image.split) for image in images]
+    kept = splits.kept_once(places, [os.path.realpath(path) for path, _ in places], problems)
+    labelled = _with_labels(list(itertools.compress(images, kept)), config, problems)
+    rows = [list(yolo_labels.rows(path, encoding)) if path else [] for _, path in labelled]
+    is_in_doubt = extra_columns is None and not config.keypoint_shape
+    tracked = is_in_doubt and yolo_labels.are_tracked([row for each in rows for row in each])
+    images = [image for image, _ in labelled]
+    for image, own in zip(images, rows, strict=True):
+        image.instances += yolo_labels.instances(
+            own,
+            config.names,
+            config.keypoint_shape,
+            problems,
+            extra_columns=extra_columns,
+            tracked=tracked,
         )
-    for split in sorted({image.split for image in images} - labelled):
-        problems.add(_UNLABELLED, f"{config.path}: {split}")
     instances = [each for image in images for each in image.instances]
     if all(each.segmentation and len(each.segmentation[0]) == 8 for each in instances):
         for each in instances:  # Nothing else tells oriented boxes from polygons.
             each.notes += ((attributes.ENCLOSED, "its mask has the four corners"),)
-    numbered = ((number + 1, name) for number, name in config.names.items())
-    ids = annotations.class_ids(numbered, config.path, problems)
-    annotations.report_alike(dict.fromkeys(ids, config.path), problems)
-    return Annotations(images, ids, config.keypoint_names, config.unread)
+    numbers: dict[str, int | str] = {name: number for number, name in config.names.items()}
+    ids = {name: number + 1 for number, name in sorted(config.names.items())}
+    annotations.report_alike(ids, config.path, problems)
+    return Annotations(images, ids, config.keypoint_names, config.unread, source_ids=numbers)
+
+
+def _with_labels(
+    images: Sequence[AnnotatedImage], config: Config, problems: Problems
+) -> list[tuple[AnnotatedImage, str | None]]:
+    """Each image with its label file, less those whose set or label folder has gone missing."""
+    found = [(each, next(filter(os.path.isfile, _label_files(each.path)), None)) for each in images]
+    if (paths := [each.path for each in images if each.path]) and not any(p for _, p in found):
+        raise DataError(
+            f"{config.path}: no image has a label file. That of {paths[0]} would be "
+            f"{next(_label_files(paths[0]))}. Put the labels there."
+        )
+    labelled_sets = {image.split for image, labels in found if labels}
+    folders = collections.defaultdict(list)
+    for image, labels in found:
+        if image.path:
+            folders[image.split, os.path.dirname(image.path)].append(labels)
+    lacking = set()
+    for (split, folder), files in folders.items():
+        *apart, own = _label_folders(folder)
+        if split not in labelled_sets or not (any(files) or any(map(os.path.isdir, apart))):
+            lacking.add((split, folder))
+            problems.add(_UNLABELLED, f"{folder}, of {split}: nothing in {(*apart, own)[0]}")
+    return [
+        (image, labels)
+        for image, labels in found
+        if not image.path or (image.split, os.path.dirname(image.path)) not in lacking
+    ]
 
 
 def _root(config: Config) -> str:
@@ -83,37 +121,58 @@ def _root(config: Config) -> str:
     return own
 
 
-def _located(entry: str, root: str, problems: Problems) -> str | None:
-    """Roboflow writes ../train/images for train/images. Of an absolute path, an end may fit."""
-    parts = entry.split("/")
+def _located(entry: str, root: str) -> list[str]:
+    """The paths that entry may mean.
+
+    Roboflow writes ../train/images or, for a download, Pets-1/train/images for train/images. Of
+    another computer's absolute path, an end may fit.
+    """
+    parts = entry.strip("/").split("/")
     candidates = [entry, re.sub(r"^(\.\./)+", "", entry)]
     if re.match(r"/|\w:/", entry) and not os.path.exists(entry):
-        ends = ("/".join(parts[start:]) for start in range(1, len(parts)))
-        candidates = [end for end in ends if end.strip("/").lower() not in ("", "images")]
+        ends = ("/".join(parts[start:]) for start in range(len(parts)))
+        candidates = [end for end in ends if end.lower() not in ("", "images")]
+    elif not os.path.exists(os.path.join(root, entry.lstrip("./").split("/")[0])):
+        candidates += ["/".join(parts[start:]) for start in range(1, len(parts) - 1)]
     paths = (os.path.normpath(os.path.join(root, each)) for each in candidates)
-    first, *others = list(dict.fromkeys(filter(os.path.exists, paths))) or [""]
-    if others:
-        problems.add(image_finder.OTHER_FOLDER, f"{first} was used, and not {others[0]}")
-    return first or None
+    return list({os.path.realpath(path): path for path in paths if os.path.exists(path)}.values())
 
 
 def _images(
     entry: str, split: str, root: str, config: Config, problems: Problems, encoding: str | None
 ) -> list[AnnotatedImage]:
-    path = _located(entry, root, problems)
-    if path and os.path.isfile(path) and not image_finder.is_image(path):
+    path, *others = _located(entry, root) or [""]
+    if others:
+        raise DataError(
+            f"{config.path}: {split} is {entry}, which may be {path} or {others[0]}. Write the "
+            "whole path there."
+        )
+    if os.path.isfile(path) and not image_finder.is_image(path):
         images = list(_listed(path, root, encoding))
+        for folder in sorted({os.path.dirname(each.path) for each in images if each.path}):
+            _report_lone_labels(folder, input_files.children, problems)
     else:
         files = filter(image_finder.is_image, input_files.under(path) if path else ())
         images = [_image(file, file, image_finder.Found(file)) for file in files]
-        if path and images:
-            _report_lone_labels(path, images, problems)
+        if os.path.isdir(path):
+            _report_lone_labels(path, input_files.under, problems)
     if not images:
+        is_optional = split == "test" and not _has_test_images(root)
         place = f"{config.path}: {split} is {entry}, from {root}"
-        problems.add(_NO_TEST_SET if split == "test" else _NOT_FOUND, place)
+        problems.add(_NO_TEST_SET if is_optional else _NOT_FOUND, place)
     for image in images:
         image.split = split
     return images
+
+
+def _has_test_images(root: str) -> bool:
+    tops = (top for top in (root, os.path.join(root, "images")) if os.path.isdir(top))
+    return any(
+        splits.named_in(os.path.basename(folder)) == "test"
+        and any(map(image_finder.is_image, input_files.under(folder)))
+        for top in tops
+        for folder in input_files.children(top)
+    )
 
 
 def _listed(path: str, root: str, encoding: str | None) -> Iterator[AnnotatedImage]:
@@ -145,13 +204,20 @@ def _label_files(image: str | None) -> Iterator[str]:
             yield from (os.path.join(folder, Path(image).stem + end) for end in (".txt", ".TXT"))
 
 
-def _report_lone_labels(folder: str, images: Sequence[AnnotatedImage], problems: Problems) -> None:
-    wanted = {path for image in images for path in _label_files(image.path)}
+def _report_lone_labels(
+    folder: str, files_in: Callable[[str], Iterable[str]], problems: Problems
+) -> None:
+    images = filter(image_finder.is_image, files_in(folder or os.curdir))
+    wanted = {path for image in images for path in _label_files(image)}
     for labels in filter(os.path.isdir, _label_folders(folder)):
-        for path in input_files.under(labels):
-            if (
-                path.lower().endswith(".txt")
-                and path not in wanted
-                and Path(path).stem != "classes"
-            ):
+        for path in files_in(labels):
+            if path.lower().endswith(".txt") and path not in wanted and _holds_labels(path):
                 problems.add(_NO_IMAGE, path)
+
+
+def _holds_labels(path: str) -> bool:
+    """Lists of classes and of images are text files too."""
+    with open(path, "rb") as file:
+        return bool(
+            re.match(rb"\W*(\Z|[\d.]+[\s,;]+-?\d?[.,]\d)", file.read(100).replace(b"\0", b""))
+        )

@@ -43,8 +43,10 @@ def read(location: str, encoding: str | None = None) -> Config:
         }
         if not sets:
             raise DataError(f"{path} names no images. It needs lines such as {_EXAMPLE}.")
-        names = _names(nodes.get("names"), document.get("nc"), path)
+        names = annotations.distinct_names(_names(nodes.get("names"), document.get("nc"), path))
     shape = _keypoint_shape(document.get("kpt_shape"), path)
+    if not shape and (keys := sorted({"flip_idx", "kpt_names"} & set(document))):
+        raise DataError(f"{path} has {keys[0]}, so it needs a line such as kpt_shape: [17, 3] too.")
     by_number = {str(number): name for number, name in names.items()}
     keypoint_names = {
         by_number.get(key.value, key.value): [

@@ -128,7 +128,6 @@ def test_the_example_runs(capsys):
         ([0, 255], [], 254, "255 is a class"),
         ([0, 128, 255], [], 254, "255 is a class"),
         ([0, 255], ["--ignore_label=255"], 255, "leaves one class"),
-        ([0, 40, 200, 255, 255, 255], [], 255, "shades between"),
         ([255], [], 255, "only the ignore label"),
         ([0, 1, 255], [], 255, None),
     ],
@@ -142,10 +141,36 @@ def test_white_is_not_ignored_in_silence(capsys, row, flags, ignored, warning):
     assert warning in log if warning else "Warning" not in log
 
 
-def test_a_rotation_that_only_the_image_has_is_reported(capsys):
+@pytest.mark.parametrize(
+    ("row", "cure"), [([0, 0, 40, 200, 255], "--threshold=128"), ([3, 255], "--ignore_label=255")]
+)
+def test_a_foreground_that_would_be_ignored_is_refused(capsys, row, cure):
+    put("i.png", png(IMAGE[:1, : len(row)]))
+    put("l.png", png(np.uint8([row])))
+    assert convert("--images=i.png", "--labels=l.png") == 1
+    assert cure in capsys.readouterr().err
+    example = converted("--images=i.png", "--labels=l.png", "--threshold=128")["i"]
+    assert example["labels_class"].ravel().tolist() == [value > 127 for value in row]
+
+
+@pytest.mark.parametrize(
+    ("orientation", "turns", "flags"), [(6, -1, []), (3, 2, ["--exif=upright"])]
+)
+def test_an_image_is_turned_to_fit_its_labels(capsys, orientation, turns, flags):
     exif = Image.Exif()
-    exif[ExifTags.Base.Orientation] = 3
-    Image.fromarray(IMAGE).save("i.jpg", exif=exif)
-    put("l.png", png(LABELS))
-    assert convert("--images=i.jpg", "--labels=l.png") == 0
-    assert "EXIF rotation is not that of their labels" in capsys.readouterr().err
+    exif[ExifTags.Base.Orientation] = orientation
+    Image.fromarray(IMAGE).save("i.png", exif=exif)
+    put("l.png", png(np.rot90(LABELS, turns)))
+    if flags:
+        assert convert("--images=i.png", "--labels=l.png") == 1
+        assert "--exif=upright" in capsys.readouterr().err
+    example = converted("--images=i.png", "--labels=l.png", *flags)["i"]
+    np.testing.assert_array_equal(example["image"], np.rot90(IMAGE, turns))
+    np.testing.assert_array_equal(example["labels_class"], example["image"][..., :1])
+
+
+def test_further_pages_are_refused(capsys):
+    page = Image.fromarray(IMAGE)
+    page.save("i.tif", save_all=True, append_images=[page])
+    assert convert("--images=i.tif") == 1
+    assert "i.tif: 1 more page(s) would be lost" in capsys.readouterr().err

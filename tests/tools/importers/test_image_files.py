@@ -61,8 +61,9 @@ def read_back(path, **decoding):
         saved(PICTURE.convert("1"), "BMP"),
         saved(PICTURE, "BMP") + bytes(100),
         rgb_bmp(),
+        saved(PICTURE, "JPEG2000"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_the_reader_gets_the_files_pixels(put, data):
     np.testing.assert_array_equal(read_back(put(data)), Image.open(io.BytesIO(data)).convert("RGB"))
@@ -90,6 +91,7 @@ def test_further_pages_and_bands_are_reported(put):
     for data, words in [
         (tiff(np.zeros((5, 6, 9), np.uint8)), "4 more page"),
         (tiff(np.zeros((6, 9, 4), np.uint8), photometric="rgb", extrasamples=[0]), "1 more band"),
+        (saved(PICTURE, "TIFF", save_all=True, append_images=[PICTURE.resize((8, 2))]), "1 more"),
     ]:
         assert words in image_files.inspect(put(data)).notes[0][1]
     preview = saved(PICTURE, "TIFF", save_all=True, append_images=[PICTURE.resize((3, 2))])

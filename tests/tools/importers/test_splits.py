@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from bakeline.errors import DataError
-from bakeline.tools.importers import splits
+from bakeline.tools.importers import splits, variants
 from bakeline.tools.importers.annotations import Problems
 
 SHARES = {"train": 0.75, "val": 0.25}
@@ -56,11 +57,48 @@ def test_a_test_set_stays_and_keeps_its_copies(tmp_path, caplog):
     assert "pools the dataset's own train and val" in caplog.text
 
 
-def test_copies_in_given_sets_are_reported(tmp_path):
-    images, problems = files(tmp_path, [0, 0], ["val", "train"]), Problems()
-    assert list(splits.as_given(images, problems)) == ["train", "val"]
-    with pytest.raises(DataError, match="copy in another set"):
+@pytest.mark.parametrize(
+    ("keys", "expected"), [("aab", {"train": [2], "val": [0]}), ("aaa", {"train": [1, 2]})]
+)
+def test_training_gives_up_a_copy_unless_it_has_nothing_else(tmp_path, keys, expected):
+    images, problems = files(tmp_path, keys, ["val", "train", "train"]), Problems()
+    sets = splits.as_given(images, problems, keys=keys)
+    assert {name: list(map(images.index, each)) for name, each in sets.items()} == expected
+    with pytest.raises(DataError, match="another set has them too"):
         problems.report(strict=True)
+
+
+def photo(seed):
+    coarse = np.random.default_rng(seed).integers(0, 200, (6, 8, 3), np.uint8)
+    return Image.fromarray(coarse).resize((96, 72), Image.Resampling.BICUBIC)
+
+
+def test_variants_are_found_by_their_pixels(tmp_path):
+    one, flat = photo(0), [Image.new("L", (9, 9), shade) for shade in (1, 2)]
+    changed = [one.resize((40, 40)), one.convert("L"), one.point(lambda value: value * 0.8 + 40)]
+    pictures = [one, *changed, *map(one.transpose, Image.Transpose), *flat, *map(photo, (1, 2, 3))]
+    paths = [str(tmp_path / f"{n}.{'jpg' if n % 2 else 'png'}") for n in range(len(pictures))]
+    for picture, path in zip(pictures, paths, strict=True):
+        picture.save(path)
+    assert variants.photos(paths, paths) == [0] * 11 + [1, 2, 3, 4, 5]
+
+
+def test_variants_are_found_by_their_names(tmp_path):
+    groups = [
+        [
+            f"a_jpg.rf.{1:032x}.jpg",
+            f"a_jpg.rf.{2:032x}.jpg",
+            f"a_jpg.rf.{3:032x}_jpg.rf.{4:032x}.jpg",
+        ],
+        ["b.png", "b_flipped.png", "b_rot90_crop.png", "aug_2_b.png"],
+        ["c_aug0.png", "c_aug1.png"],
+        *([name] for name in ("black_rot_1.png", "black_rot_2.png", "x/1.png", "y/1.png")),
+    ]
+    names = [name for group in groups for name in group]
+    paths = [str(tmp_path / f"{n}.png") for n in range(len(names))]
+    for seed, path in enumerate(paths):
+        photo(seed).save(path)
+    assert variants.photos(paths, names) == [n for n, group in enumerate(groups) for _ in group]
 
 
 def test_too_few_different_images(tmp_path):
