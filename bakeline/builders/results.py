@@ -1,9 +1,11 @@
 """A detector's predictions, back in the stored images and out as COCO results."""
 
 import json
+import logging
 import os
+import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +13,7 @@ import numpy as np
 import pycocotools.mask
 from scipy import ndimage
 
-from bakeline.builders import output_plan
+from bakeline.builders import output_plan, source_labels
 from bakeline.data.standard_fields import InputDataFields as F
 from bakeline.data.steps.detection.outputs import HASH_KEY
 from bakeline.data.steps.output import ORIGINAL_CORNERS, PLACE_KEYS, Output, Target
@@ -22,6 +24,9 @@ from bakeline.protos.input_reader_pb2 import InputReader
 
 __all__ = ["Detections", "to_original", "write_coco"]
 
+_LOG = logging.getLogger("bakeline")
+
+_NO_CATEGORY = -1
 _NO_WAY_BACK = {"random_mosaic", "random_mixup", "random_copy_paste", "random_self_concat_image"}
 _SHAPES = {"boxes": (4,), "classes": (), "scores": (), "masks": (1, 1), "keypoints": (0, 2)}
 
@@ -36,6 +41,9 @@ class Detections:
     scores: np.ndarray  # float [N]
     masks: np.ndarray | None = None  # bool [N, height, width]
     keypoints: np.ndarray | None = None  # float [N, K, 2]: x and y, or NaN
+    # The annotations' own id of each class, if known. None for one that joins several of theirs.
+    category_ids: Mapping[int, int | str | None] = field(default_factory=dict, repr=False)
+    id_is_text: bool = False  # whether the annotations have source_id as text, even if it is digits
 
 
 def to_original(
@@ -79,23 +87,56 @@ def to_original(
     rows = (
         {name: _on_host(values[i]) for name, values in given.items()} for i in range(len(frames))
     )
-    return [_of_image(output, *pair, masks_in_boxes) for pair in zip(frames, rows, strict=True)]
+    source = source_labels.of_reader(reader)
+    return [
+        replace(
+            _of_image(reader, output, frame, own, masks_in_boxes),
+            source_id=frame.source_id if source.has_image_ids else "",
+            category_ids=source.category_ids,
+            id_is_text=source.image_ids_are_text,
+        )
+        for frame, own in zip(frames, rows, strict=True)
+    ]
 
 
 def write_coco(
     path: str | os.PathLike[str],
     detections: Iterable[Detections],
     *,
-    category_offset: int = 0,
+    category_offset: int | None = None,
+    masks: bool = True,
     overwrite: bool = False,
 ) -> None:
-    """Writes the JSON that pycocotools' loadRes takes. A source id of digits becomes a number.
+    """Writes the JSON that pycocotools' loadRes takes, with the ids of the dataset's annotations.
 
-    category_offset is added to each class: -1 undoes the shift that `convert` gives ids from 0.
+    If no image has an object, it gets one row of the category -1, since loadRes needs a row.
+
+    Args:
+        path: the file.
+        detections: those of `to_original`.
+        category_offset: if given, category ids are the reader's plus this.
+        masks: whether masks are written. They replace the boxes, by whose areas pycocotools would
+            size them. To score the boxes too, write a second file without masks.
+        overwrite: whether an existing file may be replaced.
     """
     with atomic_files([Path(path).expanduser()], overwrite=overwrite) as (draft,):
-        results = [row for image in detections for row in _coco_rows(image, category_offset)]
-        draft.write_text(json.dumps(results), "utf-8")
+        rows, kinds, image = [], dict[frozenset[str], str](), None
+        for image in detections:
+            own = list(_coco_rows(image, category_offset, masks))
+            kinds |= {frozenset(row): image.source_id for row in own[:1]}
+            rows += own
+        if len(kinds) > 1:
+            first, second, *_ = kinds.values()
+            raise DataError(
+                f"Of the images {first!r} and {second!r}, only one has masks or keypoints. Give "
+                "them for all images or for none."
+            )
+        if image is None:
+            _LOG.warning("%s is empty, as no image was given. pycocotools cannot load it.", path)
+        elif not rows:
+            nothing = {"category_id": _NO_CATEGORY, "bbox": [0, 0, 0, 0], "score": 0}
+            rows = [{"image_id": _image_id(image), **nothing}]
+        draft.write_text(json.dumps(rows), "utf-8")
 
 
 @dataclass(frozen=True)
@@ -177,7 +218,7 @@ def _real_rows(output: Output, rows: dict[str, np.ndarray], image: str) -> dict[
 
 
 def _of_image(
-    output: Output, frame: _Frame, rows: dict[str, np.ndarray], in_boxes: bool
+    reader: InputReader, output: Output, frame: _Frame, rows: dict[str, np.ndarray], in_boxes: bool
 ) -> Detections:
     rows = _real_rows(output, rows, f"Image {frame.source_id!r}")
     origin = frame.corners[0].astype(float)
@@ -188,6 +229,8 @@ def _of_image(
     masks = points = None
     if "keypoints" in rows:
         points = ((output.plain_points(rows["keypoints"], frame.unit) - origin) @ back)[..., ::-1]
+        if len(points):
+            points = points[:, source_labels.keypoint_order(reader, forward, points.shape[1])]
     if "masks" in rows:
         masks = np.zeros((len(boxes), *frame.original), bool)
         for result, mask, box in zip(masks, rows["masks"], boxes, strict=True):
@@ -205,22 +248,43 @@ def _of_image(
     )
 
 
-def _coco_rows(image: Detections, category_offset: int) -> Iterable[dict[str, Any]]:
+def _image_id(image: Detections) -> int | str:
     if not (name := image.source_id):
         raise DataError(
             "An image has no source id, by which COCO results name it. Store image/source_id in "
             "the records, and for eval_input, set include_source_id in the reader."
         )
+    return int(name) if re.fullmatch("0|-?[1-9][0-9]*", name) and not image.id_is_text else name
+
+
+def _category_id(image: Detections, class_id: int) -> int | str:
+    """A class that the annotations lack keeps its id, unless one of theirs has it."""
+    if class_id not in image.category_ids:
+        return _NO_CATEGORY if class_id in image.category_ids.values() else class_id
+    if (own := image.category_ids[class_id]) is None:
+        raise ConfigError(
+            f"The class {class_id} joins several of the annotations' categories, so it has no id "
+            "there. To write the reader's ids, pass category_offset=0."
+        )
+    return own
+
+
+def _coco_rows(image: Detections, offset: int | None, masks: bool) -> Iterable[dict[str, Any]]:
+    image_id = _image_id(image)
+    if not (np.isfinite(image.boxes).all() and np.isfinite(image.scores).all()):
+        raise DataError(f"Image {image.source_id!r} has NaN or infinite boxes or scores.")
     for i, (left, top, right, bottom) in enumerate(image.boxes.tolist()):
+        class_id = int(image.classes[i])
         row: dict[str, Any] = {
-            "image_id": int(name) if name.isascii() and name.isdigit() else name,
-            "category_id": int(image.classes[i]) + category_offset,
-            "bbox": [left, top, right - left, bottom - top],
+            "image_id": image_id,
+            "category_id": _category_id(image, class_id) if offset is None else class_id + offset,
             "score": float(image.scores[i]),
         }
-        if image.masks is not None:
-            runs = pycocotools.mask.encode(np.asfortranarray(image.masks[i], np.uint8))
+        if masks and image.masks is not None:
+            runs = pycocotools.mask.encode(np.asfortranarray(image.masks[i] >= 0.5, np.uint8))
             row["segmentation"] = {"size": runs["size"], "counts": runs["counts"].decode()}
+        else:
+            row["bbox"] = [left, top, right - left, bottom - top]
         if image.keypoints is not None:
             visible = ~np.isnan(points := image.keypoints[i]).any(axis=1)
             row["keypoints"] = np.column_stack([np.nan_to_num(points), visible]).ravel().tolist()
