@@ -120,7 +120,8 @@ def converting():
     shape = {"label": "cat", "shape_type": "rectangle", "points": [[1, 1], [5, 4]]}
     for number in range(6):
         for folder in ("labelled", f"flowers/{['rose', 'tulip'][number % 2]}"):
-            Image.fromarray(image + number).save(_new(f"{folder}/{number}.png"))
+            photo = detection_records.pixels(seed=number)
+            Image.fromarray(photo).save(_new(f"{folder}/{number}.png"))
         Path(f"labelled/{number}.json").write_text(json.dumps({"shapes": [shape]}))
 
     _pictures("task/images", image, count=1)
