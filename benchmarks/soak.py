@@ -25,9 +25,14 @@ PAUSE, BETWEEN_PAUSES = 0.3, 3  # seconds
 MOST_RISE = 64  # MiB, from the second period's peak to the last's. The first fills the pools.
 
 
-def images(folder: str):
-    work = detection.WORKLOADS["ssd"]
-    return detection.on_device(work, photos.write_records(folder), detection.BATCH), work.batch_size
+def images(folder: str, name: str = "ssd"):
+    work = detection.WORKLOADS[name]
+    paths = photos.write_records(folder, mixed=work.mixed)
+    return detection.on_device(work, paths, detection.BATCH), work.batch_size
+
+
+def mixed_sizes(folder: str):
+    return images(folder, "mixed")
 
 
 def volumes(folder: str):
@@ -64,7 +69,7 @@ def soak(batches, size: int, seconds: float) -> None:
 
 
 def main(_) -> None:
-    for make in (images, volumes):
+    for make in (images, mixed_sizes, volumes):
         if flags.FLAGS.only in make.__name__:
             print(f"{make.__name__}:")
             with tempfile.TemporaryDirectory() as folder:
@@ -73,5 +78,5 @@ def main(_) -> None:
 
 if __name__ == "__main__":
     flags.DEFINE_float("minutes", 5, "How long each workload runs.")
-    flags.DEFINE_string("only", "", "Runs only images, or only volumes.")
+    flags.DEFINE_string("only", "", "Runs only images, mixed_sizes or volumes.")
     app.run(main)

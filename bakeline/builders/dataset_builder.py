@@ -10,6 +10,7 @@ from bakeline.builders import (
     engine_options,
     people_builder,
     plan_checks,
+    plan_steps,
     reader_plan,
     segmentation_plan,
     step_builder,
@@ -183,9 +184,9 @@ def _plan(
         reader, batch_size=batch_size, input_context=input_context, user_steps=user_steps or {}
     )
 
-    transform = transform_input_data_fn
+    plan, transform = plan_checks.checked(plan), transform_input_data_fn
     if isinstance(reduce_to_frame_fn, ReduceToFrame):
-        if isinstance(plan_checks.innermost(plan.layout), SequenceLayout):
+        if isinstance(plan_steps.innermost(plan.layout), SequenceLayout):
             plan = _with_steps(
                 plan, reader, reduce_to_frame_fn.to_frames, reduce_to_frame_fn.decode
             )

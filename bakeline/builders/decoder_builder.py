@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from bakeline.builders import image_options, label_map_util
 from bakeline.builders.label_map_util import Path
+from bakeline.data.codecs.images import Decoding
 from bakeline.data.core.example import Example
 from bakeline.data.layouts.detection import DetectionLayout, Masks
 from bakeline.data.layouts.hierarchy import Hierarchy, Relatives
@@ -82,7 +83,7 @@ class TfExampleDecoder:
             context_features=load_context_features,
             dense_pose=load_dense_pose,
             track_ids=load_track_id,
-            dct_method=dct_method,
+            decoding=Decoding(dct_method=dct_method or "INTEGER_FAST"),
         )
 
     @tf.autograph.experimental.do_not_convert

@@ -64,7 +64,7 @@ def kernel_device(reader: Any) -> KernelDevice:
     return KernelDevice(kind, reader.kernel_gpu_index)
 
 
-def on_batch_engine(plan: Plan, reader: Any) -> Plan:
+def on_batch_engine(plan: Plan, reader: Any, input_context: Any) -> Plan:
     if compressed := [file.path for file in plan.files if file.compression]:
         raise ConfigError(
             f"{compressed[0]} is compressed, but the batch engine reads records by their offsets. "
@@ -74,6 +74,14 @@ def on_batch_engine(plan: Plan, reader: Any) -> Plan:
         raise ConfigError(
             "data_service runs tf.data operations, and the batch engine has none. Remove it, or "
             "set engine: GRAPH."
+        )
+    is_shared = input_context and (
+        input_context.num_replicas_in_sync > input_context.num_input_pipelines
+    )
+    if is_shared and reader.output_device == InputReader.GPU:
+        raise ConfigError(
+            "output_device: GPU gives batches on one GPU, but this input pipeline feeds several "
+            "replicas. Remove it: tf.distribute copies each batch to its replica."
         )
     if not 0 <= reader.cache_gib < math.inf:
         raise ConfigError(f"cache_gib is {reader.cache_gib:g}; give a number from 0 up.")

@@ -1,9 +1,11 @@
 """A reader's size limits and image options, and the places where they cannot apply."""
 
+from typing import Any
+
 from bakeline.data.codecs.images import Decoding
 from bakeline.data.storage.framing import MAX_RECORD_BYTES
 from bakeline.errors import ConfigError
-from bakeline.protos import segmentation_reader_pb2
+from bakeline.protos import input_reader_pb2, segmentation_reader_pb2
 from bakeline.protos.input_reader_pb2 import InputReader
 
 _OPTIONS = ("max_image_pixels", "apply_exif_orientation", "keep_16_bits")
@@ -14,7 +16,8 @@ def decoding(reader: InputReader | segmentation_reader_pb2.InputReader) -> Decod
         raise ConfigError("max_image_pixels is 0; give 1 or more, or leave it unset.")
     keep_16_bits = isinstance(reader, InputReader) and reader.keep_16_bits
     max_pixels = min(reader.max_image_pixels, 2**62)  # a graph compares it as an int64
-    return Decoding(max_pixels, reader.apply_exif_orientation, keep_16_bits)
+    dct_method = input_reader_pb2.DctMethod.Name(reader.dct_method)
+    return Decoding(max_pixels, reader.apply_exif_orientation, keep_16_bits, dct_method)
 
 
 def decoding_for_models(reader: InputReader) -> Decoding:
@@ -33,6 +36,15 @@ def max_record_bytes(reader: InputReader | segmentation_reader_pb2.InputReader) 
             "(2 GiB, the most that protobuf parses), or leave it unset."
         )
     return reader.max_record_bytes
+
+
+def step_settings(reader: InputReader) -> dict[str, dict[str, Any]]:
+    """What steps take from the reader's own fields, by the step's name."""
+    options = decoding(reader)
+    return {
+        "composite_background": {"max_record_bytes": max_record_bytes(reader), "decoding": options},
+        "random_jpeg_quality": {"dct_method": options.dct_method},
+    }
 
 
 def refuse(reader: InputReader, where: str) -> None:

@@ -15,6 +15,7 @@ from bakeline.builders import (
     plan_steps,
     preprocess_builder,
     reader_plan,
+    record_checks,
     step_builder,
 )
 from bakeline.data.core.example import FilterStep, SplitStep, Step
@@ -69,11 +70,12 @@ class DetectionOptions:
             None if reader.compact_masks else mask_dtype,
             self._batch_frame(plan),
         )
+        has_background = plan.layout.classes is not None and 0 in plan.layout.classes.ids
         steps = (
             *([self.to_frames] if isinstance(plan.layout, SequenceLayout) else []),
             *([fast_path.DecodePixels(decoding), *plan.steps] if plan.steps else []),
             fast_path.FastTransform(
-                self.transform,
+                dataclasses.replace(self.transform, least_class=0 if has_background else 1),
                 self.augmentations,
                 self.shapes.sizes.boxes,
                 reader.approximate_pixels,
@@ -81,11 +83,15 @@ class DetectionOptions:
             ),
             result.pad,
         )
-        plan = dataclasses.replace(
+        return dataclasses.replace(
             plan, layout=fast_path.Parse(plan.layout, decoding), steps=steps, batch_fn=result.split
         )
-        plan_checks.report(plan)
-        return plan
+
+    def checked(self, plan: Plan) -> Plan:
+        sizes = self.shapes.sizes
+        if sizes.boxes and "boxes" in sizes.defaults:
+            record_checks.require_room(plan, sizes.boxes)
+        return plan_checks.checked(plan)
 
     def _batch_frame(self, plan: Plan) -> outputs.BatchFrame | None:
         resizer = self.transform.resizer
@@ -112,14 +118,17 @@ def for_training(
         use_bfloat16=config.use_bfloat16,
         keypoint_type_weights=tuple(reader.keypoint_type_weight),
     )
-    max_boxes = (reader if reader.HasField("max_number_of_boxes") else config).max_number_of_boxes
+    limit_from = reader if reader.HasField("max_number_of_boxes") else config
+    settings = image_options.step_settings(reader)
     return DetectionOptions(
         reader,
         frames.OneFrame(reader.frame_index),
         transform,
-        _static_shapes(model_config, transform, max_boxes),
+        _static_shapes(model_config, transform, limit_from),
         tuple(
-            step for m in config.data_augmentation_options for step in _augmentation(m, user_steps)
+            step
+            for m in config.data_augmentation_options
+            for step in _augmentation(m, settings, user_steps)
         ),
         config.data_augmentation_options,
         user_steps,
@@ -139,7 +148,7 @@ def for_evaluation(
         keypoint_type_weights=tuple(reader.keypoint_type_weight),
         empty_image_classes_are_all=config.image_classes_field_map_empty_to_ones,
     )
-    shapes = _static_shapes(model_config, transform, reader.max_number_of_boxes)
+    shapes = _static_shapes(model_config, transform, reader)
     return DetectionOptions(reader, frames.EveryFrame(), transform, shapes, user_steps=user_steps)
 
 
@@ -160,23 +169,29 @@ def model_transform(
 
 
 def _static_shapes(
-    model_config: DetectionModel, transform: Transform, max_boxes: int
+    model_config: DetectionModel, transform: Transform, limit_from: InputReader | TrainConfig
 ) -> outputs.StaticShapes:
-    if max_boxes < 1:
+    if (max_boxes := limit_from.max_number_of_boxes) < 1:
         raise ConfigError(f"max_number_of_boxes is {max_boxes}; give 1 or more.")
     assert isinstance(transform.resizer, resizers.Resizer)
     classes, (height, width) = transform.num_classes, transform.resizer.static_size
-    sizes = PadToSizes(max_boxes, classes, classes, height, width, MAX_SURFACE_POINTS)
+    context = model_config.faster_rcnn.context_config
+    is_set = {
+        "boxes": limit_from.HasField("max_number_of_boxes"),
+        "surface_points": False,
+        **{name: context.HasField(name) for name in context.DESCRIPTOR.fields_by_name},
+    }
+    defaults = tuple(name for name in is_set if not is_set[name])
+    sizes = PadToSizes(max_boxes, classes, classes, height, width, MAX_SURFACE_POINTS, defaults)
     if not model_config.faster_rcnn.HasField("context_config"):
         return outputs.StaticShapes(sizes)
-    context = model_config.faster_rcnn.context_config
     return outputs.StaticShapes(
         sizes, context.max_num_context_features, context.context_feature_length
     )
 
 
-def _augmentation(message: Any, user_steps: step_builder.UserSteps) -> list[Any]:
-    steps = step_builder.build_all([message], user_steps=user_steps)
+def _augmentation(message: Any, settings: Any, user_steps: step_builder.UserSteps) -> list[Any]:
+    steps = step_builder.build_all([message], settings, user_steps)
     if any(isinstance(step, KernelStep | FilterStep) for step in steps):
         name = message.WhichOneof("preprocessing_step")
         raise ConfigError(f"{name} is a kernel step, not an augmentation. Make it a reader's step.")

@@ -81,7 +81,7 @@ def train_input(
     reader = _as_reader("train_input_config", train_input_config)
     _require_type("model_config", model_config, DetectionModel)
     detection = input_plan.for_training(train_config, reader, model_config, model, user_steps or {})
-    plan = detection.to_plan(_batch_size(params, train_config), input_context)
+    plan = detection.checked(detection.to_plan(_batch_size(params, train_config), input_context))
     return _run(reader_plan.started_at(plan, start_step), state)
 
 
@@ -107,7 +107,8 @@ def eval_input(
     detection = input_plan.for_evaluation(
         eval_config, reader, model_config, model, user_steps or {}
     )
-    return _run(detection.to_plan(_batch_size(params, eval_config), input_context), state)
+    plan = detection.to_plan(_batch_size(params, eval_config), input_context)
+    return _run(detection.checked(plan), state)
 
 
 def create_train_input_fn(

@@ -13,7 +13,7 @@ from bakeline.protos.input_reader_pb2 import InputReader
 _BOTH = {"pixel_boxes": True, "drop_crowd": True}
 _DEFAULTS: dict[str, dict[str, Any]] = {
     "DICT": {},
-    "KERAS": {**_BOTH, "dense_classes": True, "max_number_of_boxes": 100},
+    "KERAS": {**_BOTH, "dense_classes": True},
     "TORCHVISION": {**_BOTH, "box_format": "XYXY", "channels_first": True, "min_box_size": 1},
 }
 _REMAPS = ("remap_labels", "remap_classes")

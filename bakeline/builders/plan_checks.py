@@ -1,15 +1,20 @@
-"""Finds the plans that would run, but ruin pixels or part them from their annotations."""
+"""Finds the plans that would run, but ruin pixels, leave annotations behind or lose a step."""
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from bakeline.builders import plan_steps, units
+from bakeline.builders import plan_steps, record_checks, units
 from bakeline.data.core import keys
 from bakeline.data.core.keys import Kind
-from bakeline.data.core.plan import Layout, Plan
+from bakeline.data.core.plan import Plan
+from bakeline.data.core.warning_log import OnBadAnnotation
+from bakeline.data.engines.user_step import TensorStep, UserStep
 from bakeline.data.standard_fields import InputDataFields as F
 from bakeline.data.steps import true_shape
+from bakeline.data.steps.detection.transform import Transform
+from bakeline.data.steps.image import boxes, entropy, matting
+from bakeline.data.steps.output import Output
 from bakeline.data.steps.volume import volume_pass
 from bakeline.errors import ConfigError
 
@@ -21,19 +26,26 @@ _RENAME = (
 )
 
 
-def report(plan: Plan) -> None:
-    """Warns of each problem, or raises ConfigError if the reader is strict."""
+def checked(plan: Plan) -> Plan:
+    """Returns the plan, or raises ConfigError. A reader that keeps bad annotations only warns."""
     found = problems(plan)
-    if found and plan.strict:
-        raise ConfigError("\n".join([*found, "The reader is strict."]))
+    if found and (plan.strict or plan.on_bad_annotation is not OnBadAnnotation.KEEP):
+        raise ConfigError("\n".join(found))
     for problem in found:
         _LOG.warning("%s", problem)
+    return plan
 
 
 def problems(plan: Plan) -> list[str]:
-    layout, steps = innermost(plan.layout), list(plan_steps.unfused(plan.steps))
-    unmoved = _unmoved_keys(getattr(layout, "shapes", {}), steps)
-    return list(dict.fromkeys([*units.problems(layout, steps), *unmoved]))
+    layout, steps = plan_steps.innermost(plan.layout), list(plan_steps.unfused(plan.steps))
+    shapes = getattr(layout, "shapes", {})
+    found = [
+        *units.problems(layout, steps),
+        *_unmoved_keys(shapes, steps),
+        *_lost_effects(keys.FOREGROUND in shapes, steps),
+        *record_checks.problems(plan),
+    ]
+    return list(dict.fromkeys(found))
 
 
 class LostSize:
@@ -58,9 +70,46 @@ class LostSize:
             )
 
 
-def innermost(layout: Any) -> Layout:
-    """The layout itself, without those that wrap it."""
-    return innermost(layout.layout) if hasattr(layout, "layout") else layout
+def _lost_effects(has_foreground: bool, steps: Sequence[Any]) -> Iterator[str]:
+    """Finds the steps whose work a later one throws away."""
+    pending: dict[str, Any] = {}  # a step whose result has not been used, by what it wrote
+    for step in steps:
+        name, lost = plan_steps.name_of(step), list[Any]()
+        if has_foreground and isinstance(step, plan_steps.RECOLORS):
+            pending["colors"] = step
+        elif isinstance(step, entropy.ComputeEntropy):
+            pending["entropy"] = step
+        elif isinstance(step, boxes.ConvertClassLogitsToSoftmax):
+            pending["scores"] = step
+        elif isinstance(step, boxes.RemapLabels):
+            pending["ids"] = step
+        elif isinstance(step, entropy.FilterByEntropy):
+            pending.pop("entropy", None)
+        elif isinstance(step, boxes.DropLabelProbabilistically):
+            pending.pop("ids", None)
+        elif isinstance(step, UserStep | TensorStep):  # which may use anything
+            pending.clear()
+        elif isinstance(step, matting.EstimateForeground):
+            has_foreground = True
+            pending.pop("colors", None)
+        elif isinstance(step, matting.CompositeBackground):
+            has_foreground = True
+            if colors := pending.pop("colors", None):
+                yield (
+                    f"{plan_steps.name_of(colors)} would have no effect, since {name} builds the "
+                    "image anew from the foreground. Put it before estimate_foreground, or after "
+                    f"{name}."
+                )
+        elif isinstance(step, Transform):
+            uses_scores = step.use_scores and not step.merge_boxes
+            name, lost = "the input function", ["entropy", "ids" if uses_scores else "scores"]
+        elif isinstance(step, Output) and step.form != "DICT":
+            name, lost = f"form: {step.form}", ["entropy"]
+        for key in pending.keys() & lost:
+            yield (
+                f"{plan_steps.name_of(pending[key])} would have no effect, since {name} does not "
+                f"give the {key} that it makes. Remove it."
+            )
 
 
 def _unmoved_keys(shapes: Mapping[str, tuple[int, ...]], steps: Sequence[Any]) -> Iterator[str]:

@@ -4,10 +4,12 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from bakeline.builders import step_builder
+from bakeline.data.core.plan import Layout
 from bakeline.data.steps import view
 from bakeline.data.steps.detection.fast_path import FastTransform
 from bakeline.data.steps.image import (
     boxes,
+    colors,
     distortions,
     fitting,
     flips,
@@ -15,6 +17,7 @@ from bakeline.data.steps.image import (
     pads,
     policies,
     scales,
+    values,
 )
 from bakeline.data.steps.output import Output
 from bakeline.data.steps.volume.volume_pass import VolumePass
@@ -28,6 +31,19 @@ PADS_WITH_COLOR = (
     mixes.RandomMosaic,
 )
 POLICIES = (policies.AutoAugmentImage, policies.RandAugment)
+CLIP_AT_255 = (
+    colors.AdjustGamma,
+    colors.RandomAdjustBrightness,
+    colors.RandomAdjustContrast,
+    colors.RandomAdjustHue,
+    colors.RandomAdjustSaturation,
+    colors.RandomDistortColor,
+    colors.RandomJpegQuality,
+    values.RandomPatchGaussian,
+    values.RandomPixelValueScale,
+    *POLICIES,
+)
+RECOLORS = (*CLIP_AT_255, colors.RandomRGBtoGray, distortions.RandomBlur, values.RandomBlackPatches)
 
 # After these, what was at some fraction of the image is at another.
 MOVES = (
@@ -66,6 +82,11 @@ def unfused(steps: Iterable[Any]) -> Iterator[Any]:
             yield from (step, *step.augmentations, step.transform)
         else:
             yield step
+
+
+def innermost(layout: Any) -> Layout:
+    """The layout itself, without those that wrap it."""
+    return innermost(layout.layout) if hasattr(layout, "layout") else layout
 
 
 def name_of(step: Any) -> str:

@@ -1,6 +1,5 @@
 """A model's config to the `preprocess` function that the model would have."""
 
-import logging
 import re
 from typing import Any
 
@@ -10,13 +9,11 @@ from bakeline.data.steps.detection.resizers import Resizer
 from bakeline.errors import ConfigError, did_you_mean
 from bakeline.protos.model_pb2 import DetectionModel
 
-_LOG = logging.getLogger("bakeline")
-
 # For SSD and Faster R-CNN: the first pattern that is found in the feature extractor's type.
 _FAMILIES: dict[str, Normalization] = {
     "resnet(50|101|152)": normalizing.subtract_imagenet_means,
     "efficientnet-b[0-7]": normalizing.standardize_as_imagenet,
-    "mobilenet|mobiledet|inception|nas|spaghettinet": normalizing.to_unit_range,
+    "mobilenet|mobiledet|inception|(?<![a-z])(p|m)?nas|spaghettinet": normalizing.to_unit_range,
 }
 
 # For CenterNet: what follows the config's own channel order, means and stds.
@@ -47,12 +44,11 @@ def _family(name: str) -> Normalization:
     for pattern, normalization in _FAMILIES.items():
         if re.search(pattern, name):
             return normalization
-    _LOG.warning(
-        'The feature extractor type "%s" is unknown, so pixels are mapped to [-1, 1]. For other '
-        "units, pass a model with a preprocess method.",
-        name,
+    raise ConfigError(
+        f'The feature extractor type "{name}" is unknown, and with it the units of its pixels. '
+        "Name one of the Object Detection API's, such as ssd_mobilenet_v2_keras or "
+        "ssd_resnet50_v1_fpn_keras, or pass a model with a preprocess method."
     )
-    return normalizing.to_unit_range
 
 
 def _center_net(extractor: Any) -> tuple[Normalization, ...]:

@@ -15,7 +15,7 @@ from bakeline.builders import (
     engine_options,
     image_options,
     output_plan,
-    plan_checks,
+    record_checks,
     step_builder,
     volume_plan,
 )
@@ -32,9 +32,12 @@ from bakeline.data.core.plan import (
     Source,
 )
 from bakeline.data.core.records import RecordFile
+from bakeline.data.core.warning_log import OnBadAnnotation
 from bakeline.data.layouts import declared, segmentation, tensor, volume
 from bakeline.data.layouts.identity import WithIdentity
+from bakeline.data.layouts.reviewed import WithReviewedBoxes
 from bakeline.data.layouts.sequence import SequenceLayout
+from bakeline.data.standard_fields import InputDataFields as F
 from bakeline.data.steps import view
 from bakeline.data.steps.true_shape import AddTrueImageShape
 from bakeline.data.steps.volume import volume_pass
@@ -75,10 +78,10 @@ def to_plan(
     user_steps: step_builder.UserSteps = None,
     later_steps: Sequence[Any] = (),
 ) -> Plan:
-    """Returns the plan of a reader alone. Callers add their own steps and transform to it.
+    """Returns the plan of a reader alone. Callers add their own steps to it, and then check it.
 
     for_model says that those are an input function's. They decode a sequence's frames by the
-    reader's image options and give the true shape, and the caller checks the whole plan.
+    reader's image options and give the true shape.
     later_steps are the messages of its augmentations.
     """
     _check(reader, for_model)
@@ -86,16 +89,19 @@ def to_plan(
     batch_size = replica_batch_size(batch_size, input_context)
     engine = engine_options.engine_of(reader, [*reader.step, *later_steps])
     step_builder.require_places(user_steps, [*reader.step, *later_steps])
-    steps = tuple(step_builder.build_all(reader.step, _background_settings(reader), user_steps))
+    settings = image_options.step_settings(reader)
+    steps = tuple(step_builder.build_all(reader.step, settings, user_steps))
+    layout: Layout
+    if not reader.HasField("volume_input_reader"):
+        sources, layout = _records(reader)
+        steps = record_checks.with_crops_that_act(steps, layout, sources)
     if engine is Engine.GRAPH:  # The other joins steps itself, since each keeps its own draws.
         steps = volume_pass.fold(view.fold(steps))
     if reader.include_true_image_shape and not (for_model or reader.HasField("output")):
         steps += (AddTrueImageShape(),)
-    layout: Layout
     if reader.HasField("volume_input_reader"):
         sources, layout, steps = volume_plan.of_reader(reader, steps)
     else:
-        sources, layout = _records(reader)
         layout, steps = volume_plan.of_records(reader, layout, steps)
     if isinstance(layout, SequenceLayout) and not for_model:
         image_options.refuse(reader, "sequences, whose frames dataset_builder leaves encoded")
@@ -106,10 +112,13 @@ def to_plan(
         order=_order(reader, layout, sources, engine),
         shard=input_context and Shard.of(input_context),
         steps=steps,
-        batching=Batching(batch_size, reader.drop_remainder) if batch_size else None,
+        batching=batching_of(reader, batch_size, is_endless=not reader.num_epochs),
         seed=reader.seed if reader.HasField("seed") else None,
         strict=reader.strict,
         skip_bad_records=reader.on_bad_record == input_reader_pb2.SKIP,
+        on_bad_annotation=OnBadAnnotation[
+            reader.BadAnnotationPolicy.Name(reader.on_bad_annotation)
+        ],
         index_dir=reader.index_dir or None,
         service=_service(reader),
         kernel_device=engine_options.kernel_device(reader),
@@ -117,11 +126,9 @@ def to_plan(
         prefetch=reader.num_prefetch_batches,
     )
     if engine is Engine.BATCH:
-        plan = engine_options.on_batch_engine(plan, reader)
+        plan = engine_options.on_batch_engine(plan, reader, input_context)
     if reader.HasField("output"):
         plan = output_plan.added_to(plan, reader)
-    if not for_model:
-        plan_checks.report(plan)
     return _by_identity(plan, reader) if reader.HasField("identity_batches") else plan
 
 
@@ -132,7 +139,18 @@ def _records(reader: InputReader) -> tuple[tuple[Source, ...], Layout]:
         Source(source_files, sample.record_bytes, weight)
         for (source_files, weight), sample in zip(found, samples, strict=True)
     )
-    return sources, _layout(reader, samples)
+    layout = _layout(reader, samples, [file for source in sources for file in source.files])
+    record_checks.require_use(reader, layout)
+    has_own_boxes = F.groundtruth_boxes in getattr(layout, "shapes", ())
+    return sources, WithReviewedBoxes(layout) if has_own_boxes else layout
+
+
+def batching_of(reader: Any, size: int | None, *, is_endless: bool) -> Batching | None:
+    """Of either dialect. Where no batch can be short, their size is static by default."""
+    if not size:
+        return None
+    drops = reader.drop_remainder if reader.HasField("drop_remainder") else is_endless or size == 1
+    return Batching(size, drops)
 
 
 def _by_identity(plan: Plan, reader: InputReader) -> Plan:
@@ -224,12 +242,6 @@ def _check(reader: InputReader, for_model: bool) -> None:
             _LOG.warning("%s has no effect. %s replaces it.", field.name, successor)
 
 
-def _background_settings(reader: InputReader) -> dict[str, dict[str, Any]]:
-    """Backgrounds are read under the reader's limits and image options."""
-    limit, decoding = image_options.max_record_bytes(reader), image_options.decoding(reader)
-    return {"composite_background": {"max_record_bytes": limit, "decoding": decoding}}
-
-
 def _service(reader: InputReader) -> Service | None:
     if not reader.HasField("data_service"):
         return None
@@ -275,9 +287,11 @@ def _find_sources(reader: InputReader) -> list[tuple[tuple[RecordFile, ...], flo
     return [(find([p]), w) for p, w in weighted if w]
 
 
-def _layout(reader: InputReader, samples: Sequence[sampling.Sample]) -> Layout:
+def _layout(
+    reader: InputReader, samples: Sequence[sampling.Sample], files: Sequence[RecordFile]
+) -> Layout:
     if reader.feature:
-        return _declared_layout(reader, samples[0].features[0])
+        return _declared_layout(reader, samples[0].features[0], files)
     layout = reader.layout
     if layout == input_reader_pb2.DETECT:
         if samples[0].has(volume.VERSION_KEY):
@@ -299,33 +313,27 @@ def _layout(reader: InputReader, samples: Sequence[sampling.Sample]) -> Layout:
     return decoder_builder.build(reader, sequence=layout == input_reader_pb2.SEQUENCE)
 
 
-def _declared_layout(reader: InputReader, first: tf.train.Features) -> Layout:
+def _declared_layout(
+    reader: InputReader, first: tf.train.Features, files: Sequence[RecordFile]
+) -> Layout:
     if reader.layout != input_reader_pb2.DETECT:
         raise ConfigError("The reader has both a layout and features. Keep one of the two.")
     features = tuple(declared.Feature(**step_builder.plain_fields(f)) for f in reader.feature)
     for feature in features:
         may_be_empty = -1 in feature.shape and feature.type in ("INT64", "FLOAT", "BYTES")
-        if feature.key not in first.feature:
-            problem = (
+        if feature.key in first.feature:
+            continue
+        if not (may_be_empty and record_checks.has_key(files, feature.key)):
+            raise ConfigError(
                 f'The first record has no feature "{feature.key}", only {sorted(first.feature)}.'
                 f"{did_you_mean(feature.key, first.feature)}"
             )
-            if not may_be_empty:
-                raise ConfigError(problem)
-            _LOG.warning("%s It is read as an empty list.", problem)
     if all(feature.type != "IMAGE" for feature in features):
         image_options.refuse(reader, "features of which none has type: IMAGE")
     return declared.DeclaredLayout(features, image_options.decoding(reader))
 
 
 def _segmentation_layout(reader: InputReader, samples: Sequence[sampling.Sample]) -> Layout:
-    for field, value in reader.ListFields():
-        if value and field.name.startswith(("load_", "label_map", "num_keypoints", "num_add")):
-            _LOG.warning(
-                "%s has no effect on segmentation records. To read them as detection records, "
-                "set layout: DETECTION.",
-                field.name,
-            )
     layout = segmentation.SegmentationLayout.from_samples([f for s in samples for f in s.features])
     return dataclasses.replace(layout, decoding=image_options.decoding(reader))
 

@@ -18,7 +18,7 @@ from bakeline.builders import (
 )
 from bakeline.data.core import keys
 from bakeline.data.core.example import Step
-from bakeline.data.core.plan import Batching, Engine, Order, Plan, Quota, Shard, Source
+from bakeline.data.core.plan import Engine, Order, Plan, Quota, Shard, Source
 from bakeline.data.core.records import RecordFile
 from bakeline.data.layouts import noise, segmentation
 from bakeline.data.steps.segmentation import label_maps
@@ -89,6 +89,7 @@ def to_plan(
     renames = reader.key_names == INPUT_IMAGE
     layout = segmentation.SegmentationLayout.from_samples([s for b in blocks for s in b.samples])
     engine = engine_options.engine_of(reader, (), segmentation_config.BATCH_ONLY)
+    batching = reader_plan.batching_of(reader, batch_size, is_endless=epochs <= 0)
     plan = Plan(
         sources=sources,
         layout=dataclasses.replace(layout, decoding=image_options.decoding(reader)),
@@ -99,7 +100,7 @@ def to_plan(
         ),
         shard=input_context and _shard(input_context, sources),
         steps=(FitToBlock(sizes), *later),
-        batching=Batching(batch_size, reader.drop_remainder, ignore_label) if batch_size else None,
+        batching=batching and dataclasses.replace(batching, ignore_label=ignore_label),
         batch_fn=segmentation.with_input_image_names if renames else None,
         seed=reader.seed if reader.HasField("seed") else None,
         strict=reader.strict,
@@ -109,7 +110,7 @@ def to_plan(
         kernel_device=engine_options.kernel_device(reader),
     )
     if engine is Engine.BATCH:
-        plan = engine_options.on_batch_engine(plan, reader)
+        plan = engine_options.on_batch_engine(plan, reader, input_context)
     elif start_step:
         raise ConfigError(
             "start_step needs engine: BATCH in a segmentation reader. Or save the iterator in a "

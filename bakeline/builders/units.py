@@ -26,18 +26,6 @@ from bakeline.data.steps.volume.targets import Target
 from bakeline.data.steps.volume.volume_pass import VolumeStep
 from bakeline.errors import ConfigError
 
-_CLIP_AT_255 = (
-    colors.AdjustGamma,
-    colors.RandomAdjustBrightness,
-    colors.RandomAdjustContrast,
-    colors.RandomAdjustHue,
-    colors.RandomAdjustSaturation,
-    colors.RandomDistortColor,
-    colors.RandomJpegQuality,
-    values.RandomPatchGaussian,
-    values.RandomPixelValueScale,
-    *plan_steps.POLICIES,
-)
 _NEED_FRACTIONS = (
     *plan_steps.MOVES,
     *plan_steps.RESIZES,
@@ -129,7 +117,7 @@ class _Tracker:
         self._labels(step, name)
         if not isinstance(step, VolumeStep | Target):
             self.sampled = None
-        if isinstance(step, _CLIP_AT_255):
+        if isinstance(step, plan_steps.CLIP_AT_255):
             self._clip(name)
         elif isinstance(step, values.NormalizeImage):
             self._normalize(step, name)

@@ -37,7 +37,7 @@ _MOST_CROPS = 2**40
 def with_grid_defaults(reader: InputReader) -> InputReader:
     if not reader.volume_input_reader.HasField("grid"):
         return reader
-    merged = InputReader(shuffle=False, num_epochs=1, drop_remainder=False)
+    merged = InputReader(shuffle=False, num_epochs=1)
     merged.MergeFrom(reader)
     return merged
 
@@ -58,10 +58,14 @@ def of_reader(reader: InputReader, steps: Steps) -> tuple[tuple[Source, ...], Vo
         if config.crops_per_epoch or is_weighted:
             _LOG.info("With a grid, crops_per_epoch and weight play no part.")
         entries = [dataclasses.replace(entry, weight=None) for entry in entries]
-        steps = _without(steps, _is_random, "a grid", logging.INFO)
+        steps = _without(steps, _is_random, "a grid")
     if not entries[0].files.labels:
-        level = logging.INFO if grid else logging.WARNING
-        steps = _without(steps, lambda step: isinstance(step, Target), "no labels", level)
+        for step in (step for step in steps if isinstance(step, Target) and not grid):
+            raise ConfigError(
+                f"{plan_steps.name_of(step)} needs volumes with labels. Give those, or remove the "
+                "step. To predict with the same steps, give the reader a grid."
+            )
+        steps = _without(steps, lambda step: isinstance(step, Target), "no labels")
         steps = tuple(map(_uncentred, steps))
         if config.load_skeletons:
             raise ConfigError("load_skeletons needs volumes with labels.")
@@ -159,9 +163,9 @@ def _is_random(step: Any) -> bool:
     return plan_steps.name_of(step).startswith("random_")
 
 
-def _without(steps: Steps, unwanted: Any, reason: str, level: int) -> Steps:
+def _without(steps: Steps, unwanted: Any, reason: str) -> Steps:
     if names := [plan_steps.name_of(step) for step in steps if unwanted(step)]:
-        _LOG.log(level, "With %s, these steps are left out: %s.", reason, ", ".join(names))
+        _LOG.info("With %s, these steps are left out: %s.", reason, ", ".join(names))
     return tuple(step for step in steps if not unwanted(step))
 
 

@@ -1,5 +1,6 @@
 """Decodes groups of JPEGs on a GPU with nvJPEG: on its decoder chips, or in CUDA kernels."""
 
+import contextlib
 import ctypes
 import functools
 import queue
@@ -14,7 +15,6 @@ from bakeline.kernels.runtime.devices import OutOfMemoryError, explaining_memory
 _GPU_HUFFMAN, _HARDWARE = 2, 3  # nvjpegBackend_t
 _INTERLEAVED_RGB = 5  # nvjpegOutputFormat_t
 _ALLOCATOR_FAILURE = 5  # nvjpegStatus_t
-_ALIGNMENT = 256
 
 _Pointer = ctypes.c_void_p
 
@@ -109,7 +109,7 @@ class Decoder:
 
         The files are data[start:stop]. They must be jpeg_headers.PLAIN, and of these sizes.
         """
-        ends = (-(-3 * sizes.prod(axis=1) // _ALIGNMENT) * _ALIGNMENT).cumsum()
+        ends = (-(-3 * sizes.prod(axis=1) // streams.ALIGNMENT) * streams.ALIGNMENT).cumsum()
         starts = np.concatenate([[0], ends[:-1]])
         with explaining_memory():
             memory = self._memory.lend(int(ends[-1])).pointer()
@@ -127,7 +127,11 @@ class Decoder:
         """A group that fails is halved, so that no image's pixels depend on its neighbours."""
         count, lane = len(columns[0]), self._idle.get()
         try:
-            is_decoded = lane.decode(*columns)
+            is_decoded = self._attempt(lane, *columns)
+        except OutOfMemoryError:
+            if count == 1:
+                raise
+            is_decoded = False  # A smaller group needs less.
         finally:
             self._idle.put(lane)
         if is_decoded or count == 1:
@@ -135,9 +139,17 @@ class Decoder:
         halves = (slice(count // 2), slice(count // 2, None))
         return [done for half in halves for done in self._decode(*(c[half] for c in columns))]
 
+    def _attempt(self, lane: _Lane, *columns: np.ndarray) -> bool:
+        """nvJPEG allocates for itself, so it may need what lies unused in the pool."""
+        with contextlib.suppress(OutOfMemoryError):
+            return lane.decode(*columns)
+        self._memory.release()
+        return lane.decode(*columns)
+
 
 @functools.cache
 def decoder(gpu: streams.Gpu, *, on_chips: bool) -> Decoder:
     """Raises DeviceError if the library or the chips are missing."""
     with gpu.on_thread(), explaining_memory():
+        gpu.memory.release()
         return Decoder(gpu.memory, on_chips=on_chips)

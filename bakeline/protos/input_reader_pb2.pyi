@@ -21,6 +21,8 @@ GLOBAL: ShuffleMode
 GPU: KernelDevice
 GRAPH: Engine
 INPUT_DEFAULT: InputType
+INTEGER_ACCURATE: DctMethod
+INTEGER_FAST: DctMethod
 NUMERICAL_MASKS: InstanceMaskType
 PNG_MASKS: InstanceMaskType
 SEGMENTATION: RecordLayout
@@ -79,7 +81,9 @@ class IdentityBatches(_message.Message):
     def __init__(self, feature: _Optional[str] = ..., p: _Optional[int] = ..., k: _Optional[int] = ...) -> None: ...
 
 class InputReader(_message.Message):
-    __slots__ = ["apply_exif_orientation", "approximate_pixels", "cache_gib", "compact_masks", "data_service", "drop_remainder", "engine", "expand_labels_hierarchy", "external_input_reader", "feature", "filenames_shuffle_buffer_size", "frame_index", "group_by_aspect_ratio", "identity_batches", "include_source_id", "include_true_image_shape", "include_valid_mask", "index_dir", "input_type", "jpeg_decoder", "keep_16_bits", "kernel_device", "kernel_gpu_index", "keypoint_type_weight", "label_map_path", "layout", "load_context_features", "load_context_image_ids", "load_dense_pose", "load_instance_masks", "load_keypoint_depth_features", "load_multiclass_scores", "load_track_id", "mask_type", "max_image_pixels", "max_number_of_boxes", "max_record_bytes", "min_after_dequeue", "name", "num_additional_channels", "num_epochs", "num_keypoints", "num_parallel_batches", "num_parallel_map_calls", "num_prefetch_batches", "num_readers", "num_threads", "on_bad_record", "output", "output_device", "prefetch_size", "queue_capacity", "read_block_length", "sample_1_of_n_examples", "sample_from_datasets_weights", "seed", "shuffle", "shuffle_buffer_size", "shuffle_mode", "step", "strict", "tf_record_input_reader", "use_display_name", "use_keypoint_label_map", "volume_input_reader"]
+    __slots__ = ["apply_exif_orientation", "approximate_pixels", "cache_gib", "compact_masks", "data_service", "dct_method", "drop_remainder", "engine", "expand_labels_hierarchy", "external_input_reader", "feature", "filenames_shuffle_buffer_size", "frame_index", "group_by_aspect_ratio", "identity_batches", "include_source_id", "include_true_image_shape", "include_valid_mask", "index_dir", "input_type", "jpeg_decoder", "keep_16_bits", "kernel_device", "kernel_gpu_index", "keypoint_type_weight", "label_map_path", "layout", "load_context_features", "load_context_image_ids", "load_dense_pose", "load_instance_masks", "load_keypoint_depth_features", "load_multiclass_scores", "load_track_id", "mask_type", "max_image_pixels", "max_number_of_boxes", "max_record_bytes", "min_after_dequeue", "name", "num_additional_channels", "num_epochs", "num_keypoints", "num_parallel_batches", "num_parallel_map_calls", "num_prefetch_batches", "num_readers", "num_threads", "on_bad_annotation", "on_bad_record", "output", "output_device", "prefetch_size", "queue_capacity", "read_block_length", "sample_1_of_n_examples", "sample_from_datasets_weights", "seed", "shuffle", "shuffle_buffer_size", "shuffle_mode", "step", "strict", "tf_record_input_reader", "use_display_name", "use_keypoint_label_map", "volume_input_reader"]
+    class BadAnnotationPolicy(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = []
     class JpegDecoder(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = []
     class OutputDevice(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
@@ -89,10 +93,13 @@ class InputReader(_message.Message):
     CACHE_GIB_FIELD_NUMBER: _ClassVar[int]
     COMPACT_MASKS_FIELD_NUMBER: _ClassVar[int]
     DATA_SERVICE_FIELD_NUMBER: _ClassVar[int]
+    DCT_METHOD_FIELD_NUMBER: _ClassVar[int]
+    DROP: InputReader.BadAnnotationPolicy
     DROP_REMAINDER_FIELD_NUMBER: _ClassVar[int]
     ENGINE_FIELD_NUMBER: _ClassVar[int]
     EXPAND_LABELS_HIERARCHY_FIELD_NUMBER: _ClassVar[int]
     EXTERNAL_INPUT_READER_FIELD_NUMBER: _ClassVar[int]
+    FAIL: InputReader.BadAnnotationPolicy
     FASTEST: InputReader.JpegDecoder
     FEATURE_FIELD_NUMBER: _ClassVar[int]
     FILENAMES_SHUFFLE_BUFFER_SIZE_FIELD_NUMBER: _ClassVar[int]
@@ -107,6 +114,7 @@ class InputReader(_message.Message):
     INDEX_DIR_FIELD_NUMBER: _ClassVar[int]
     INPUT_TYPE_FIELD_NUMBER: _ClassVar[int]
     JPEG_DECODER_FIELD_NUMBER: _ClassVar[int]
+    KEEP: InputReader.BadAnnotationPolicy
     KEEP_16_BITS_FIELD_NUMBER: _ClassVar[int]
     KERNEL_DEVICE_FIELD_NUMBER: _ClassVar[int]
     KERNEL_GPU_INDEX_FIELD_NUMBER: _ClassVar[int]
@@ -137,6 +145,7 @@ class InputReader(_message.Message):
     NUM_THREADS_FIELD_NUMBER: _ClassVar[int]
     NVJPEG_CUDA: InputReader.JpegDecoder
     NVJPEG_HARDWARE: InputReader.JpegDecoder
+    ON_BAD_ANNOTATION_FIELD_NUMBER: _ClassVar[int]
     ON_BAD_RECORD_FIELD_NUMBER: _ClassVar[int]
     OUTPUT_DEVICE_FIELD_NUMBER: _ClassVar[int]
     OUTPUT_FIELD_NUMBER: _ClassVar[int]
@@ -160,6 +169,7 @@ class InputReader(_message.Message):
     cache_gib: float
     compact_masks: bool
     data_service: DataService
+    dct_method: DctMethod
     drop_remainder: bool
     engine: Engine
     expand_labels_hierarchy: bool
@@ -202,6 +212,7 @@ class InputReader(_message.Message):
     num_prefetch_batches: int
     num_readers: int
     num_threads: int
+    on_bad_annotation: InputReader.BadAnnotationPolicy
     on_bad_record: BadRecordPolicy
     output: _output_pb2.Output
     output_device: InputReader.OutputDevice
@@ -220,7 +231,7 @@ class InputReader(_message.Message):
     use_display_name: bool
     use_keypoint_label_map: bool
     volume_input_reader: _volume_reader_pb2.VolumeInputReader
-    def __init__(self, name: _Optional[str] = ..., tf_record_input_reader: _Optional[_Union[TFRecordInputReader, _Mapping]] = ..., external_input_reader: _Optional[_Union[ExternalInputReader, _Mapping]] = ..., volume_input_reader: _Optional[_Union[_volume_reader_pb2.VolumeInputReader, _Mapping]] = ..., shuffle: bool = ..., shuffle_buffer_size: _Optional[int] = ..., filenames_shuffle_buffer_size: _Optional[int] = ..., num_epochs: _Optional[int] = ..., sample_1_of_n_examples: _Optional[int] = ..., num_readers: _Optional[int] = ..., read_block_length: _Optional[int] = ..., sample_from_datasets_weights: _Optional[_Iterable[float]] = ..., drop_remainder: bool = ..., num_parallel_batches: _Optional[int] = ..., num_parallel_map_calls: _Optional[int] = ..., num_prefetch_batches: _Optional[int] = ..., prefetch_size: _Optional[int] = ..., queue_capacity: _Optional[int] = ..., min_after_dequeue: _Optional[int] = ..., input_type: _Optional[_Union[InputType, str]] = ..., label_map_path: _Optional[str] = ..., use_display_name: bool = ..., expand_labels_hierarchy: bool = ..., load_instance_masks: bool = ..., mask_type: _Optional[_Union[InstanceMaskType, str]] = ..., num_keypoints: _Optional[int] = ..., load_keypoint_depth_features: bool = ..., use_keypoint_label_map: bool = ..., num_additional_channels: _Optional[int] = ..., load_multiclass_scores: bool = ..., load_context_features: bool = ..., load_context_image_ids: bool = ..., load_dense_pose: bool = ..., load_track_id: bool = ..., max_number_of_boxes: _Optional[int] = ..., keypoint_type_weight: _Optional[_Iterable[float]] = ..., include_source_id: bool = ..., frame_index: _Optional[int] = ..., seed: _Optional[int] = ..., step: _Optional[_Iterable[_Union[_preprocessor_pb2.PreprocessingStep, _Mapping]]] = ..., kernel_device: _Optional[_Union[KernelDevice, str]] = ..., kernel_gpu_index: _Optional[int] = ..., layout: _Optional[_Union[RecordLayout, str]] = ..., strict: bool = ..., approximate_pixels: bool = ..., compact_masks: bool = ..., shuffle_mode: _Optional[_Union[ShuffleMode, str]] = ..., index_dir: _Optional[str] = ..., data_service: _Optional[_Union[DataService, _Mapping]] = ..., on_bad_record: _Optional[_Union[BadRecordPolicy, str]] = ..., identity_batches: _Optional[_Union[IdentityBatches, _Mapping]] = ..., feature: _Optional[_Iterable[_Union[Feature, _Mapping]]] = ..., max_record_bytes: _Optional[int] = ..., max_image_pixels: _Optional[int] = ..., apply_exif_orientation: bool = ..., keep_16_bits: bool = ..., include_true_image_shape: bool = ..., engine: _Optional[_Union[Engine, str]] = ..., output_device: _Optional[_Union[InputReader.OutputDevice, str]] = ..., cache_gib: _Optional[float] = ..., num_threads: _Optional[int] = ..., jpeg_decoder: _Optional[_Union[InputReader.JpegDecoder, str]] = ..., include_valid_mask: bool = ..., output: _Optional[_Union[_output_pb2.Output, _Mapping]] = ..., group_by_aspect_ratio: bool = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., tf_record_input_reader: _Optional[_Union[TFRecordInputReader, _Mapping]] = ..., external_input_reader: _Optional[_Union[ExternalInputReader, _Mapping]] = ..., volume_input_reader: _Optional[_Union[_volume_reader_pb2.VolumeInputReader, _Mapping]] = ..., shuffle: bool = ..., shuffle_buffer_size: _Optional[int] = ..., filenames_shuffle_buffer_size: _Optional[int] = ..., num_epochs: _Optional[int] = ..., sample_1_of_n_examples: _Optional[int] = ..., num_readers: _Optional[int] = ..., read_block_length: _Optional[int] = ..., sample_from_datasets_weights: _Optional[_Iterable[float]] = ..., drop_remainder: bool = ..., num_parallel_batches: _Optional[int] = ..., num_parallel_map_calls: _Optional[int] = ..., num_prefetch_batches: _Optional[int] = ..., prefetch_size: _Optional[int] = ..., queue_capacity: _Optional[int] = ..., min_after_dequeue: _Optional[int] = ..., input_type: _Optional[_Union[InputType, str]] = ..., label_map_path: _Optional[str] = ..., use_display_name: bool = ..., expand_labels_hierarchy: bool = ..., load_instance_masks: bool = ..., mask_type: _Optional[_Union[InstanceMaskType, str]] = ..., num_keypoints: _Optional[int] = ..., load_keypoint_depth_features: bool = ..., use_keypoint_label_map: bool = ..., num_additional_channels: _Optional[int] = ..., load_multiclass_scores: bool = ..., load_context_features: bool = ..., load_context_image_ids: bool = ..., load_dense_pose: bool = ..., load_track_id: bool = ..., max_number_of_boxes: _Optional[int] = ..., keypoint_type_weight: _Optional[_Iterable[float]] = ..., include_source_id: bool = ..., frame_index: _Optional[int] = ..., seed: _Optional[int] = ..., step: _Optional[_Iterable[_Union[_preprocessor_pb2.PreprocessingStep, _Mapping]]] = ..., kernel_device: _Optional[_Union[KernelDevice, str]] = ..., kernel_gpu_index: _Optional[int] = ..., layout: _Optional[_Union[RecordLayout, str]] = ..., strict: bool = ..., approximate_pixels: bool = ..., compact_masks: bool = ..., shuffle_mode: _Optional[_Union[ShuffleMode, str]] = ..., index_dir: _Optional[str] = ..., data_service: _Optional[_Union[DataService, _Mapping]] = ..., on_bad_record: _Optional[_Union[BadRecordPolicy, str]] = ..., identity_batches: _Optional[_Union[IdentityBatches, _Mapping]] = ..., feature: _Optional[_Iterable[_Union[Feature, _Mapping]]] = ..., max_record_bytes: _Optional[int] = ..., max_image_pixels: _Optional[int] = ..., apply_exif_orientation: bool = ..., keep_16_bits: bool = ..., include_true_image_shape: bool = ..., engine: _Optional[_Union[Engine, str]] = ..., output_device: _Optional[_Union[InputReader.OutputDevice, str]] = ..., cache_gib: _Optional[float] = ..., num_threads: _Optional[int] = ..., jpeg_decoder: _Optional[_Union[InputReader.JpegDecoder, str]] = ..., include_valid_mask: bool = ..., output: _Optional[_Union[_output_pb2.Output, _Mapping]] = ..., group_by_aspect_ratio: bool = ..., on_bad_annotation: _Optional[_Union[InputReader.BadAnnotationPolicy, str]] = ..., dct_method: _Optional[_Union[DctMethod, str]] = ...) -> None: ...
 
 class TFRecordInputReader(_message.Message):
     __slots__ = ["input_path"]
@@ -247,4 +258,7 @@ class ShuffleMode(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = []
 
 class BadRecordPolicy(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = []
+
+class DctMethod(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = []

@@ -9,6 +9,7 @@ from typing import Any
 from bakeline.builders import (
     config_util,
     input_plan,
+    plan_checks,
     reader_plan,
     segmentation_plan,
 )
@@ -26,9 +27,14 @@ class Input:
 
     name: str  # "reader" for a bare one; else "train", "eval", "eval_1", "ood_eval"...
     reader: Any  # an InputReader of either dialect. It may be edited before `plan` is called.
-    plan: Callable[[int | None], Plan]  # from a batch size
+    unchecked_plan: Callable[[int | None], Plan]  # from a batch size
     batch_size: int | None = None  # the file's own
     detection: input_plan.DetectionOptions | None = None  # for a detection pipeline
+
+    def plan(self, batch_size: int | None) -> Plan:
+        """Raises where a builder would."""
+        check = self.detection.checked if self.detection else plan_checks.checked
+        return check(self.unchecked_plan(batch_size))
 
     @property
     def ignore_label(self) -> int:

@@ -64,7 +64,7 @@ def test_dense_classes_go_by_the_label_map_and_its_remapping(two, tmp_path, capl
         tmp_path / "map", "a", text="item { name: 'b' id: 7 } item { name: 'c' id: 9 }"
     )
     dense = f"label_map_path: '{path}' output {{ dense_classes: true }}"
-    assert classes(dense) == [[1], [-1]] and "no place for their class ids (3)" in caplog.text
+    assert classes(dense) == [[1], [-1]] and "label map leaves out (3)" in caplog.text
     remap = "step { remap_classes { rule { original_labels: [1, 3] new_label: 8 } } }"
     assert classes(dense + remap) == [[0, 1, 1], [1, -1, -1]]
 
@@ -100,16 +100,15 @@ def test_the_pixel_mask_marks_the_padding_of_every_step(tmp_path, device):
     np.testing.assert_array_equal(batch["pixel_mask"], batch["image"][..., 0] < 255)
 
 
-def test_the_keras_form_has_static_shapes(two):
+def test_the_keras_form_pads_to_the_batchs_longest(two):
     dataset = dataset_builder.build(
         two("output { form: KERAS } step { letterbox { height: 20 width: 20 } }"), 2
     )
     images, targets = next(iter(dataset))
-    assert dataset.element_spec[1]["boxes"].shape[1:] == (100, 4) and images.shape == (2, 20, 20, 3)
-    assert targets.keys() == {"boxes", "labels"} and targets["labels"][0, :3].numpy().tolist() == [
-        6,
-        2,
-        -1,
+    assert targets["boxes"].shape == (2, 2, 4) and images.shape == (2, 20, 20, 3)
+    assert targets.keys() == {"boxes", "labels"} and targets["labels"].numpy().tolist() == [
+        [6, 2],
+        [2, -1],
     ]
     np.testing.assert_allclose(targets["boxes"][0, 0], [6, 4, 10, 16], 1e-6)
 
@@ -163,7 +162,7 @@ def test_what_would_undo_the_output_is_refused(two):
 def test_a_form_can_be_exported(two, tmp_path):
     (tmp_path / "a.config").write_text(str(two("output { form: KERAS }")))
     assert main(["export", f"{tmp_path}/a.config", f"--output={tmp_path}/a.npz"]) == 0
-    assert np.load(tmp_path / "a.npz")["groundtruth_classes"][0, :3].tolist() == [6, 2, -1]
+    assert np.load(tmp_path / "a.npz")["groundtruth_classes"].tolist() == [[6, 2], [2, -1]]
 
 
 def test_the_way_back_keeps_class_0_and_refuses_nonsense(two):

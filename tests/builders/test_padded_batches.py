@@ -101,9 +101,9 @@ def test_boxes_in_pixels_stay(boxes):
     assert_allclose(batch["groundtruth_boxes"][:, 0], np.tile(SIZES, 2) * BOX)
 
 
-def test_a_model_whose_images_are_smaller_than_the_resizers_is_reported(boxes, caplog):
-    model_batch(boxes, "fixed_shape_resizer { height: 16 width: 16 }", model=PADDING_MODEL)
-    assert "padded to the image_resizer's size" in caplog.text
+def test_a_model_whose_images_are_smaller_than_the_resizers_is_refused(boxes):
+    with pytest.raises(tf.errors.InvalidArgumentError, match="would misplace their boxes"):
+        model_batch(boxes, "fixed_shape_resizer { height: 16 width: 16 }", model=PADDING_MODEL)
 
 
 def test_masks_of_another_size_are_scaled_before_they_are_padded():

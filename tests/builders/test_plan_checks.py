@@ -6,7 +6,14 @@ import numpy as np
 import pytest
 from google.protobuf import text_format
 
-from bakeline.builders import input_plan, plan_checks, plan_steps, reader_plan, step_builder
+from bakeline.builders import (
+    dataset_builder,
+    input_plan,
+    plan_checks,
+    plan_steps,
+    reader_plan,
+    step_builder,
+)
 from bakeline.data.layouts import tensor
 from bakeline.errors import ConfigError
 from bakeline.protos.pipeline_pb2 import TrainEvalPipelineConfig
@@ -139,21 +146,21 @@ GRAY_PADDING = (
         (RCNN % GRAY_PADDING, [], [], ""),
     ],
 )
-def test_units_are_followed_into_the_model(paths, caplog, model, steps, augmentations, words):
+def test_units_are_followed_into_the_model(paths, model, steps, augmentations, words):
     train = listed(augmentations, "data_augmentation_options")
     text = f"model {{ {model} }} train_config {{ {train} }}"
     config = text_format.Merge(text, TrainEvalPipelineConfig())
     records = reader(paths["boxes"], text=listed(steps))
-    input_plan.for_training(config.train_config, records, config.model, None).to_plan(2, None)
-    assert_only(caplog.messages, words)
+    plan = input_plan.for_training(config.train_config, records, config.model, None)
+    assert_only(plan_checks.problems(plan.to_plan(2, None)), words)
 
 
-def test_a_models_own_preprocess_may_take_any_units_but_the_original_image_not(paths, caplog):
+def test_a_models_own_preprocess_may_take_any_units_but_the_original_image_not(paths):
     text = f"model {{ {SSD % FIXED} }} train_config {{ retain_original_images: true }}"
     config = text_format.Merge(text, TrainEvalPipelineConfig())
     records = reader(paths["boxes"], text=listed([TO_1]))
-    input_plan.for_training(config.train_config, records, config.model, object()).to_plan(2, None)
-    assert_only(caplog.messages, "retain_original_images")
+    plan = input_plan.for_training(config.train_config, records, config.model, object())
+    assert_only(plan_checks.problems(plan.to_plan(2, None)), "retain_original_images")
 
 
 def test_each_step_that_moves_or_resizes_is_in_a_group():
@@ -182,9 +189,12 @@ def test_a_second_declared_image_needs_a_name_that_follows(paths, name, words):
     assert_only(problems(paths["boxes"], [FLIP], text), words)
 
 
-def test_a_problem_is_a_warning_but_an_error_if_strict_or_checked(paths, tmp_path, caplog, capsys):
+def test_a_problem_is_an_error_unless_the_reader_keeps_all(paths, tmp_path, caplog, capsys):
     config = reader(paths["u1"], text=listed([TO_1, BRIGHTER]))
-    reader_plan.to_plan(config)
+    with pytest.raises(ConfigError, match="Put it before normalize_image"):
+        dataset_builder.build(config)
+    config.on_bad_annotation = config.KEEP
+    dataset_builder.build(config)
     (warning,) = caplog.messages
 
     (tmp_path / "a.config").write_text(str(config))
@@ -194,4 +204,4 @@ def test_a_problem_is_a_warning_but_an_error_if_strict_or_checked(paths, tmp_pat
 
     config.strict = True
     with pytest.raises(ConfigError, match="Put it before normalize_image"):
-        reader_plan.to_plan(config)
+        dataset_builder.build(config)

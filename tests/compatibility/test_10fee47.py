@@ -103,6 +103,9 @@ CASES = {
 }
 
 
+UPGRADES: dict[str, str] = {}  # the changelog's lines, besides that for the DCT
+
+
 def copy_files():
     for folder in (test_streams.FOLDER, FOLDER):
         shutil.copytree(folder / "records", ".", dirs_exist_ok=True)
@@ -138,7 +141,8 @@ def assert_gives(iterator, expected, *, but=()):
 
 @pytest.mark.parametrize("case", CASES)
 def test_a_stream_its_checkpoint_and_its_state_are_as_released(case):
-    stored, upgrade = stored_digests(FOLDER / f"{case}.json"), ""
+    stored, upgrade = stored_digests(FOLDER / f"{case}.json"), "dct_method: INTEGER_FAST "
+    upgrade += UPGRADES.get(case, "")
     iterator = iter(dataset(case, upgrade))
     assert_gives(iterator, stored)
     tf.train.Checkpoint(iterator=iterator).read(str(FOLDER / case)).assert_consumed()
@@ -146,6 +150,13 @@ def test_a_stream_its_checkpoint_and_its_state_are_as_released(case):
     if not case.endswith("on_graph"):
         state = json.loads((FOLDER / f"{case}.state").read_text())
         assert_gives(iter(dataset(case, upgrade, state=state)), stored[BEFORE:])
+
+
+@pytest.mark.parametrize("case", ["ssd", "mosaic", "finite"])
+def test_without_an_upgrade_line_only_the_pixels_change(case):
+    iterator = iter(dataset(case))
+    tf.train.Checkpoint(iterator=iterator).read(str(FOLDER / case)).assert_consumed()
+    assert_gives(iterator, stored_digests(FOLDER / f"{case}.json")[BEFORE:], but="image ")
 
 
 def test_a_volume_cache_is_used_as_it_is():

@@ -18,15 +18,16 @@ from tests.support import ROOT, reader, write_records
 
 FOLDER = ROOT / "tests/fixtures/checkpoints"
 COMMON = 'num_readers: 2 feature { key: "n" type: INT64 } '
+FINITE = "num_epochs: 2 drop_remainder: true "  # with the changelog's upgrade line
 DOUBLED = bakeline.kernel_step(lambda n: 2 * n, device="CPU")
 
 # Config, batch size and transform. Without a seed, only the checkpoint can tell the order.
 CASES = {
-    "buffer": ("num_epochs: 2 shuffle_buffer_size: 4", 2, None),
-    "global": ("num_epochs: 2 shuffle_mode: GLOBAL", 2, None),
+    "buffer": (FINITE + "shuffle_buffer_size: 4", 2, None),
+    "global": (FINITE + "shuffle_mode: GLOBAL", 2, None),
     "stacked": ("shuffle_buffer_size: 4", 8, None),
     "single": ("num_epochs: 1 shuffle_buffer_size: 4", 1, None),
-    "kernel": ("num_epochs: 2 shuffle_buffer_size: 4", 2, DOUBLED),
+    "kernel": (FINITE + "shuffle_buffer_size: 4", 2, DOUBLED),
 }
 
 

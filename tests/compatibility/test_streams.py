@@ -41,16 +41,17 @@ step { random_crop_volume { shape: [6, 5, 3] instance_probability: 0.5 } }
 step { random_affine_volume {} } step { random_elastic_volume {} } step { random_flip_volume {} }
 step { random_contrast_volume {} } step { random_noise_volume {} } step { normalize_volume {} }
 step { bake_skeleton { anisotropy: [1, 1, 3] } } step { skeleton_to_mask { radius: 1 } }"""
+UPGRADE = "drop_remainder: true"  # the changelog's line for a finite, batched reader
 
 CASES = {  # the config, and the batch size
     "train_input": (PIPELINE % (2, BOXES), None),
     "train_input_stacked": (PIPELINE % (8, BOXES + "shuffle_mode: GLOBAL"), None),
     "buffer": (BOXES + STEPS, None),
-    "buffer_batched": (BOXES + STEPS + "num_epochs: 9", 2),
+    "buffer_batched": (BOXES + STEPS + "num_epochs: 9 " + UPGRADE, 2),
     "global": (BOXES + STEPS + "shuffle_mode: GLOBAL", None),
     "global_batched": (BOXES + STEPS + "shuffle_mode: GLOBAL", 2),
     "skip": (SKIP, None),
-    "skip_batched": (SKIP + "shuffle_mode: GLOBAL", 2),
+    "skip_batched": (SKIP + "shuffle_mode: GLOBAL " + UPGRADE, 2),
     "segmentation": (SEGMENTATION, 2),
     "volumes": (VOLUMES, 2),
 }

@@ -18,9 +18,9 @@ class Buffer:
 
 
 class Card:
-    def __init__(self, size=1 << 40):
+    def __init__(self, size=1 << 40, limit=1 << 40):
         self.size, self.buffers = size, weakref.WeakSet()
-        self.pool = gpu_memory.Pool(self.allocate)
+        self.pool = gpu_memory.Pool(self.allocate, limit)
 
     def taken(self):
         return sum(buffer.size for buffer in self.buffers)
@@ -71,6 +71,22 @@ def test_unused_buffers_make_room_on_a_full_card():
     assert card.pool.lend(8 * MIB).buffer.size + kept.buffer.size == card.taken() == 10 * MIB
     with pytest.raises(RuntimeError, match="out of memory"):
         card.pool.lend(9 * MIB)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_mixed_sizes_stay_within_the_limit(seed):
+    card, rng, loans = Card(limit=600 * MIB), np.random.default_rng(seed), []
+    for size in np.exp(rng.uniform(0, np.log(40), 2000)):
+        loans = [*loans[-rng.integers(1, 12) :], card.pool.lend(int(size * MIB))]
+        assert card.taken() == card.pool.held_bytes <= 600 * MIB
+
+
+def test_only_buffers_in_use_go_past_the_limit():
+    card = Card(limit=8 * MIB)
+    small = card.pool.lend(8 * MIB).buffer.size, card.pool.lend(MIB).buffer.size
+    assert small == (8 * MIB, 8 * MIB)
+    loans = [card.pool.lend(12 * MIB) for _ in range(2)]
+    assert card.taken() == sum(loan.buffer.size for loan in loans) == 24 * MIB
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -132,9 +148,9 @@ def test_a_step_with_many_temporary_arrays_reuses_them():
 
 
 @pytest.mark.gpu
-def test_a_pool_that_is_mostly_unused_is_emptied(monkeypatch):
+def test_a_pool_keeps_no_more_unused_than_its_limit():
     gpu = streams.Gpu(0)
-    monkeypatch.setattr(streams, "_UNUSED_SHARED_BYTES", 8 * MIB)
-    for size, left in [(8, 8), (2, 0)]:
+    gpu.memory.limit = 8 * MIB
+    for size, left in [(8, 8), (2, 8), (10, 0)]:
         gpu.run(lambda _, size=size: driver.empty((size * MIB,), np.uint8).size)
         assert gpu.memory.unused_bytes() == left * MIB

@@ -15,7 +15,7 @@ from tests.full_gpu import take_all_memory
 def decoder(request):
     try:
         return nvjpeg.Decoder(
-            gpu_memory.Pool(devices.import_cupy().cuda.Memory), on_chips=request.param
+            gpu_memory.Pool(devices.import_cupy().cuda.Memory, 1 << 30), on_chips=request.param
         )
     except DeviceError as error:
         pytest.skip(str(error))
@@ -58,3 +58,14 @@ def test_a_decoder_that_ran_out_of_memory_works_again(decoder):
     assert "nvJPEG cannot allocate" in refusals[0]
     for image in images:
         assert np.abs(image.get() - np.array([200, 100, 50])).max() <= 2
+
+
+@pytest.mark.gpu
+def test_the_decoder_gets_the_room_of_the_pools_unused_buffers(decoder):
+    decoder._memory.limit = 1 << 40
+    arguments = plain_jpegs(200, 480, 640)
+    loans = [decoder._memory.lend(size) for size in (200 << 20, 4 << 30)]
+    del loans
+    taken = take_all_memory()
+    assert all(image is not None for image in decoder.decode(*arguments))
+    del taken

@@ -134,12 +134,13 @@ def test_a_pipeline_is_checked_as_training_would_run_it(check):
         boxed("cat", image=b"no picture"),
     ]
     report = check(config, records)
-    unknown = found(report, "class text that the label map lacks", "error")
+    unknown = found(report, "text that nearly matches", "error")
     assert (unknown["count"], numbers(unknown)) == (7, [0, 1, 2, 3, 4])
     assert unknown["details"] == ['Did you mean "dog"?']
     assert found(report, "outside 1 to 2", "error")["count"] == 1
     assert found(report, "cut at the limit of 2", "error")["count"] == 2
-    assert numbers(found(report, "a step fails", "error")) == [9]
+    assert numbers(found(report, "a maximum below the minimum", "error")) == [9]
+    found(report, "set max_number_of_boxes: 4", "warning")
     assert "no JPEG" in found(report, "cannot be decoded", "error")["details"][0]
     found(report, "num_classes is 2", "warning")
     train, evaluation = report["readers"]

@@ -32,6 +32,7 @@ class Decoding:
     max_pixels: int = image_headers.MAX_PIXELS
     apply_exif_orientation: bool = False
     keep_16_bits: bool = False  # gives uint16; 8-bit files are stretched to its range
+    dct_method: str = "INTEGER_ACCURATE"  # or "INTEGER_FAST", for JPEGs
 
     @property
     def dtype(self) -> tf.DType:
@@ -41,9 +42,7 @@ class Decoding:
 PLAIN = Decoding()
 
 
-def decode_image(
-    encoded: tf.Tensor, decoding: Decoding = PLAIN, *, channels: int = 3, dct_method: str = ""
-) -> tf.Tensor:
+def decode_image(encoded: tf.Tensor, decoding: Decoding = PLAIN, *, channels: int = 3) -> tf.Tensor:
     """Returns [H, W, channels] from a scalar string. Animations give their first frame.
 
     Gray is repeated and alpha is dropped. By default the result is uint8, and EXIF is ignored.
@@ -52,13 +51,12 @@ def decode_image(
         encoded: a JPEG, PNG, GIF, BMP or, if TensorFlow can read it, WebP file.
         decoding: the size limit and the options.
         channels: 1 or 3.
-        dct_method: for JPEGs, "INTEGER_ACCURATE", or "INTEGER_FAST", which is the same as "".
     """
     signature, limit, dtype = _signature(encoded), decoding.max_pixels, decoding.dtype
 
     def jpeg() -> tf.Tensor:
         fitting = image_headers.limited_jpeg(encoded, channels, limit)
-        return _widened(tf.io.decode_jpeg(fitting, channels, dct_method=dct_method), dtype)
+        return _widened(tf.io.decode_jpeg(fitting, channels, dct_method=decoding.dct_method), dtype)
 
     def png() -> tf.Tensor:
         fitting = image_headers.limited(encoded, image_headers.png_size(encoded), limit)
@@ -74,6 +72,14 @@ def decode_image(
         image = exif.upright(image, exif.orientation(encoded))
     image.set_shape([None, None, channels])
     return image
+
+
+def decode_labels(encoded: tf.Tensor, decoding: Decoding) -> tf.Tensor:
+    """Returns uint8 [H, W, 1], the ids in a PNG. It is turned by its own EXIF tag."""
+    labels = label_png.decode(encoded, decoding.max_pixels)
+    if decoding.apply_exif_orientation:
+        labels = tf.ensure_shape(exif.upright(labels, exif.orientation(encoded)), [None, None, 1])
+    return labels
 
 
 def decode_masks(

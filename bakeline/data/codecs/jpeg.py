@@ -15,6 +15,9 @@ class PendingImage:
 
     def __init__(self, encoded: tf.Tensor, decoding: images.Decoding = images.PLAIN) -> None:
         self._encoded, self._max_pixels = encoded, decoding.max_pixels
+        self._decode = functools.partial(
+            tf.io.decode_and_crop_jpeg, channels=3, dct_method=decoding.dct_method
+        )
         # A file that is cut off must fail wherever the window is, so it is decoded whole.
         last = tf.maximum(tf.strings.length(encoded) - 2, 0)
         ends = tf.strings.substr(encoded, last * [0, 1], [2, 2])
@@ -39,7 +42,7 @@ class PendingImage:
             stop = tf.minimum(corner + size + _MARGIN, self.size)
             wider = tf.concat([start, stop - start], axis=0)
             encoded = image_headers.limited_jpeg(self._encoded, 3, self._max_pixels, self.size)
-            return tf.io.decode_and_crop_jpeg(encoded, wider, channels=3), corner - start
+            return self._decode(encoded, wider), corner - start
 
         pixels, inner = tf.cond(self._is_jpeg, decode, lambda: (self._other_pixels, corner))
         return _slice(pixels, inner, size)
@@ -55,9 +58,7 @@ class PendingImage:
                 encoded = image_headers.limited_jpeg(self._encoded, 3, self._max_pixels, self.size)
             else:  # the decoder's own limit is on the scaled size, but its memory may not be
                 encoded = image_headers.limited(self._encoded, self.size, self._max_pixels)
-            return tf.io.decode_and_crop_jpeg(
-                encoded, window, channels=3, ratio=ratio, fancy_upscaling=False
-            )
+            return self._decode(encoded, window, ratio=ratio, fancy_upscaling=False)
 
         def cut() -> tf.Tensor:
             return _slice(self._other_pixels, corner, size)

@@ -13,6 +13,7 @@ from bakeline.data.core import callbacks
 from bakeline.data.core.example import Context, Example
 from bakeline.data.core.records import Origin, RecordFile
 from bakeline.data.core.warning_log import Finding, WarningKind, WarningLog
+from bakeline.errors import DataError
 
 
 @dataclass
@@ -75,7 +76,7 @@ def ambient_context() -> Context:
 def report(
     kind: WarningKind, count: tf.Tensor, through: tf.Tensor, *, examples: tf.Tensor | None = None
 ) -> tf.Tensor:
-    """Warns of count items if it is positive, or fails if the reader is strict.
+    """Warns of count items if it is positive, or fails if the reader refuses their kind.
 
     Args:
         kind: what was lost, and the cure.
@@ -89,7 +90,7 @@ def report(
         return [Finding(kind, int(count), examples.tolist())]
 
     quoted = tf.zeros([0], tf.int64) if examples is None else examples
-    return diagnose_if(count > 0, find, [count, quoted], through, intended=kind.intended)
+    return diagnose_if(count > 0, find, [count, quoted], through)
 
 
 def diagnose_if(
@@ -97,8 +98,6 @@ def diagnose_if(
     find: Callable[..., Iterable[Finding]],
     evidence: Sequence[tf.Tensor],
     through: tf.Tensor,
-    *,
-    intended: bool = False,
 ) -> tf.Tensor:
     """Like `report`, for many rare warnings at the price of one cond.
 
@@ -111,25 +110,16 @@ def diagnose_if(
         _defer(current, suspect, find, evidence)
         return through
 
-    def found(origin: np.ndarray, *values: Any) -> list[tuple[Finding, Origin | None]]:
-        record = Origin(*origin.tolist()) if origin.size else None
-        return [(finding, record) for finding in find(*values) if finding.items]
-
-    def warn(*values: Any) -> bool:
-        for finding, record in found(*values):
-            warning_log.add(finding, record)
-        return False
-
-    def refusal(*values: Any) -> str:
-        texts = (warning_log.describe(*pair) for pair in found(*values))
-        return next((f"{text} The reader is strict." for text in texts), "")
+    def refusal(origin: np.ndarray, *values: Any) -> str:
+        try:
+            warning_log.report_all(find(*values), Origin(*origin.tolist()) if origin.size else None)
+        except DataError as error:
+            return str(error)
+        return ""
 
     def reported() -> tf.Tensor:
         inputs = [tf.zeros([0], tf.int64) if origin is None else origin, *evidence]
-        if warning_log.strict and not intended:
-            never = callbacks.fail(refusal, inputs)
-        else:
-            never = callbacks.numpy_call(warn, inputs, tf.bool)
+        never = callbacks.fail(refusal, inputs)
         return tf.gather(tf.stack([through, through]), tf.cast(never, tf.int32))
 
     return tf.cond(suspect, reported, lambda: through)

@@ -12,6 +12,7 @@ from bakeline.data.core.example import Example, FilterStep, SplitStep, Step
 from bakeline.data.core.kernel_step import KernelDevice, KernelStep
 from bakeline.data.core.keys import IGNORE_LABEL
 from bakeline.data.core.records import RecordFile
+from bakeline.data.core.warning_log import OnBadAnnotation, WarningLog
 
 
 class Engine(enum.Enum):
@@ -113,6 +114,7 @@ class Plan:
     seed: int | None = None
     strict: bool = False  # whether a data warning is an error
     skip_bad_records: bool = False
+    on_bad_annotation: OnBadAnnotation = OnBadAnnotation.FAIL
     index_dir: str | None = None
     service: Service | None = None
     kernel_device: KernelDevice = field(default_factory=KernelDevice)
@@ -130,6 +132,9 @@ class Plan:
     def files(self) -> tuple[RecordFile, ...]:
         """The files of all sources, in the order that an example's origin counts them."""
         return tuple(file for source in self.sources for file in source.files)
+
+    def new_log(self) -> WarningLog:
+        return WarningLog(self.files, strict=self.strict, on_bad_annotation=self.on_bad_annotation)
 
     def file_numbers(self, source_index: int) -> range:
         """Where one source's files stand among all."""

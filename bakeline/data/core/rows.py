@@ -1,5 +1,7 @@
 """Selects an example's boxes, together with every other key that has a row for each box."""
 
+from collections.abc import Callable
+
 import tensorflow as tf
 
 from bakeline.data.core import keys
@@ -52,6 +54,13 @@ def take(example: Example, indices: tf.Tensor) -> Example:
 def keep(example: Example, wanted: tf.Tensor) -> Example:
     """Keeps the rows where bool [N] wanted is true."""
     return take(example, tf.cast(tf.reshape(tf.where(wanted), [-1]), tf.int32))
+
+
+def change_if(chosen: tf.Tensor, change: Callable[[Example], Example], example: Example) -> Example:
+    """Changes the rows if bool [] chosen is true. Other keys stay out of the conditional."""
+    names = [*keys.of_kind(example, *keys.PER_BOX_KINDS), F.num_groundtruth_boxes]
+    own = {key: example[key] for key in names if key in example}
+    return {**example, **tf.cond(chosen, lambda: change(own), lambda: own)}
 
 
 def concat(first: Example, second: Example) -> Example:

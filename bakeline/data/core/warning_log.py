@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import enum
 import logging
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -14,11 +15,25 @@ from bakeline.errors import DataError
 _LOG = logging.getLogger("bakeline")
 
 
+class OnBadAnnotation(enum.Enum):
+    FAIL = enum.auto()
+    DROP = enum.auto()
+    KEEP = enum.auto()
+
+
+# The policies under which a kind of finding is an error.
+BAD_OBJECT = (OnBadAnnotation.FAIL,)
+BAD_EXAMPLE = (OnBadAnnotation.FAIL, OnBadAnnotation.DROP)  # no single object is to blame
+ALWAYS = tuple(OnBadAnnotation)
+
+
 @dataclass(frozen=True)
 class WarningKind:
     what: str  # follows a count: "box(es) cut at the limit of 100"
     cure: str  # a sentence
     intended: bool = False  # the config asks for it, so a strict reader allows it
+    refused_by: tuple[OnBadAnnotation, ...] = ()
+    outcome: str = ""  # "dropped" or "clipped": what becomes of the items, unless they are kept
 
 
 class Finding(NamedTuple):
@@ -48,14 +63,27 @@ _totals: list[dict[WarningKind, _Tally]] = []  # of the logs whose totals are st
 class WarningLog:
     """Logs a dataset's 1st, 10th, 100th... warning of each kind, and in the end their total."""
 
-    def __init__(self, files: Sequence[RecordFile] = (), *, strict: bool = False) -> None:
-        self.files = files
-        self.strict = strict
+    def __init__(
+        self,
+        files: Sequence[RecordFile] = (),
+        *,
+        strict: bool = False,
+        on_bad_annotation: OnBadAnnotation = OnBadAnnotation.KEEP,
+    ) -> None:
+        self.files, self.strict, self.on_bad_annotation = files, strict, on_bad_annotation
         # Checks whose evidence comes from a service worker, by the key that carries it.
         self.deferred: dict[str, Callable[..., Iterable[Finding]]] = {}
         self._tallies: dict[WarningKind, _Tally] = {}
         self._lock = threading.Lock()
         self._totals = _totals
+
+    @property
+    def mends(self) -> bool:
+        """Whether annotations that cannot be used are clipped or dropped."""
+        return self.on_bad_annotation is not OnBadAnnotation.KEEP
+
+    def refuses(self, kind: WarningKind) -> bool:
+        return self.on_bad_annotation in kind.refused_by or (self.strict and not kind.intended)
 
     def describe(self, finding: Finding, origin: Origin | None) -> str:
         return f"{origin.name(self.files)}: {finding}" if origin else str(finding)
@@ -72,13 +100,28 @@ class WarningLog:
             if tally.reports == tally.next_warning:
                 tally.next_warning *= 10
                 so_far = f" That makes {tally.count} so far." if tally.reports > 1 else ""
-                _LOG.warning("%s%s", self.describe(finding, origin), so_far)
+                outcome = finding.kind.outcome if self.mends else ""
+                outcome = outcome and f" They are {outcome}."
+                _LOG.warning("%s%s%s", self.describe(finding, origin), outcome, so_far)
 
     def report(self, finding: Finding, origin: Origin | None = None) -> None:
-        """Warns, or raises DataError if the reader is strict."""
-        if self.strict and not finding.kind.intended:
+        """Warns, or raises DataError if the reader refuses its kind."""
+        kind = finding.kind
+        if not self.refuses(kind):
+            self.add(finding, origin)
+        elif self.on_bad_annotation not in kind.refused_by:
             raise DataError(f"{self.describe(finding, origin)} The reader is strict.")
-        self.add(finding, origin)
+        else:
+            way_on = " Or set on_bad_annotation: DROP, to go on without them."
+            raise DataError(
+                self.describe(finding, origin) + way_on * (kind.refused_by == BAD_OBJECT)
+            )
+
+    def report_all(self, findings: Iterable[Finding], origin: Origin | None) -> None:
+        """Of one record. If it is refused, nothing is counted. Findings of 0 items are ignored."""
+        for finding in sorted(findings, key=lambda finding: not self.refuses(finding.kind)):
+            if finding.items > 0:
+                self.report(finding, origin)
 
 
 @contextlib.contextmanager

@@ -10,7 +10,8 @@ from bakeline.data.core import keys
 from bakeline.data.core.assertions import checked
 from bakeline.data.core.example import Example
 from bakeline.data.core.keys import Kind
-from bakeline.data.layouts import parsing
+from bakeline.data.layouts import annotation_checks, parsing
+from bakeline.data.standard_fields import InputDataFields as F
 from bakeline.errors import ConfigError
 
 _STORED_AS = {"INT64": tf.int64, "FLOAT": tf.float32, "BYTES": tf.string}
@@ -73,7 +74,7 @@ class Feature:
             return images.decode_image(data, decoding, channels=self.channels)
 
         def indices() -> tf.Tensor:
-            return tf.cast(label_png.decode(data, decoding.max_pixels), decoding.dtype)
+            return tf.cast(images.decode_labels(data, decoding), decoding.dtype)
 
         holds_ids = keys.KINDS.get(self.name or self.key) in (Kind.CLASS_MASKS, Kind.LABEL_MAP)
         if holds_ids and self.channels == 1:
@@ -116,4 +117,10 @@ class DeclaredLayout:
     def decode(self, record: tf.Tensor) -> Example:
         lists = {feature.key: parsing.list_of(feature.stored_as) for feature in self.features}
         stored = tf.io.parse_single_example(record, lists)
-        return {f.name or f.key: f.decode(stored[f.key], self.decoding) for f in self.features}
+        example = {f.name or f.key: f.decode(stored[f.key], self.decoding) for f in self.features}
+        pictures = [f.name or f.key for f in self.features if f.type == "IMAGE"]
+        for key in keys.of_kind(pictures, *keys.PER_PIXEL_KINDS) if F.image in pictures else ():
+            if key != F.image:
+                size = tf.shape(example[F.image])[:2]
+                example[key] = annotation_checks.upright(example[key], 0, size)
+        return example

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 import tensorflow as tf
 
 from bakeline.data.codecs import images
-from bakeline.data.core import keys, rows
 from bakeline.data.core.assertions import checked
 from bakeline.data.core.example import Example
 from bakeline.data.layouts import annotation_checks, parsing
@@ -21,7 +20,7 @@ from bakeline.data.standard_fields import InputDataFields as F
 
 MASK = "image/object/mask"
 MASK_WEIGHT = "image/object/mask/weight"
-WEIGHT = "image/object/weight"
+WEIGHT, TRACK = "image/object/weight", "image/object/track/label"
 _CHANNELS = "image/additional_channels/encoded"
 BOX_CORNERS = tuple(f"image/object/bbox/{corner}" for corner in parsing.CORNERS)
 
@@ -45,8 +44,8 @@ _PLAIN_LISTS = {
 
 # The record's folder of `text` and `label`, and what unknown text is reported as.
 CLASS_LISTS = {
-    F.groundtruth_classes: ("image/object/class", annotation_checks.UNKNOWN_BOX_CLASS),
-    F.groundtruth_image_classes: ("image/class", annotation_checks.UNKNOWN_IMAGE_CLASS),
+    F.groundtruth_classes: ("image/object/class", annotation_checks.BOX_NAMES),
+    F.groundtruth_image_classes: ("image/class", annotation_checks.IMAGE_NAMES),
 }
 
 
@@ -68,7 +67,6 @@ class DetectionLayout:
     context_features: bool = False
     dense_pose: bool = False
     track_ids: bool = False
-    dct_method: str = ""
     decoding: images.Decoding = images.PLAIN
 
     @tf.autograph.experimental.do_not_convert
@@ -76,12 +74,13 @@ class DetectionLayout:
         """Turns one serialized record into an example, with an integer image and float32 masks."""
         stored = self._read(record)
         example = self._interpret(stored)
-        image = images.decode_image(example[F.image], self.decoding, dct_method=self.dct_method)
+        image = images.decode_image(example[F.image], self.decoding)
         example |= {F.image: image, F.original_image_spatial_shape: tf.shape(image)[:2]}
         if self.masks:
             masks = example[F.groundtruth_instance_masks]
             if self.masks is Masks.PNG:
                 masks = images.decode_masks(masks, *_stored_size(stored), self.decoding)
+            masks = annotation_checks.upright(masks, 1, tf.shape(image)[:2])
             example[F.groundtruth_instance_masks] = tf.cast(masks, tf.float32)
         return example
 
@@ -99,7 +98,7 @@ class DetectionLayout:
         if self.multiclass_scores:
             lists[F.multiclass_scores] = ("image/object/class/multiclass_scores", tf.float32)
         if self.track_ids:
-            lists[F.groundtruth_track_ids] = ("image/object/track/label", tf.int32)
+            lists[F.groundtruth_track_ids] = (TRACK, tf.int32)
         return lists
 
     def lists(self) -> dict[str, tf.DType]:
@@ -148,14 +147,14 @@ class DetectionLayout:
             **self._optional_keys(stored, count),
             F.groundtruth_weights: _or_ones(stored[WEIGHT], count),
             F.num_groundtruth_boxes: count,
+            F.groundtruth_boxes: boxes,
         }
         example[F.image] = images.wrap_raw_pixels(
             example[F.image], stored["image/format"], *_stored_size(stored)
         )
-        checks += [annotation_checks.box_geometry(boxes), _one_row_for_each_box(example, count)]
         if self.keypoints:
             checks += self.keypoints.checks(stored)
-        example[F.groundtruth_boxes] = annotation_checks.report(checks, boxes)
+        example = annotation_checks.reviewed(example, checks)
         return self.hierarchy.expand(example) if self.hierarchy else example
 
     def _classes(self, stored: Example) -> tuple[Example, list[annotation_checks.Check]]:
@@ -198,7 +197,7 @@ class DetectionLayout:
             stored[_CHANNELS], tf.equal(found, wanted), f"{_CHANNELS} has", found, cure
         )
         channels = [
-            images.decode_image(one, self.decoding, channels=1, dct_method=self.dct_method)
+            images.decode_image(one, self.decoding, channels=1)
             for one in tf.unstack(encoded, wanted)
         ]
         return tf.concat(channels, axis=2)
@@ -218,13 +217,3 @@ def _numerical_masks(stored: Example) -> tf.Tensor:
     flat = tf.cast(stored[MASK] > 0, tf.uint8)
     masks = parsing.rows_of(flat, height * width, MASK, "image/height times image/width")
     return tf.reshape(masks, [tf.shape(masks)[0], height, width])
-
-
-def _one_row_for_each_box(example: Example, boxes: tf.Tensor) -> annotation_checks.Check:
-    names = keys.of_kind(example, *keys.PER_BOX_KINDS)
-    lengths = {name: rows.length(example[name]) for name in names}
-    if F.multiclass_scores in lengths:  # flat, so any whole number for each box will do
-        scores = lengths[F.multiclass_scores]
-        whole = tf.equal(scores // tf.maximum(boxes, 1) * boxes, scores)
-        lengths[F.multiclass_scores] = tf.where(whole, boxes, scores)
-    return annotation_checks.list_lengths(annotation_checks.UNEVEN_BOX_LIST, lengths, boxes)

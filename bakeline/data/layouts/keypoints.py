@@ -21,11 +21,11 @@ DEPTHS = {
     F.groundtruth_keypoint_depth_weights: "image/object/keypoint/z/weights",
 }
 
-_POSE_COUNT = "image/object/densepose/num"
+POSE_COUNT = "image/object/densepose/num"
 _POSE_PART = "image/object/densepose/part_index"
 _POSE_COORDINATES = tuple(f"image/object/densepose/{name}" for name in "yxvu")
 DENSE_POSE_LISTS = {
-    _POSE_COUNT: tf.int64,
+    POSE_COUNT: tf.int64,
     _POSE_PART: tf.int64,
     **dict.fromkeys(_POSE_COORDINATES, tf.float32),
 }
@@ -75,7 +75,7 @@ class Keypoints:
             )
         ]
         if self.slots:
-            text, kind = stored[TEXT], annotation_checks.UNKNOWN_KEYPOINT
+            text, kind = stored[TEXT], annotation_checks.KEYPOINT_NAMES
             checks.append(
                 annotation_checks.known_names(kind, self.slots, text, self.slots.lookup(text))
             )
@@ -112,7 +112,7 @@ def _with_blank_row(values: tf.Tensor) -> tf.Tensor:
 
 def decode_dense_pose(stored: Example) -> Example:
     """Splits the flat lists by each box's count, and pads with 0 to the largest count."""
-    counts = tf.cast(stored[_POSE_COUNT], tf.int32)
+    counts = tf.cast(stored[POSE_COUNT], tf.int32)
     parts = tf.cast(stored[_POSE_PART], tf.int32)
     points = stack_columns(
         [stored[key] for key in _POSE_COORDINATES], "image/object/densepose/y, x, v and u"
@@ -121,7 +121,7 @@ def decode_dense_pose(stored: Example) -> Example:
     counts = checked(
         counts,
         tf.reduce_all(counts >= 0) & tf.reduce_all(tf.equal(lengths, tf.reduce_sum(counts))),
-        f"{_POSE_COUNT} must add up to the length of each of the other DensePose lists.",
+        f"{POSE_COUNT} must add up to the length of each of the other DensePose lists.",
     )
     place = tf.range(tf.maximum(tf.reduce_max(counts), 0))
     starts = tf.cumsum(counts, exclusive=True)

@@ -9,11 +9,10 @@ from dataclasses import dataclass
 import tensorflow as tf
 
 from bakeline.data import cityscapes
-from bakeline.data.codecs import images, label_png
+from bakeline.data.codecs import images
 from bakeline.data.core import data_warnings, keys
 from bakeline.data.core.assertions import checked
 from bakeline.data.core.example import Example
-from bakeline.data.core.warning_log import WarningKind
 from bakeline.data.dataset_util import bytes_feature, int64_feature
 from bakeline.data.layouts import noise
 from bakeline.data.standard_fields import InputDataFields as F
@@ -28,6 +27,7 @@ _HEIGHT, _WIDTH = "image/height", "image/width"
 LABELS_KEY, _LABELS_FORMAT = "image/segmentation/class/encoded", "image/segmentation/class/format"
 _LABELS_PATH = "image/segmentation/filename"
 NOISE_KEY = "bakeline/segmentation/noise"
+_OTHER_FORMATS = r".*\.(avif|bmp|gif|jpe?g|mat|nii|nii\.gz|np[yz]|p[bgp]m|tiff?|webp)"
 
 TEXTS = (IMAGE_KEY, NAME_KEY, LABELS_KEY, _LABELS_PATH, NOISE_KEY)
 NUMBERS = {_HEIGHT: 0, _WIDTH: 0, VERSION_KEY: VERSION, CONSTANT_LABEL: UNLABELLED}
@@ -39,10 +39,6 @@ INPUT_IMAGE_NAMES = {
     "height": "input_image_height",
     "width": "input_image_width",
 }
-
-UNREAD_LABELS = WarningKind(
-    "label file(s) not read, so that their images count as unlabelled", "Save labels as PNG."
-)
 
 
 def encode(
@@ -110,7 +106,7 @@ class SegmentationLayout:
         stored = _parse(record)
         image = self._image(stored)
         size = tf.shape(image)[:2]
-        labels = _labels(stored, size, self.decoding.max_pixels)
+        labels = _labels(stored, size, self.decoding)
         example = {F.image: image, keys.LABELS: labels, "image_name": stored[NAME_KEY]}
         if self.with_size:
             example["height"], example["width"] = tf.unstack(tf.cast(size, tf.int64), 2)
@@ -148,20 +144,23 @@ def _embedded_or_read(embedded: tf.Tensor, path: tf.Tensor) -> tf.Tensor:
     return tf.cond(tf.equal(embedded, ""), lambda: tf.io.read_file(path), lambda: embedded)
 
 
-def _labels(stored: Example, size: tf.Tensor, max_pixels: int) -> tf.Tensor:
+def _labels(stored: Example, size: tf.Tensor, decoding: images.Decoding) -> tf.Tensor:
     embedded, path = stored[LABELS_KEY], stored[_LABELS_PATH]
-    ending = tf.strings.lower(tf.strings.substr(b"....." + path, -5, 5))
-    labelled = tf.not_equal(embedded, "") | tf.equal(tf.strings.substr(ending, 1, 4), ".png")
-    # Writers mark an unlabelled image with any other path. One that names a picture is a slip.
-    pictured = tf.strings.regex_full_match(ending, r".*\.(bmp|gif|jpe?g|tiff?|webp)")
-    unread = tf.cast(~labelled & pictured & tf.not_equal(path, stored[NAME_KEY]), tf.int32)
-    labelled = data_warnings.report(UNREAD_LABELS, unread, labelled, examples=path[None])
-
+    ending = tf.strings.lower(tf.strings.substr(b"......." + path, -7, 7))
+    # Writers mark an unlabelled image with its own path, or with one that names no picture.
+    is_other = tf.strings.regex_full_match(ending, _OTHER_FORMATS) & tf.not_equal(
+        path, stored[NAME_KEY]
+    )
+    labelled = tf.not_equal(embedded, "") | tf.equal(tf.strings.substr(ending, 3, 4), ".png")
+    labelled = checked(
+        labelled, labelled | ~is_other, "The labels", path, "are no PNG file. Save them as one."
+    )
     labels = tf.cond(
         labelled,
-        lambda: label_png.decode(_embedded_or_read(embedded, path), max_pixels),
+        lambda: images.decode_labels(_embedded_or_read(embedded, path), decoding),
         lambda: tf.fill([size[0], size[1], 1], tf.cast(stored[CONSTANT_LABEL], tf.uint8)),
     )
     own = tf.shape(labels)[:2]
     words = ("The labels are", own[0], "x", own[1], "but the image is", size[0], "x", size[1])
-    return checked(labels, tf.reduce_all(tf.equal(own, size)), *words, "pixels. Pair them anew.")
+    cure = "pixels. Pair them anew or, if an EXIF tag turns one, change apply_exif_orientation."
+    return checked(labels, tf.reduce_all(tf.equal(own, size)), *words, cure)

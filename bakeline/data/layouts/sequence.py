@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import tensorflow as tf
 
+from bakeline.data.core import data_warnings
 from bakeline.data.core.assertions import checked
 from bakeline.data.core.example import Example
 from bakeline.data.core.warning_log import Finding
@@ -93,12 +94,18 @@ class SequenceLayout:
         ids = self.classes.lookup(text.values)
         checks = [
             annotation_checks.known_names(
-                annotation_checks.UNKNOWN_BOX_CLASS, self.classes, text.values, ids
+                annotation_checks.BOX_NAMES, self.classes, text.values, ids
             ),
             annotation_checks.box_geometry(boxes),
             *(_one_for_each_box(key, counts[key], count) for key in (_TEXT, _CONFIDENCE)),
         ]
         boxes = annotation_checks.report(checks, boxes)
+        if data_warnings.current_log().mends:  # A row of no class is dropped with the padding.
+            usable = tf.reduce_all(annotation_checks.are_usable(*tf.split(boxes, 2, 1)), axis=1)
+            usable = parsing.either(
+                tf.equal(tf.size(usable), tf.size(ids)), usable, tf.ones_like(ids, tf.bool)
+            )
+            ids, boxes = tf.where(usable, ids, UNKNOWN), tf.clip_by_value(boxes, 0.0, 1.0)
 
         most = tf.reduce_max(count)
         widest = tf.reduce_max(list(counts.values()))  # a list may be longer than the boxes

@@ -1,8 +1,12 @@
 """P x K batches: P identities, with K examples of each."""
 
+from typing import Any
+
 import numpy as np
 
 from bakeline.errors import ConfigError
+
+_SEED_STEP = 0x1E3779B97F4A7C15  # so that no repeat gets the seed of another run
 
 
 def pk_epoch(
@@ -30,3 +34,15 @@ def pk_epoch(
     picks = grouped[starts[chosen, None] + np.arange(k) % counts[chosen, None]]
     end = len(picks) - len(picks) % p if drop_last else len(picks)
     return [picks[first : first + p].ravel() for first in range(0, end, p)]
+
+
+def repeat_numbers(records: np.ndarray, k: int) -> np.ndarray:
+    """For each place of P x K batches, how often its record has come before in its group of k."""
+    groups = records.reshape(-1, k)
+    distinct = 1 + np.count_nonzero(np.diff(np.sort(groups, axis=1), axis=1), axis=1)
+    return (np.arange(k) // distinct[:, None]).ravel()
+
+
+def seeds_of_repeats(seed: Any, numbers: Any) -> Any:
+    """A repeated record gets draws of its own. Takes int64 arrays or tensors."""
+    return seed + numbers * _SEED_STEP

@@ -98,6 +98,13 @@ class IdentityBatches:
         pairs = zip(epochs.tolist(), places.tolist(), strict=True)
         return epochs, np.array([self._epoch(seed, epoch)[at] for epoch, at in pairs], np.int64)
 
+    def seeds(self, positions: np.ndarray, order_seed: int, seed: int) -> np.ndarray:
+        """Of each position's draws."""
+        groups = (positions - positions % self._k)[:, None] + np.arange(self._k)
+        numbers = identities.repeat_numbers(self.records(groups.ravel(), order_seed)[1], self._k)
+        own = numbers.reshape(groups.shape)[np.arange(len(groups)), positions % self._k]
+        return identities.seeds_of_repeats(seed, own)
+
     def _draw(self, seed: int, epoch: int) -> np.ndarray:
         rng = np.random.default_rng([seed % 2**64, epoch])
         return np.concatenate(identities.pk_epoch(self._labels, self._p, self._k, rng))

@@ -10,6 +10,7 @@ from bakeline.data.core import keys
 from bakeline.data.core.column import Column
 from bakeline.data.core.kernel_step import Specs
 from bakeline.data.core.keys import LABELS, Kind
+from bakeline.data.core.warning_log import OnBadAnnotation
 from bakeline.data.standard_fields import InputDataFields as F
 from bakeline.data.steps import geometry
 from bakeline.data.steps.image_batch import BOXES, MASKS, ImageBatch, Remarks
@@ -69,11 +70,13 @@ def checked(pixels: Pixels, remarks: Remarks) -> np.ndarray:
     return np.array(sizes)
 
 
-def batch_of(columns: Mapping[str, Column], files: np.ndarray) -> ImageBatch:
+def batch_of(
+    columns: Mapping[str, Column], files: np.ndarray, policy: OnBadAnnotation
+) -> ImageBatch:
     """Of decoded examples, all but whose pixels are on the host."""
     others, remarks = dict(columns), Remarks(len(files))
     pixels = {key: list(others.pop(key).rows) for key in PIXEL_KEYS if key in others}
-    return ImageBatch(others, pixels, checked(pixels, remarks), files, remarks)
+    return ImageBatch(others, pixels, checked(pixels, remarks), files, remarks, policy)
 
 
 def dtype_of(spec: tf.TensorSpec) -> np.dtype:
@@ -93,6 +96,22 @@ def masks(
     """chosen holds their numbers."""
     shapes = np.column_stack([chosen.lengths, batch.sizes])
     return render.planes(batch.pixels[MASKS], chosen.stack, shapes, batch.ops, dtype, stream)
+
+
+def drop_emptied(batch: ImageBatch, stream: StreamContext) -> None:
+    """Drops the objects of whose masks the last step has left nothing."""
+    cut, batch.cut = batch.cut, None
+    if cut is None or not (cut := cut & batch.kept & batch.has_rows[MASKS][:, None]).any():
+        return
+    places = np.argsort(~cut, axis=1, kind="stable")
+    numbers = np.take_along_axis(batch.rows[MASKS], places, axis=1)
+    chosen = Column(None, numbers, lengths=cut.sum(axis=1))
+    left = masks(batch, chosen, np.dtype(np.uint8), stream).each()
+    owners = np.flatnonzero(chosen.lengths).tolist()
+    shown = stream.download([left[i].any(axis=(1, 2)) for i in owners])
+    for i, shows in zip(owners, shown, strict=True):
+        for n in np.flatnonzero(~shows).tolist():  # One that was stored blank stays.
+            batch.kept[i, places[i, n]] = not batch.pixels[MASKS][i][numbers[i, n]].any()
 
 
 def rendered(

@@ -61,7 +61,9 @@ class _OnBatches(abc.ABC):
                 key: [np.asarray(v)] * self.copies for key, v in zip(before, values, strict=True)
             }
             batch = batch_pixels.batch_of(
-                {k: Column(v) for k, v in rows.items()}, np.zeros(self.copies, int)
+                {k: Column(v) for k, v in rows.items()},
+                np.zeros(self.copies, int),
+                log.on_bad_annotation,
             )
             try:
                 if batch.remarks.unusual.any():
@@ -70,8 +72,7 @@ class _OnBatches(abc.ABC):
                     columns = self._alone(batch, BatchDraws(seed.numpy()[None], 0), after)
                 if batch.remarks.unusual.any():
                     raise DataError(_UNEVEN)
-                for _, finding in batch.remarks.findings:
-                    log.report(finding, record)
+                log.report_all((finding for _, finding in batch.remarks.findings), record)
             except DataError as error:
                 return [str(error), *(tf.zeros([0], spec.dtype) for spec in after.values())]
             return ["", *(columns[key].rows[0] for key in after)]
@@ -93,6 +94,7 @@ class BatchStep(_OnBatches):
 
     def _alone(self, batch: ImageBatch, draws: BatchDraws, specs: Specs) -> dict[str, Column]:
         self.on_batch(batch, draws)
+        batch_pixels.drop_emptied(batch, streams.Cpu())
         columns = batch.finish()
         return columns | batch_pixels.rendered(batch, columns, specs, streams.Cpu())
 

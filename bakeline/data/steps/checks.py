@@ -5,6 +5,9 @@ from typing import Any
 
 from bakeline.errors import ConfigError
 
+MOST_SIDE = 1 << 14
+MOST_PIXELS = MOST_SIDE**2  # of an image that a step makes
+
 
 def wrong(step: Any, field: str, cure: str) -> ConfigError:
     return ConfigError(f"{field} is {_shown(getattr(step, field))}; {cure}.")
@@ -32,6 +35,24 @@ def positive(step: Any, *fields: str) -> None:
     for field in fields:
         if not 0 < getattr(step, field) < math.inf:
             raise wrong(step, field, "give a number above 0")
+
+
+def image_size(step: Any, height: str, width: str) -> None:
+    positive(step, height, width)
+    within_pixels(step, height, width)
+
+
+def within_pixels(step: Any, height: str, width: str) -> None:
+    if getattr(step, height) * getattr(step, width) > MOST_PIXELS:
+        raise wrong(
+            step, height, f"with {width}, that is above the limit of {MOST_PIXELS:,} pixels"
+        )
+
+
+def scale_range(step: Any, low: str, high: str) -> None:
+    """Of factors by which an image's sides grow."""
+    positive_range(step, low, high)
+    within(step, 0, 1000, high)
 
 
 def not_negative(step: Any, *fields: str) -> None:

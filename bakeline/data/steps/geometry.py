@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from bakeline.data.core import keys, rows
+from bakeline.data.core import data_warnings, keys, rows
 from bakeline.data.core.example import Context, Example
 from bakeline.data.core.keys import Kind
 from bakeline.data.standard_fields import InputDataFields as F
@@ -171,14 +171,26 @@ def align(example: Example, size: tf.Tensor) -> Example:
 
 
 def slice_pixels(example: Example, corner: tf.Tensor, size: tf.Tensor) -> Example:
-    """Cuts out a window that lies inside the image."""
+    """Cuts out a window inside the image. Objects go if it leaves nothing of their masks."""
     (top, left), (height, width) = tf.unstack(corner, 2), tf.unstack(size, 2)
 
     def change(key: str, value: tf.Tensor, grid: Grid) -> tf.Tensor:
         sliced = tf.slice(value, grid.spread(top, left, 0), grid.spread(height, width, -1))
         return _with_size(sliced, value, grid, size)
 
-    return _map_pixels(example, change)
+    result, key = _map_pixels(example, change), F.groundtruth_instance_masks
+    if key not in example or not data_warnings.current_log().mends:
+        return result
+    shows = _has_pixels(result[key])
+
+    def drop(objects: Example) -> Example:
+        return rows.keep(objects, shows | ~_has_pixels(example[key]))
+
+    return rows.change_if(~tf.reduce_all(shows), drop, result)
+
+
+def _has_pixels(masks: tf.Tensor) -> tf.Tensor:
+    return tf.cast(tf.reduce_max(masks, axis=[1, 2]), tf.float32) > 0
 
 
 def _with_size(result: tf.Tensor, source: tf.Tensor, grid: Grid, size: tf.Tensor) -> tf.Tensor:

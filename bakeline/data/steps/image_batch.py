@@ -13,9 +13,11 @@ import numpy as np
 from bakeline.data.core import keys
 from bakeline.data.core.column import Column
 from bakeline.data.core.keys import Kind
-from bakeline.data.core.warning_log import Finding
+from bakeline.data.core.warning_log import Finding, OnBadAnnotation
 from bakeline.data.standard_fields import InputDataFields as F
 from bakeline.data.steps import padding, quadrilaterals
+from bakeline.data.steps.checks import MOST_PIXELS, MOST_SIDE
+from bakeline.errors import DataError
 from bakeline.kernels import render_ops
 
 f32 = np.float32
@@ -63,6 +65,8 @@ class ImageBatch:
         rows: the keys that have one, as [B, N, ...]. That of the masks holds their numbers.
         has_rows: for each of those, bool [B]: false where the record lacks the list.
         kept: bool [B, N]: the boxes that exist and have not been dropped.
+        cut: bool [B, N], or None: the objects that a step has cut, and whose masks may be empty.
+        mends: whether the reader drops the objects that cannot be used.
         pixels: the sources by key, an array for each image. A map of None is all ones.
         copies: further images by key, as the ops that make them of the sources.
     """
@@ -74,9 +78,11 @@ class ImageBatch:
         sizes: np.ndarray,
         files: np.ndarray,
         remarks: Remarks,
+        on_bad_annotation: OnBadAnnotation,
     ) -> None:
         self.pixels, self.sizes, self.files, self.remarks = pixels, sizes, files, remarks
-        self.channels_first = False
+        self.channels_first, self.mends = False, on_bad_annotation is not OnBadAnnotation.KEEP
+        self.cut: np.ndarray | None = None
         if MASKS in pixels:
             counts = np.array(list(map(len, pixels[MASKS])))
             numbers = np.minimum(np.arange(counts.max()), counts[:, None] - 1)
@@ -127,6 +133,7 @@ class ImageBatch:
             bounds, shares = quadrilaterals.visible_parts(np.ascontiguousarray(boxes), scaled)
             self.rows[BOXES] = np.where(where, bounds, boxes)
             self.kept &= ((shares > 0) & (shares >= min_visible)) | ~chosen[:, None]
+            self._note_cut(lambda: (shares < 1 - 1e-6) & chosen[:, None])
         self.hide_keypoints(lambda points: where & _is_outside(points))
         inverses = np.linalg.inv(matrices)[:, :2]
         self._note(render_ops.warp(self.sizes, inverses, sizes, fill).only(chosen))
@@ -197,6 +204,7 @@ class ImageBatch:
                 least = np.asarray(overlap, f32).reshape(-1, 1)
                 wanted &= shown / ((bottom - top) * (right - left)) >= least
             self.kept &= wanted | skip
+            self._note_cut(lambda: (inside != boxes).any(axis=2) & ~skip)
             self.rows[BOXES] = np.where(clips[..., None], inside, boxes)
         self.hide_keypoints(lambda points: clips[..., None] & _is_outside(points))
 
@@ -232,11 +240,10 @@ class ImageBatch:
         self.columns = {key: column.take(firsts) for key, column in self.columns.items()}
         self.kept, self.sizes = self.kept.reshape(shape), self.sizes[::count]
 
-    def fix_rows(self, counts: np.ndarray, limit: int) -> None:
-        """Follows `compact`, and ends the rows: cuts them with a warning, and pads non-masks."""
-        self.remarks.diagnose(
-            counts > limit, lambda i: [Finding(padding.boxes_cut(limit), int(counts[i]) - limit)]
-        )
+    def fix_rows(self, counts: np.ndarray, limit: int, *, is_default: bool = False) -> None:
+        """Follows `compact`, and ends the rows: cuts them with a finding, and pads non-masks."""
+        kind = padding.boxes_cut(limit, is_default=is_default)
+        self.remarks.diagnose(counts > limit, lambda i: [Finding(kind, int(counts[i]) - limit)])
         counts = np.minimum(counts, limit)
         self.columns[F.num_groundtruth_boxes] = Column(None, counts.astype(np.int32))
         if MASKS in self.rows:
@@ -281,8 +288,18 @@ class ImageBatch:
         self.move(lambda points: (points - origin) / extent)
         self._note(render_ops.window(self.sizes, corners, sizes, fill))
 
+    def _note_cut(self, find: Callable[[], np.ndarray]) -> None:
+        if self.mends and MASKS in self.rows:
+            self.cut = find() if self.cut is None else self.cut | find()
+
     def _note(self, op: render_ops.Op) -> None:
         assert op.sizes is not None
+        if op.sizes.max() > MOST_SIDE and op.sizes.prod(axis=1, dtype=float).max() > MOST_PIXELS:
+            size = op.sizes[op.sizes.prod(axis=1, dtype=float).argmax()].tolist()
+            raise DataError(
+                f"A step would make an image of {size} pixels, above the limit of "
+                f"{MOST_PIXELS:,}. Lower its scale or size."
+            )
         self.ops.append(op)
         self.sizes = op.sizes
 

@@ -12,7 +12,7 @@ from bakeline.data.core import keys
 from bakeline.data.core.column import Column
 from bakeline.data.core.example import Context, Example
 from bakeline.data.core.kernel_step import Specs
-from bakeline.data.core.warning_log import Finding, WarningKind
+from bakeline.data.core.warning_log import BAD_OBJECT, Finding, WarningKind
 from bakeline.data.order.draws import BatchDraws
 from bakeline.data.standard_fields import InputDataFields as F
 from bakeline.data.steps import checks, geometry
@@ -28,8 +28,19 @@ _CLASSES, _COUNT = F.groundtruth_classes, F.num_groundtruth_boxes
 _CORNERS = np.array([[0, 0], [0, 1], [1, 0]], np.float32)
 _TARGETS = {"boxes": BOXES, "labels": _CLASSES, "masks": MASKS, "keypoints": KEYPOINTS}
 _STRAYS = WarningKind(
-    "box(es) dropped, since dense_classes has no place for their class ids",
-    "Add them to the label map. Without one, ids count from 1. None may give padding_class.",
+    "box(es) with a class id for which dense_classes has no place",
+    "Add them to the label map. Ids count from 1, and none may give padding_class.",
+    refused_by=BAD_OBJECT,
+    outcome="dropped",
+)
+_UNLISTED = WarningKind(
+    "box(es) dropped for a class id that the label map leaves out",
+    "Add these classes to the label map, unless it is meant to be a subset.",
+)
+_NO_MASK = WarningKind(
+    "object(s) dropped for want of a mask",
+    "This form has no weights. With form: DICT they stay, and their masks have weight 0.",
+    intended=True,
 )
 _TO_FORMAT = {  # from top, left, bottom and right, as a matrix
     "YXYX": np.eye(4),
@@ -153,6 +164,8 @@ class Output(BatchStep):
         rows, unit = batch.rows, sizes if self.pixel_boxes else np.ones_like(sizes)
         if self.drop_crowd and F.groundtruth_is_crowd in rows:
             batch.kept &= ~rows[F.groundtruth_is_crowd]
+        if self.form != "DICT" and batch.mends:
+            self._drop_unweighted(batch)
         if self.min_box_size:
             sides = (rows[BOXES][..., 2:] - rows[BOXES][..., :2]) * sizes
             batch.kept &= (sides >= self.min_box_size * (1 - 1e-4)).all(axis=2)
@@ -176,16 +189,24 @@ class Output(BatchStep):
                 rows[_CLASSES] = np.where(padding, self.padding_class, fit(rows[_CLASSES], limit))
             batch.fix_rows(counts, limit)
 
+    def _drop_unweighted(self, batch: ImageBatch) -> None:
+        """These forms have no weights, so what is to be ignored would be trained on."""
+
+        def are_ignored(key: str) -> np.ndarray:
+            return batch.kept & (batch.rows[key] == 0) & batch.has_rows[key][:, None]
+
+        if F.groundtruth_weights in batch.rows:
+            batch.kept &= ~are_ignored(F.groundtruth_weights)
+        if F.groundtruth_instance_mask_weights in batch.rows:
+            _drop(batch, are_ignored(F.groundtruth_instance_mask_weights), _NO_MASK)
+
     def _make_dense(self, batch: ImageBatch) -> None:
         ids, known = batch.rows[_CLASSES], self.class_ids
-        strays = batch.kept & (ids < 1 if known is None else ~np.isin(ids, known))
         dense = ids - 1 if known is None else np.searchsorted(known, ids)
-        strays |= batch.kept & (dense == self.padding_class)
-        batch.remarks.diagnose(
-            strays.any(axis=1),
-            lambda i: [Finding(_STRAYS, int(strays[i].sum()), ids[i, strays[i]].tolist())],
-        )
-        batch.kept &= ~strays
+        is_listed = ids >= 1 if known is None else np.isin(ids, known)
+        is_between = ~is_listed & (ids >= 1) & (ids < max(known or (0,)))
+        _drop(batch, batch.kept & is_between, _UNLISTED)
+        _drop(batch, batch.kept & (~is_listed | (dense == self.padding_class)), _STRAYS)
         batch.rows[_CLASSES] = dense.astype(ids.dtype)
 
     @property
@@ -239,6 +260,16 @@ class Output(BatchStep):
             listed[0].append(image)
             listed[1].append(own)
         return listed
+
+
+def _drop(batch: ImageBatch, chosen: np.ndarray, kind: WarningKind) -> None:
+    """Drops and reports the objects for which bool [B, N] chosen is true."""
+    ids = batch.rows.get(_CLASSES, np.zeros(chosen.shape, int))
+    batch.remarks.diagnose(
+        np.count_nonzero(chosen, axis=1) > 0,
+        lambda i: [Finding(kind, int(chosen[i].sum()), ids[i, chosen[i]].tolist())],
+    )
+    batch.kept &= ~chosen
 
 
 def _as_list(values: Any) -> list[Any]:

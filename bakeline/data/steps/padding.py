@@ -1,5 +1,6 @@
 """Cuts or pads an example's keys to fixed sizes, each according to its kind."""
 
+import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,13 +10,11 @@ import tensorflow as tf
 from bakeline.data.core import data_warnings, keys
 from bakeline.data.core.example import Example
 from bakeline.data.core.keys import Kind
-from bakeline.data.core.warning_log import WarningKind
+from bakeline.data.core.warning_log import ALWAYS, BAD_EXAMPLE, WarningKind
 from bakeline.data.standard_fields import InputDataFields as F
 from bakeline.errors import ConfigError
 
 Size = int | None  # None leaves an axis as it is
-
-_BOXES = ("box(es)", "max_number_of_boxes or max_num_boxes")
 
 
 @dataclass(frozen=True)
@@ -28,6 +27,7 @@ class PadToSizes:
     height: Size = None
     width: Size = None
     surface_points: Size = None
+    defaults: tuple[str, ...] = ()  # the limits that the user did not set, which must cut nothing
 
     def __call__(self, example: Example) -> Example:
         padded = dict(example)
@@ -68,38 +68,59 @@ class PadToSizes:
         if carrier not in example:
             return padded
         limits = [
-            (F.groundtruth_boxes, 0, self.boxes, *_BOXES),
-            (F.groundtruth_classes, 1, self.classes, "class column(s)", "num_classes"),
             (
-                F.groundtruth_dp_part_ids,
-                1,
-                self.surface_points,
-                "DensePose point(s)",
-                "max_dp_points",
+                F.groundtruth_boxes,
+                0,
+                self.boxes,
+                boxes_cut(self.boxes, is_default="boxes" in self.defaults),
             ),
-            (F.image, 0, self.height, "row(s) of pixels", "the spatial shape"),
-            (F.image, 1, self.width, "column(s) of pixels", "the spatial shape"),
+            (
+                F.groundtruth_classes,
+                1,
+                self.classes,
+                cut(self.classes, "class column(s)", "num_classes"),
+            ),
+            (F.groundtruth_dp_part_ids, 1, self.surface_points, self._points_cut()),
+            (F.image, 0, self.height, _pixels_cut(self.height, "row(s)")),
+            (F.image, 1, self.width, _pixels_cut(self.width, "column(s)")),
         ]
-        for key, axis, limit, items, setting in limits:
-            if (
-                limit is None
-                or key not in example
-                or (example[key].shape.rank or 0) <= max(axis, 1)
-            ):
+        for key, axis, limit, kind in limits:
+            if limit is None or key not in example or (example[key].shape.rank or 0) < 2:
                 continue
             if (known := example[key].shape[axis]) is None or known > limit:
-                kind = _cut(limit, items, setting)
                 excess = tf.shape(example[key])[axis] - limit
                 padded[carrier] = data_warnings.report(kind, excess, padded[carrier])
         return padded
 
+    def _points_cut(self) -> WarningKind:
+        kind = cut(self.surface_points, "DensePose point(s)", "max_dp_points")
+        if "surface_points" not in self.defaults:
+            return kind
+        cure = (
+            "Pass a larger max_dp_points to pad_input_data_to_static_shapes, in your own transform."
+        )
+        return dataclasses.replace(kind, cure=cure, refused_by=ALWAYS)
 
-def boxes_cut(limit: int) -> WarningKind:
-    return _cut(limit, *_BOXES)
+
+def boxes_cut(limit: Size, *, is_default: bool = False) -> WarningKind:
+    if not is_default:
+        return cut(limit, "box(es)", "max_number_of_boxes or max_num_boxes")
+    kind = cut(limit, "box(es)", "max_number_of_boxes", is_default=True)
+    return dataclasses.replace(kind, cure=f"{kind.cure} `bakeline check` gives the value needed.")
 
 
-def _cut(limit: int, items: str, setting: str) -> WarningKind:
+def cut(limit: Size, items: str, setting: str, *, is_default: bool = False) -> WarningKind:
+    if is_default:
+        return WarningKind(
+            f"{items} past the default limit of {limit}", f"Set {setting}.", refused_by=ALWAYS
+        )
     return WarningKind(f"{items} cut at the limit of {limit}", f"Raise {setting}.")
+
+
+def _pixels_cut(limit: Size, items: str) -> WarningKind:
+    """The boxes stay fractions of the whole image, so they would miss their objects."""
+    kind = cut(limit, f"{items} of pixels", "the spatial shape, or resize the images")
+    return dataclasses.replace(kind, refused_by=BAD_EXAMPLE)
 
 
 def fit(value: tf.Tensor, sizes: Sequence[Size]) -> tf.Tensor:

@@ -1,11 +1,14 @@
 """Looks at the first records of a dataset, to learn their layout and size."""
 
+import contextlib
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import tensorflow as tf
 from google.protobuf.message import DecodeError
+from tqdm import tqdm
 
 from bakeline.data.core.records import RecordFile
 from bakeline.data.storage import framing, scanning
@@ -14,6 +17,7 @@ from bakeline.errors import DataError
 _MAX_FILES = 32
 _MAX_TRIES = 8
 _MAX_BYTES = 256 << 20
+_HEAD, _HEAD_BYTES = 256, 32 << 20  # of all files together
 
 
 @dataclass(frozen=True)
@@ -97,3 +101,29 @@ def count_if_few(files: Sequence[RecordFile], most: int) -> int | None:
     except DataError:  # the pipeline reports damage when it gets there
         return None
     return count
+
+
+def head(files: Sequence[RecordFile]) -> Iterator[tuple[str, Any]]:
+    """The first few records of a few files: each one's name, and its features by key."""
+    spread = files[:: -(-len(files) // _MAX_FILES)]
+    for file in spread:
+        size = 0
+        for number, record in enumerate(itertools.islice(_intact(file), _HEAD // len(spread))):
+            yield f"{file.path}, record {number}", _parsed(record).context.feature
+            if (size := size + len(record)) > _HEAD_BYTES // len(spread):
+                break
+
+
+def any_record(files: Sequence[RecordFile], test: Callable[[Any], bool], wanted: str) -> bool:
+    """Whether some record's features pass the test. It stops at the first that do."""
+    if any(test(features) for _, features in head(files)):
+        return True
+    records = itertools.chain.from_iterable(map(_intact, files))
+    with tqdm(records, f"Looking for {wanted}", unit=" records", delay=1, leave=False) as shown:
+        return any(test(_parsed(record).context.feature) for record in shown)
+
+
+def _intact(file: RecordFile) -> Iterator[bytes]:
+    """The records before any damage, which the pipeline reports when it gets there."""
+    with contextlib.suppress(DataError):
+        yield from framing.payloads(file)

@@ -7,11 +7,13 @@ since one small array would then tie up a large buffer.
 
 import collections
 import contextlib
+import math
+import threading
 from collections.abc import Callable
 from typing import Any
 
 from bakeline.kernels.runtime.devices import import_cupy
-from bakeline.kernels.runtime.pinned import capacity_for
+from bakeline.kernels.runtime.pinned import capacity_for, reuse
 
 _Shelves = collections.defaultdict[int, collections.deque[Any]]  # unused buffers, by capacity
 
@@ -35,30 +37,48 @@ class Loan:
 
 
 class Pool:
-    """Threads may share it. No stream may still be working on a buffer that returns here."""
+    """Threads may share it. No stream may still be working on a buffer that returns here.
 
-    def __init__(self, allocate: Callable[[int], Any]) -> None:
+    Attributes:
+        held_bytes: of all its buffers, in use or not.
+        limit: it grows past this many bytes only for buffers that are all in use at once.
+    """
+
+    def __init__(self, allocate: Callable[[int], Any], limit: int) -> None:
         self._allocate = allocate  # bytes -> an object of that `size`, which frees itself
-        self.unused = _Shelves(collections.deque)
+        self.unused, self.held_bytes, self.limit = _Shelves(collections.deque), 0, limit
+        self._resizing = threading.RLock()
 
     def lend(self, size: int) -> Loan:
         return Loan(self.take(size), self)
 
     def take(self, size: int) -> Any:
-        if (buffer := _reuse(self.unused, size)) is not None:
+        capacity = capacity_for(size)
+        is_full = self.held_bytes + capacity > self.limit
+        largest = max(self.unused.copy(), default=0) if is_full else 0
+        if (buffer := reuse(self.unused, capacity, largest)) is not None:
             return buffer
-        with contextlib.suppress(RuntimeError):  # CUDA's errors
-            return self._allocate(capacity_for(size))
-        self.release()
-        return self._allocate(capacity_for(size))
+        with self._resizing:
+            self.release(self.held_bytes + capacity - self.limit)
+            try:
+                buffer = self._allocate(capacity)
+            except RuntimeError:  # CUDA's errors
+                self.release()
+                buffer = self._allocate(capacity)
+            self.held_bytes += capacity
+        return buffer
 
     def unused_bytes(self) -> int:
         return sum(capacity * len(shelf) for capacity, shelf in self.unused.copy().items())
 
-    def release(self) -> None:
-        """Gives the unused buffers back to the driver."""
-        for shelf in self.unused.copy().values():
-            shelf.clear()
+    def release(self, size: float = math.inf) -> None:
+        """Gives so many bytes of unused buffers back to the driver, the smallest first."""
+        with self._resizing:
+            for capacity, shelf in sorted(self.unused.copy().items()):
+                with contextlib.suppress(IndexError):
+                    while size > 0:
+                        shelf.pop()
+                        size, self.held_bytes = size - capacity, self.held_bytes - capacity
 
 
 class Scope:
@@ -68,7 +88,7 @@ class Scope:
         self._pool, self.unused = pool, _Shelves(collections.deque)
 
     def lend(self, size: int) -> Loan:
-        return Loan(_reuse(self.unused, size) or self._pool.take(size), self)
+        return Loan(reuse(self.unused, capacity_for(size)) or self._pool.take(size), self)
 
     def close(self) -> None:
         """The stream must be done."""
@@ -76,15 +96,3 @@ class Scope:
         for capacity, shelf in own.copy().items():
             while shelf:
                 self.unused[capacity].append(shelf.pop())
-
-
-def _reuse(unused: _Shelves, size: int) -> Any:
-    """The smallest buffer that fits, up to twice the usual capacity. None if there is none."""
-    capacity = capacity_for(size)
-    most = 2 * capacity
-    while capacity <= most:
-        if shelf := unused.get(capacity):
-            with contextlib.suppress(IndexError):
-                return shelf.pop()
-        capacity = capacity_for(capacity + 1)
-    return None

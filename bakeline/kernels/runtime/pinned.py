@@ -1,12 +1,13 @@
 """A bounded pool of page-locked host buffers, which the GPU copies to and from at full speed."""
 
 import collections
+import contextlib
 import contextvars
 import math
 import mmap
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -32,20 +33,19 @@ class PinnedPool:
         self._allocate = allocate  # bytes -> an object with the buffer protocol, or None
         self._limit = limit
         self._lock = threading.Lock()
-        self._free: dict[int, collections.deque[Any]] = collections.defaultdict(collections.deque)
-        self._blocks: set[int] = set()
+        self._free: dict[int, collections.deque[Any]] = {}
+        self._blocks: dict[int, int] = {}  # each one's capacity, by its id
         self.total_bytes = 0
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         size = math.prod(shape) * dtype.itemsize
-        capacity = capacity_for(size)
-        block = self._take(capacity)
+        block = self._take(capacity_for(size))
         if block is None:
             return aligned_empty(shape, dtype)
         # Every view keeps this array alive. Its finalizer may run on any thread, even inside
         # _take, so it only appends, which needs no lock.
         lent = np.ndarray(shape, dtype, block)
-        weakref.finalize(lent, self._free[capacity].append, block).atexit = False
+        weakref.finalize(lent, self._free[self._blocks[id(block)]].append, block).atexit = False
         return lent
 
     def holds(self, array: np.ndarray) -> bool:
@@ -57,18 +57,19 @@ class PinnedPool:
 
     def _take(self, capacity: int) -> Any:
         with self._lock:
-            if self._free[capacity]:
-                return self._free[capacity].pop()
+            if (block := reuse(self._free, capacity)) is not None:
+                return block
             for other, blocks in self._free.items():
                 while blocks and self.total_bytes + capacity > self._limit:
-                    self._blocks.discard(id(blocks.pop()))
+                    del self._blocks[id(blocks.pop())]
                     self.total_bytes -= other
             if self.total_bytes + capacity > self._limit:
                 return None
             block = self._allocate(capacity)
             if block is not None:
                 self.total_bytes += capacity
-                self._blocks.add(id(block))
+                self._blocks[id(block)] = capacity
+                self._free.setdefault(capacity, collections.deque())
             return block
 
 
@@ -76,6 +77,17 @@ def capacity_for(size: int) -> int:
     """Rounds up by at most a quarter, so that similar sizes share buffers."""
     unit = max(1 << 16, 1 << max(size.bit_length() - 3, 0))
     return max(-(-size // unit), 1) * unit
+
+
+def reuse(unused: Mapping[int, collections.deque[Any]], capacity: int, largest: int = 0) -> Any:
+    """Takes the smallest buffer that fits, up to twice the capacity or up to largest; or None."""
+    most = max(2 * capacity, largest)
+    while capacity <= most:
+        if shelf := unused.get(capacity):
+            with contextlib.suppress(IndexError):
+                return shelf.pop()
+        capacity = capacity_for(capacity + 1)
+    return None
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype, make: Any = np.empty) -> np.ndarray:

@@ -19,11 +19,13 @@ from bakeline.kernels.runtime.pinned import aligned_empty
 
 Result = TypeVar("Result")
 
+ALIGNMENT = 256  # of arrays on a GPU, as cudaMalloc gives. TensorFlow and XLA count on it.
+
 _WORTH_GATHERING = 4  # The link is this much faster than a copy on the host.
 _FEW_BYTES, _QUICK_BYTES = 1 << 16, 2 << 20
-_ALIGNMENT = 256  # as cudaMalloc gives
 _WORTH_SHARING = 1 << 20  # bytes; smaller arrays come from the stream's own pool, which is quicker
-_UNUSED_SHARED_BYTES, _UNUSED_OWN_BYTES = 8 << 30, 256 << 20  # above these, a pool is emptied
+_MOST_POOLED_BYTES = 6 << 30
+_OWN_POOL_SHARE = 24  # a stream's own pool may leave this fraction of the shared limit unused
 
 
 class StreamContext(Protocol):
@@ -49,6 +51,9 @@ class StreamContext(Protocol):
     def gather(self, rows: Sequence[Array]) -> Array:
         """Returns arrays of either side as one zero-padded array on this stream's device."""
 
+    def aligned(self, array: Array) -> Array:
+        """Returns a contiguous array of either side, or a copy that frameworks can take over."""
+
     def download(self, arrays: Sequence[Array]) -> list[np.ndarray]:
         """Returns the arrays on the host, complete."""
 
@@ -61,7 +66,9 @@ class Cpu:
 
     device = "cpu"
     parallelism = most_calls = min(parallel.cores(), 4)  # each kernel spreads over threads too
-    memory_bytes = 1 << 62  # the host's is not looked at
+
+    def memory_budget(self) -> int:
+        return _MOST_POOLED_BYTES
 
     def run(self, job: Callable[[StreamContext], Result]) -> Result:
         return job(self)
@@ -88,10 +95,15 @@ class Cpu:
         return np.array(array)
 
     def upload_all(self, arrays: Sequence[np.ndarray]) -> list[Array]:
-        return [np.require(array, requirements="C") for array in arrays]
+        return [self.aligned(np.require(array, requirements="C")) for array in arrays]
 
     def gather(self, rows: Sequence[Array]) -> Array:
         return self.stack_on_host(rows)
+
+    def aligned(self, array: Array) -> Array:
+        if array.dtype.hasobject or not driver.address(array) % pinned.ALIGNMENT:
+            return array
+        return stack_rows([array])[0]
 
     def stack_on_host(self, column: Sequence[Array]) -> np.ndarray:
         return stack_rows(column)
@@ -168,9 +180,9 @@ class _GpuStream:
             self._command_queue = self._scope = None
             if scope:
                 scope.close()
-            if self._shared.unused_bytes() > _UNUSED_SHARED_BYTES:
-                self._shared.release()
-            if self.memory.free_bytes() > _UNUSED_OWN_BYTES:
+            if self._shared.held_bytes > self._shared.limit:
+                self._shared.release(self._shared.unused_bytes() - self._shared.limit)
+            if self.memory.free_bytes() > self._shared.limit // _OWN_POOL_SHARE:
                 self.memory.free_all_blocks()
 
     def _allocate(self, size: int) -> Any:
@@ -199,7 +211,7 @@ class _GpuStream:
         return result
 
     def upload_all(self, arrays: Sequence[np.ndarray]) -> list[Array]:
-        sizes = (-(-array.nbytes // _ALIGNMENT) * _ALIGNMENT for array in arrays)
+        sizes = (-(-array.nbytes // ALIGNMENT) * ALIGNMENT for array in arrays)
         *starts, total = itertools.accumulate(sizes, initial=0)
         staged = pinned.POOL.empty((total,), np.dtype(np.uint8))
         for array, start in zip(arrays, starts, strict=True):
@@ -239,6 +251,11 @@ class _GpuStream:
         for index, row in enumerate(rows):
             self._copy(stack[index], row)
         return stack
+
+    def aligned(self, array: Array) -> Array:
+        if isinstance(array, np.ndarray):
+            return Cpu().aligned(array)
+        return self.gather([array])[0] if array.data.ptr % ALIGNMENT else array
 
     @contextlib.contextmanager
     def _not_deferring(self) -> Iterator[None]:
@@ -300,12 +317,24 @@ class Gpu:
         self.index = index
         self._idle: queue.LifoQueue[_GpuStream] = queue.LifoQueue()
         self._alone = threading.Lock()
-        with cupy.cuda.Device(index) as device, explaining_memory():
-            self.memory_bytes = device.mem_info[1]
-            self.memory = gpu_memory.Pool(cupy.cuda.Memory)
+        with cupy.cuda.Device(index), explaining_memory():
+            self.memory = gpu_memory.Pool(cupy.cuda.Memory, _MOST_POOLED_BYTES)
             self.streams = [_GpuStream(cupy, self.memory) for _ in range(self.most_calls)]
         for stream in self.streams:
             self._idle.put(stream)
+        self.memory_budget()
+
+    def memory_budget(self) -> int:
+        """Sets and returns what the pool may hold: half of what others leave on the card.
+
+        A model may take its memory later, so pipelines ask again from time to time.
+        """
+        with self._cupy.cuda.Device(self.index) as device:
+            free, total = device.mem_info
+        self.memory.limit = min(
+            _MOST_POOLED_BYTES, total // 4, (free + self.memory.held_bytes) // 2
+        )
+        return self.memory.limit
 
     def host_pool(self) -> pinned.PinnedPool:
         return pinned.POOL

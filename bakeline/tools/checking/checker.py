@@ -82,7 +82,7 @@ def _check_reader(item: config_file.Input) -> Json:
 def _plan(item: config_file.Input, findings: Findings) -> Plan:
     """The reader's plan. If unreadable files prevent it, they are reported and left out."""
     try:
-        return item.plan(item.batch_size)
+        return item.unchecked_plan(item.batch_size)
     except DataError:
         if getattr(item.reader, "sample_from_datasets_weights", None):  # one for each path
             raise
@@ -91,7 +91,7 @@ def _plan(item: config_file.Input, findings: Findings) -> Plan:
             if not readable:
                 raise
             paths[:] = [file.path for file in readable]
-    return item.plan(item.batch_size)
+    return item.unchecked_plan(item.batch_size)
 
 
 def _path_lists(item: config_file.Input) -> list[list[str]]:
@@ -137,7 +137,8 @@ def _expectations(item: config_file.Input, plan: Plan, names: dict[int, str]) ->
         steps = (*plan.steps, *item.detection.augmentations)
         relabels = any(isinstance(step, RemapLabels | DropLabelProbabilistically) for step in steps)
         num_classes = None if relabels else item.detection.transform.num_classes
-        return Expectations(names, num_classes, item.detection.shapes.sizes.boxes)
+        sizes = item.detection.shapes.sizes
+        return Expectations(names, num_classes, sizes.boxes, "boxes" in sizes.defaults)
     if not isinstance(reader, InputReader):
         return Expectations()
     bakes = [step.bake_skeleton for step in reader.step if step.HasField("bake_skeleton")]
@@ -145,6 +146,7 @@ def _expectations(item: config_file.Input, plan: Plan, names: dict[int, str]) ->
         names,
         max_boxes=reader.max_number_of_boxes,
         max_boxes_is_default=not reader.HasField("max_number_of_boxes"),
+        is_lone_reader=True,
         needs_skeletons=any(not bake.missing_as_background for bake in bakes),
     )
 

@@ -14,7 +14,7 @@ from bakeline.data.core import data_warnings, nests
 from bakeline.data.core.example import Context, Example
 from bakeline.data.core.plan import Batching, Engine, Plan
 from bakeline.data.core.records import Origin
-from bakeline.data.core.warning_log import Finding, WarningLog
+from bakeline.data.core.warning_log import Finding, WarningKind, WarningLog
 from bakeline.data.engines.batch.chunk import Chunk, Progress, concatenate
 from bakeline.data.engines.batch.program import Program
 from bakeline.data.engines.graph import batching, guard, stages
@@ -42,8 +42,11 @@ class _Collector(WarningLog):
     """Keeps each record's findings, in place of warning."""
 
     def __init__(self, plan: Plan) -> None:
-        super().__init__(plan.files)
+        super().__init__(plan.files, on_bad_annotation=plan.on_bad_annotation)
         self.by_record: dict[Any, list[Finding]] = defaultdict(list)
+
+    def refuses(self, kind: WarningKind) -> bool:
+        return False
 
     def add(self, finding: Finding, origin: Origin | None) -> None:
         self.by_record[origin and (origin.file, origin.record)].append(finding)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from bakeline.builders.plan_checks import innermost
+from bakeline.builders.plan_steps import innermost
 from bakeline.data.core import keys
 from bakeline.data.core.example import Example
 from bakeline.data.core.plan import Layout
@@ -49,7 +49,8 @@ class Expectations:
     class_names: Mapping[int, str] = field(default_factory=dict)  # the label map
     num_classes: int | None = None  # if the stored ids must lie within it
     max_boxes: int | None = None
-    max_boxes_is_default: bool = False  # of a lone reader, which may never meet an input function
+    max_boxes_is_default: bool = False
+    is_lone_reader: bool = False  # which may never meet an input function
     needs_skeletons: bool = False
 
 
@@ -162,8 +163,8 @@ def _box_findings(expected: Expectations, ids: np.ndarray, counts: list[int]) ->
         unnamed = [number for number in ids.tolist() if number not in expected.class_names]
         yield Finding(_UNNAMED, len(unnamed), unnamed)
     if limit := expected.max_boxes:
-        kind = padding.boxes_cut(limit)
-        if expected.max_boxes_is_default:
+        kind = padding.boxes_cut(limit, is_default=expected.max_boxes_is_default)
+        if expected.max_boxes_is_default and expected.is_lone_reader:
             kind = Advice(f"box(es) past the input functions' default limit of {limit}", kind.cure)
         yield Finding(kind, sum(max(count - limit, 0) for count in counts))
 

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from bakeline import parallel
-from bakeline.builders.plan_checks import innermost
+from bakeline.builders.plan_steps import innermost
+from bakeline.data.codecs.messages import with_jpeg_cause
 from bakeline.data.core.example import FilterStep, SplitStep
 from bakeline.data.core.plan import Plan
-from bakeline.data.core.warning_log import Finding, WarningKind
+from bakeline.data.core.warning_log import Finding, OnBadAnnotation, WarningKind
 from bakeline.data.engines.graph import batching, guard
 from bakeline.data.engines.graph.readers import reading, streaming
 from bakeline.data.layouts import annotation_checks
@@ -109,7 +110,7 @@ class _Survey:
             kind = _STEP_FAILS
             self._dry_run.apply_steps(example, record)
         except guard.FAILURES as error:
-            failure = kind, guard.describe(error)
+            failure = kind, with_jpeg_cause(guard.describe(error), [record.payload])
         counted = {finding.kind for finding in facts.findings if finding.items}
         reported = self._dry_run.take_findings(record)
         facts.findings += [finding for finding in reported if finding.kind not in counted]
@@ -122,8 +123,10 @@ class _Survey:
         self._bytes += len(record.payload)
         self._statistics.add(facts)
         for finding in facts.findings:
-            is_error = self._plan.strict if finding.kind in annotation_checks.HARMLESS else None
-            self._findings.add(finding, place, is_error=is_error)
+            is_mended = finding.kind in annotation_checks.HARMLESS or (
+                finding.kind.outcome and self._plan.on_bad_annotation is OnBadAnnotation.DROP
+            )
+            self._findings.add(finding, place, is_error=self._plan.strict if is_mended else None)
         if failure:
             self._findings.add_failure(*failure, place)
             return
@@ -162,6 +165,9 @@ class _Survey:
         if not (spread := self._statistics.objects.to_json()):
             return None
         limit = self._expected.max_boxes if unit.startswith("boxes") else None
+        if limit and (most := int(spread["max"])) > limit:
+            advice = f"To keep every box in the input functions, set max_number_of_boxes: {most}."
+            self._findings.note(advice, is_error=False)
         return {"unit": unit, **spread, "empty": self._statistics.without_objects, "limit": limit}
 
     def _classes(self, unit: str) -> Json | None:

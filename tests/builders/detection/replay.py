@@ -33,6 +33,12 @@ def stand_in_model(kind, model_config):
     return types.SimpleNamespace(preprocess=preprocess)
 
 
+def as_the_original(reader, engine):
+    reader.MergeFrom(engine)
+    reader.drop_remainder = reader.drop_remainder or not reader.HasField("drop_remainder")
+    text_format.Merge("on_bad_annotation: KEEP dct_method: INTEGER_FAST", reader)
+
+
 def one_hot(depth):
     key = "groundtruth_classes"
     return lambda example: {**example, key: tf.one_hot(example[key] - 1, depth)}
@@ -42,7 +48,7 @@ def run_reader_case(name, kwargs, engine):
     reader = text_format.Merge(
         Path("input.config").read_text("utf-8"), input_reader_pb2.InputReader()
     )
-    reader.MergeFrom(engine)
+    as_the_original(reader, engine)
     if name == "TfExampleDecoder.decode":
         records = tf.data.TFRecordDataset(list(reader.tf_record_input_reader.input_path))
         return records.map(decoder_builder.TfExampleDecoder(**kwargs).decode)
@@ -59,7 +65,7 @@ def run_pipeline_case(name, kwargs, engine):
     configs = config_util.get_configs_from_pipeline_file("input.config")
     model = configs["model"]
     for key in {"train_input_config", "eval_input_config"} & set(configs):
-        configs[key].MergeFrom(engine)
+        as_the_original(configs[key], engine)
     if name == "image_resizer_builder.build":
         resize = image_resizer_builder.build(config_util.get_image_resizer_config(model))
 

@@ -14,6 +14,8 @@ from tests.support import reader, write_records
 
 ONCE = "shuffle: false num_epochs: 1 "
 
+FULL = ONCE + "drop_remainder: true "
+
 
 def record(boxes):
     features = {
@@ -36,7 +38,7 @@ def one_hot(example):
 
 
 def test_the_2018_form_pads_cuts_and_warns(path, caplog):
-    (batch,) = dataset_builder.build(reader(path, text=ONCE), one_hot, 2, 2, 3, [4, 6])
+    (batch,) = dataset_builder.build(reader(path, text=FULL), one_hot, 2, 2, 3, [4, 6])
     assert batch["groundtruth_classes"].numpy().tolist() == [
         [[1, 0, 0], [0, 0, 0]],
         [[1, 0, 0], [0, 1, 0]],
@@ -50,7 +52,7 @@ def test_the_2018_form_pads_cuts_and_warns(path, caplog):
 
 def test_sizes_are_static_in_a_batch_and_ignored_without_one(path):
     sizes = {"max_num_boxes": 4, "spatial_image_shape": [4, 5]}
-    specs = dataset_builder.build(reader(path, text=ONCE), None, 3, **sizes).element_spec
+    specs = dataset_builder.build(reader(path, text=FULL), None, 3, **sizes).element_spec
     assert specs["image"].shape == [3, 4, 5, 3]
     assert specs["groundtruth_boxes"].shape == [3, 4, 4]
     single = dataset_builder.build(reader(path, text=ONCE), **sizes)
@@ -63,7 +65,7 @@ def test_sizes_are_static_in_a_batch_and_ignored_without_one(path):
 )
 def test_strict_makes_each_loss_an_error(path, options, message):
     with pytest.raises(tf.errors.InvalidArgumentError, match=f"{message}.*strict"):
-        list(dataset_builder.build(reader(path, text=ONCE + "strict: true"), **options))
+        list(dataset_builder.build(reader(path, text=FULL + "strict: true"), **options))
 
 
 def test_warnings_thin_out_and_keep_count(path, caplog):

@@ -233,7 +233,9 @@ def test_a_box_without_a_class_is_removed_with_one_warning(tmp_path, caplog, by_
     stored = detection_records.detection_record(
         detection_records.pixels(), BOXES, labels=[1, -1, 2], extra=extra
     )
-    batch = first_batch(configs(tmp_path, [stored], reader=f'label_map_path: "{label_map}"'))
+    batch = first_batch(
+        configs(tmp_path, [stored], reader=f'label_map_path: "{label_map}" on_bad_annotation: KEEP')
+    )
     assert batch["num_groundtruth_boxes"].tolist() == [2]
     (warning,) = (message for message in caplog.messages if "record 0" in message)
     assert ("label map lacks ('dgo')" if by_text else "a class below 0 (-1)") in warning

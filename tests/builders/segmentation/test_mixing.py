@@ -128,7 +128,7 @@ def test_wrong_readers_are_refused(text, message):
 def test_workers_divide_each_epoch(seed):
     contexts = [tf.distribute.InputContext(2, index, 2) for index in range(2)]
     parts = [build(reader(MIX + seed), 2, batch_size=6, input_context=c) for c in contexts]
-    assert parts[0].element_spec["image_name"].shape == [3]
+    assert len(next(iter(parts[0]))["image_name"]) == 3
     first, second = (names(part.unbatch()) for part in parts)
     assert sorted(first[:6] + second[:6]) == sorted(first[6:] + second[6:]) == sorted(EPOCH)
 

@@ -43,7 +43,7 @@ def test_wide_labels_are_read_only_if_nothing_is_lost():
             decode_labels(encoded)
 
 
-def test_path_records_with_palettes_unlabelled_images_and_a_missing_file(caplog):
+def test_path_records_with_palettes_unlabelled_images_and_a_missing_file():
     image, labels = scene()
     Path("i.png").write_bytes(png(image))
     Path("l.PNG").write_bytes(png(labels, palette=True))
@@ -55,9 +55,9 @@ def test_path_records_with_palettes_unlabelled_images_and_a_missing_file(caplog)
     assert set(first) == {"image", "labels_class", "image_name"}
     np.testing.assert_array_equal(first["image"], image)
     np.testing.assert_array_equal(first["labels_class"], labels[..., None])
-    for _ in range(2):
-        np.testing.assert_array_equal(next(examples)["labels_class"], np.full((6, 8, 1), 254))
-    assert "paths, record 2: 1 label file(s) not read" in caplog.text
+    np.testing.assert_array_equal(next(examples)["labels_class"], np.full((6, 8, 1), 254))
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"record 2: .*l\.tif are no PNG"):
+        next(examples)
     with pytest.raises(tf.errors.InvalidArgumentError, match=r"paths, record 3: .*gone\.png"):
         next(examples)
 

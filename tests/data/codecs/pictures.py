@@ -10,6 +10,7 @@ from google.protobuf import text_format
 from PIL import Image, ImageOps
 
 from bakeline.builders import dataset_builder, inputs, reader_plan, segmentation_plan
+from bakeline.builders.plan_checks import checked
 from bakeline.data.engines import dispatch
 from bakeline.data.layouts import segmentation, tensor
 from bakeline.protos import segmentation_reader_pb2
@@ -53,7 +54,7 @@ def claiming(file_format, side):
 
 
 def _read(plan):
-    return (example["image"] for example in dispatch.dataset(plan).as_numpy_iterator())
+    return (example["image"] for example in dispatch.dataset(checked(plan)).as_numpy_iterator())
 
 
 def _images(folder, records, text):

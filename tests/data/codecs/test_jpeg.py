@@ -40,7 +40,7 @@ def noise(height, width, mode="RGB", **options):
 )
 def test_a_window_has_the_pixels_of_a_whole_decode(shape, options):
     encoded = noise(*shape, **options)
-    whole = tf.io.decode_jpeg(encoded, 3).numpy()
+    whole = tf.io.decode_jpeg(encoded, 3, dct_method="INTEGER_ACCURATE").numpy()
     rng = np.random.default_rng(1)
     for _ in range(60):
         start = rng.integers(shape, dtype=np.int32)

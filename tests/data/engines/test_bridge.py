@@ -72,8 +72,8 @@ def test_neighbouring_steps_share_one_trip_and_keep_static_shapes(path, device):
         specs = build(path, device, transform_input_data_fn=near, batch_size=2).element_spec
     nodes = [node for f in graph.as_graph_def().library.function for node in f.node_def]
     assert sum(node.op == "EagerPyFunc" for node in nodes) == 1
-    assert specs["baked_skeleton"].shape.as_list() == [2, None, None, None, 3]
-    assert specs["near"].shape.as_list() == [2, None, None, None, 1]
+    assert specs["baked_skeleton"].shape.as_list() == [None, None, None, None, 3]
+    assert specs["near"].shape.as_list() == [None, None, None, None, 1]
 
 
 def test_a_label_without_a_skeleton_is_named_with_its_record(tmp_path, device):

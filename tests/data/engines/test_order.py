@@ -80,7 +80,9 @@ def test_files_are_shuffled_anew_each_epoch(tmp_path):
 def test_batches_are_padded_to_their_largest(tmp_path, engine):
     shapes = [(2, 3, 1), (3, 1, 2), (1, 1, 1)]
     path = write_records(tmp_path / "a", [numbered_record(0, shape) for shape in shapes])
-    dataset = build(path, engine + "shuffle: false num_epochs: 1", batch_size=2)
+    dataset = build(
+        path, engine + "shuffle: false num_epochs: 1 drop_remainder: true", batch_size=2
+    )
     assert dataset.element_spec["image"].shape.as_list() == [2, None, None, None, 1]
     (batch,) = dataset
     expected = np.zeros((2, 3, 3, 2), np.int32)

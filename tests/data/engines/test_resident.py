@@ -61,7 +61,8 @@ def test_int32_labels_of_one_shape_stay_on_the_host_for_tensorflow(tmp_path, dev
         np.testing.assert_array_equal(batch[key], wanted[key])
 
 
-def test_a_short_last_batch_is_reported(path, caplog, engine):
+def test_a_short_last_batch_that_is_dropped_is_reported(path, caplog, engine):
+    engine += "drop_remainder: true "
     assert (
         len(list(dataset_builder.build_on_device(reader(path, text=engine + "num_epochs: 1"), 4)))
         == 1

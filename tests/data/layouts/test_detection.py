@@ -208,11 +208,11 @@ def test_suspect_boxes_are_kept_and_reported_once(box, words, caplog):
 def test_unknown_text_warns_or_fails_with_its_record(tmp_path, tree, caplog):
     records = [detection_record(boxes=BOXES, text=["cat", name]) for name in ("dog", "Dog")]
     config = reader(write_records(tmp_path / "data", records), text="num_epochs: 1 shuffle: false")
-    config.label_map_path = tree
+    config.label_map_path, config.on_bad_annotation = tree, config.KEEP
     classes = [e["groundtruth_classes"].numpy().tolist() for e in dataset_builder.build(config)]
     assert classes == [[2, 9], [2, -1]]
     # TensorFlow puts a backslash before the quotes in an error.
-    finding = r"""data, record 1: 1 box\(es\) with class text .*Dog.*Did you mean \\?"dog"""
+    finding = r"""data, record 1: 1 box\(es\) with text .*Dog.*Did you mean \\?"dog"""
     assert re.search(finding, caplog.text)
     config.strict = True
     with pytest.raises(tf.errors.InvalidArgumentError, match=finding):
@@ -229,7 +229,7 @@ def test_an_iterator_with_a_label_map_checkpoints(tmp_path, tree):
     path = checkpoint.write(str(tmp_path / "checkpoint"))
     list(iterator)
     checkpoint.read(path)
-    assert [int(example["groundtruth_classes"][0]) for example in iterator] == [-1, 9]
+    assert [example["groundtruth_classes"].numpy().tolist() for example in iterator] == [[], [9]]
 
 
 def test_uneven_lists_are_reported(tmp_path):

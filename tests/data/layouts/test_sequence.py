@@ -89,11 +89,13 @@ def test_broken_sequences_are_explained(decode, changes, words):
 
 def test_a_pipeline_reports_by_record(tmp_path, label_map, caplog):
     path = write_records(tmp_path / "data", [record([["dgo", "cat", "cat"], ["cat", "cat"], []])])
-    config = reader(path, text=f'num_epochs: 1 label_map_path: "{label_map}"')
+    config = reader(
+        path, text=f'num_epochs: 1 label_map_path: "{label_map}" on_bad_annotation: KEEP'
+    )
     dataset = dataset_builder.build(config)
     (example,) = dataset
     assert dataset.element_spec["groundtruth_boxes"].shape.as_list() == [None, None, 4]
     assert dataset.element_spec["original_image_spatial_shape"].shape.as_list() == [2]
     assert example["groundtruth_classes"].numpy().tolist() == [[-1, 1], [1, 1], [-1, -1]]
-    assert "record 0: 1 box(es) with class text that the label map lacks ('dgo')" in caplog.text
+    assert "record 0: 1 box(es) with text that the label map lacks ('dgo')" in caplog.text
     assert "region/label/string: 3 for 1 in frame 0" in caplog.text

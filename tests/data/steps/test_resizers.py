@@ -140,10 +140,10 @@ def test_normalisation_follows_the_feature_extractor(model, extractor, settings,
     assert true_shape.numpy().tolist() == [1, 1, 3]
 
 
-def test_unknown_feature_extractors_do_not_pass_in_silence(caplog):
+def test_unknown_feature_extractors_do_not_pass_in_silence():
     config = DetectionModel(ssd={"feature_extractor": {"type": "ssd_resnet_50"}})
-    preprocess_builder.build(config, resizers.Resizer())
-    assert '"ssd_resnet_50" is unknown' in caplog.text
+    with pytest.raises(ValueError, match='"ssd_resnet_50" is unknown'):
+        preprocess_builder.build(config, resizers.Resizer())
     config = DetectionModel(center_net={"feature_extractor": {"type": "hourglas_104"}})
     with pytest.raises(ValueError, match='Did you mean "hourglass_104"'):
         preprocess_builder.build(config, resizers.Resizer())

@@ -1,7 +1,6 @@
 import collections
 import itertools
 import json
-import logging
 
 import numpy as np
 import pytest
@@ -215,11 +214,12 @@ def test_a_file_that_changes_after_the_build_is_an_error(tmp_path, volume):
         next(iter(dataset))
 
 
-def test_without_labels_the_same_steps_run_but_for_targets(tmp_path, caplog):
-    steps = crop([8, 8, 4], "instance_probability: 1") + "step { normalize_volume {} }" + BAKE
-    with caplog.at_level(logging.WARNING):
-        batch = next(batches(saved(tmp_path, image=numbered(SHAPE)), steps))
-    assert "left out: bake_skeleton, skeleton_to_mask" in caplog.text
+def test_without_labels_the_same_steps_run_but_targets_are_refused(tmp_path):
+    steps = crop([8, 8, 4], "instance_probability: 1") + "step { normalize_volume {} }"
+    unlabelled = saved(tmp_path, image=numbered(SHAPE))
+    with pytest.raises(ConfigError, match="bake_skeleton needs volumes with labels"):
+        next(batches(unlabelled, steps + BAKE))
+    batch = next(batches(unlabelled, steps))
     assert batch["image"].shape == (4, 8, 8, 4, 1) and "instance_labels" not in batch
 
 

@@ -115,7 +115,7 @@ class _Source:
                 return iterator
         state, length = json.loads(text)
         position = self.batches.format.load(state)
-        if length != self.length:
+        if length not in (self.length, self.batches.count(drops=True)):
             raise ConfigError(
                 f"The checkpoint is of a dataset of {length or 'no fixed number of'} elements, and "
                 f"this has {self.length or 'no fixed number'}. To change a finite stream's batch "

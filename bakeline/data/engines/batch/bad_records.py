@@ -28,7 +28,7 @@ class BadRecords:
         unusual, findings = outcome.remarks.unusual, outcome.remarks.findings
         work_bytes = max(outcome.decoded_bytes, chunk.work_bytes)
         made = dataclasses.replace(chunk, columns=outcome.columns, work_bytes=work_bytes)
-        if not (unusual.any() or (findings and self._plan.strict)):
+        if not (unusual.any() or any(self._log.refuses(finding.kind) for _, finding in findings)):
             for i, finding in sorted(findings, key=lambda item: item[0]):
                 self._log.add(finding, chunk.origin(i))
             return made
@@ -37,8 +37,7 @@ class BadRecords:
             if unusual[i]:
                 (example,) = redo(i)
                 return [{key: example[key].view(c.dtype) for key, c in made.columns.items()}]
-            for finding in (finding for owner, finding in findings if owner == i):
-                self._log.report(finding, chunk.origin(i))
+            self._log.report_all((each for owner, each in findings if owner == i), chunk.origin(i))
             return [made.example(i)]
 
         return self.for_each(made, each, may_skip=True)

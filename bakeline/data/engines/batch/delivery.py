@@ -120,15 +120,17 @@ class Delivery:
                     work.columns[key] = column = Column(None, work.on_host(key, fill))
                 goes = key in self._staying
                 if not column.is_on_host:
-                    arrays[key] = work.on_device(key)
+                    arrays[key] = (
+                        stream.aligned(work.on_device(key)) if goes else work.on_device(key)
+                    )
                     back += () if goes else [(arrays, key)]
                 elif not goes:
-                    arrays[key] = _stored(np.asarray(column.padded(), order="C"))
+                    arrays[key] = stream.aligned(_stored(np.asarray(column.padded(), order="C")))
                 elif column.dtype.kind == "V" or _bytes_of(column) < _WORTH_A_COPY:
                     arrays[key] = _stored(column.padded())
                     small.append((arrays, key))
                 else:
-                    arrays[key] = work.on_device(key)
+                    arrays[key] = stream.aligned(work.on_device(key))
         if small:
             _replace(small, stream.upload_all)
         form = self._mask_form

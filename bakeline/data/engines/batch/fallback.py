@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from bakeline.data.codecs.messages import with_jpeg_cause
 from bakeline.data.core import data_warnings, dlpack, nests
 from bakeline.data.core.warning_log import WarningLog
 from bakeline.data.engines.graph import guard
@@ -78,7 +79,7 @@ class GraphFunction:
                 results = map(tf.nest.flatten, result) if self.splits else [result]
                 return [dict(zip(self.specs, map(_to_numpy, r), strict=True)) for r in results]
         except guard.FAILURES as error:
-            raise DataError(guard.describe(error)) from None
+            raise DataError(with_jpeg_cause(guard.describe(error), arrays.values())) from None
 
 
 def _caller(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:

@@ -13,7 +13,7 @@ import numpy as np
 import simplejpeg
 import tensorflow as tf
 
-from bakeline.data.codecs import image_headers, images, label_png
+from bakeline.data.codecs import image_headers, images
 from bakeline.data.core.warning_log import WarningLog
 from bakeline.data.engines.batch.fallback import GraphFunction
 from bakeline.errors import DataError, DeviceError
@@ -48,10 +48,8 @@ def gpu_decoder(executor: streams.Executor, choice: str) -> nvjpeg.Decoder | Non
 class ImageDecoder:
     """A file that fails gives None. Threads may share it."""
 
-    def __init__(
-        self, on_gpu: nvjpeg.Decoder | None, decoding: images.Decoding, dct_method: str = ""
-    ) -> None:
-        self._on_gpu, self._decoding, self._dct_method = on_gpu, decoding, dct_method
+    def __init__(self, on_gpu: nvjpeg.Decoder | None, decoding: images.Decoding) -> None:
+        self._on_gpu, self._decoding = on_gpu, decoding
         self._most_pixels = min(decoding.max_pixels, (image_headers.JPEG_VALUES - 1) // 3)
 
     def images(self, data: np.ndarray, spans: np.ndarray) -> list[Array | None]:
@@ -87,15 +85,13 @@ class ImageDecoder:
 
     def _jpeg(self, file: np.ndarray, size: list[int]) -> np.ndarray:
         buffer = pinned.host_empty((*size, 3), np.dtype(np.uint8))
-        is_fast = self._dct_method != "INTEGER_ACCURATE"
+        is_fast = self._decoding.dct_method == "INTEGER_FAST"
         simplejpeg.decode_jpeg(file, fastdct=is_fast, buffer=buffer)
         return buffer
 
     @functools.cached_property
     def _image(self) -> Callable[[Any], np.ndarray]:
-        return _traced(
-            lambda f: images.decode_image(f, self._decoding, dct_method=self._dct_method), []
-        )
+        return _traced(lambda f: images.decode_image(f, self._decoding), [])
 
     @functools.cached_property
     def _masks(self) -> Callable[[Any], np.ndarray]:
@@ -103,7 +99,7 @@ class ImageDecoder:
 
     @functools.cached_property
     def _labels(self) -> Callable[[Any], np.ndarray]:
-        return _traced(lambda files: label_png.decode(files[0], self._decoding.max_pixels), [None])
+        return _traced(lambda files: images.decode_labels(files[0], self._decoding), [None])
 
 
 def _traced(decode: Callable[[tf.Tensor], tf.Tensor], shape: list) -> Callable[[Any], np.ndarray]:

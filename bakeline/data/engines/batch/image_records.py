@@ -15,7 +15,6 @@ from bakeline.data.codecs import images
 from bakeline.data.core import keys
 from bakeline.data.core.column import Column
 from bakeline.data.core.plan import Layout
-from bakeline.data.core.warning_log import WarningKind
 from bakeline.data.engines.batch import fallback
 from bakeline.data.engines.batch.features import Features, Schema
 from bakeline.data.layouts import annotation_checks, declared, detection, keypoints, segmentation
@@ -23,7 +22,7 @@ from bakeline.data.layouts.identity import WithIdentity
 from bakeline.data.layouts.vocabulary import UNKNOWN, Vocabulary
 from bakeline.data.standard_fields import InputDataFields as F
 from bakeline.data.steps.detection import fast_path
-from bakeline.data.steps.image_batch import MASKS, fit, is_inside
+from bakeline.data.steps.image_batch import BOXES, KEYPOINTS, MASKS, ImageBatch, fit, is_inside
 
 Columns = dict[str, Column]
 Dtypes = dict[str, tf.DType]
@@ -37,7 +36,6 @@ class Parser(abc.ABC):
     files: dict[str, str]
     decoding: images.Decoding
     identity: str | None = None
-    dct_method = ""
 
     @functools.cached_property
     def schema(self) -> Schema:
@@ -52,6 +50,18 @@ class Parser(abc.ABC):
             features.require(features.counts(self.identity) == 1)
             columns.setdefault(self.identity, Column(None, features.table(self.identity, 1)[:, 0]))
         return columns
+
+    def mend(self, batch: ImageBatch) -> None:
+        """As annotation_checks.reviewed does. `columns` has reported what it changes."""
+        if not (batch.mends and batch.remarks.findings and BOXES in batch.rows):
+            return
+        boxes = batch.rows[BOXES]
+        batch.kept &= annotation_checks.are_usable(boxes[..., :2], boxes[..., 2:]).all(axis=2)
+        batch.kept &= batch.rows[F.groundtruth_classes] >= 0
+        if KEYPOINTS in batch.rows:
+            batch.kept &= ~annotation_checks.are_pixels(batch.rows[KEYPOINTS]).any(axis=(2, 3))
+        flawed = np.isin(np.arange(len(batch)), [i for i, _ in batch.remarks.findings])
+        batch.rows[BOXES] = np.where(flawed[:, None, None], boxes.clip(0, 1), boxes)
 
     @abc.abstractmethod
     def _columns(self, features: Features, sizes: np.ndarray) -> Columns: ...
@@ -81,7 +91,7 @@ class _Detection(Parser):
     for_model = False
 
     def __init__(self, layout: detection.DetectionLayout) -> None:
-        self._layout, self.decoding, self.dct_method = layout, layout.decoding, layout.dct_method
+        self._layout, self.decoding = layout, layout.decoding
         self.lists = layout.lists()
         self.scalars = dict.fromkeys((*detection.STRINGS.values(), "image/format"), tf.string)
         self.scalars |= {"image/height": tf.int64, "image/width": tf.int64}
@@ -160,7 +170,9 @@ def _or_ones(features: Features, key: str, counts: np.ndarray) -> Column:
     return Column(None, ones, lengths=counts)
 
 
-def _look_up(features: Features, key: str, vocabulary: Vocabulary, kind: WarningKind) -> np.ndarray:
+def _look_up(
+    features: Features, key: str, vocabulary: Vocabulary, kind: annotation_checks.NameKinds
+) -> np.ndarray:
     """The ids of a list of names, padded with zeros."""
     spans = features.table(key)
     exists = is_inside(features.counts(key), spans.shape[1])
@@ -197,6 +209,11 @@ def _keypoints(features: Features, form: keypoints.Keypoints, boxes: np.ndarray)
         F.groundtruth_keypoints: np.where(visible[..., None], points, np.float32("nan")),
         F.groundtruth_keypoint_visibilities: visible,
     }
+    shown = tables[F.groundtruth_keypoints]
+    features.remarks.diagnose(
+        annotation_checks.are_pixels(shown).any(axis=(1, 2, 3)),
+        lambda i: annotation_checks.diagnose_points(shown[i]),
+    )
     if form.depths:
         tables |= {name: in_slots(features.table(k, width)) for name, k in keypoints.DEPTHS.items()}
     lengths = np.where(totals > 0, boxes, 0)
@@ -211,7 +228,7 @@ def _keypoint_sources(
     sources = np.where(is_inside(totals, slots_in_all), np.arange(slots_in_all), -1)
     fits = (totals == 0) | (totals == boxes * form.count)
     if form.slots and features.width(keypoints.TEXT):
-        kind = annotation_checks.UNKNOWN_KEYPOINT
+        kind = annotation_checks.KEYPOINT_NAMES
         slots, named = (
             _look_up(features, keypoints.TEXT, form.slots, kind),
             features.counts(keypoints.TEXT),

@@ -7,6 +7,7 @@ import numpy as np
 
 from bakeline.data.core.column import Column
 from bakeline.data.core.kernel_step import Specs
+from bakeline.data.core.warning_log import OnBadAnnotation
 from bakeline.data.engines.batch.cache import Cache
 from bakeline.data.engines.batch.chunk import Chunk
 from bakeline.data.engines.batch.features import Features
@@ -36,9 +37,10 @@ class ImageRun:
         specs: Specs,
         executor: Executor,
         decoder: ImageDecoder | None,
+        on_bad_annotation: OnBadAnnotation,
     ) -> None:
         self._steps, self._executor, self._decoder = steps, executor, decoder
-        self._specs = specs
+        self._specs, self._policy = specs, on_bad_annotation
 
     def of_records(
         self, chunk: Chunk, parser: Parser, features: Features, cache: Cache | None, ids: list[int]
@@ -66,7 +68,12 @@ class ImageRun:
                     known[i] = cache.offer(ids[i], example)
             decoded = {key: [example[key] for example in known] for key in parser.files}
         sizes = batch_pixels.checked(decoded, features.remarks)
-        return self._run(chunk, parser.columns(features, sizes), decoded, sizes, features.remarks)
+        columns = parser.columns(features, sizes)
+        batch = ImageBatch(
+            columns, decoded, sizes, chunk.origins[:, 2], features.remarks, self._policy
+        )
+        parser.mend(batch)
+        return self._run(chunk, batch)
 
     def of_examples(self, chunk: Chunk) -> Outcome:
         """All but its pixels must be on the host."""
@@ -80,28 +87,24 @@ class ImageRun:
             pixels[MASKS] = self._codec.masks(pixels[MASKS])
         sizes = batch_pixels.checked(pixels, remarks)
         columns.setdefault(F.original_image_spatial_shape, Column(None, sizes.astype(np.int32)))
-        return self._run(chunk, columns, pixels, sizes, remarks)
+        files = chunk.origins[:, 2]
+        return self._run(chunk, ImageBatch(columns, pixels, sizes, files, remarks, self._policy))
 
     @property
     def _codec(self) -> ImageDecoder:
         assert self._decoder
         return self._decoder
 
-    def _run(
-        self,
-        chunk: Chunk,
-        columns: dict[str, Column],
-        pixels: Pixels,
-        sizes: np.ndarray,
-        remarks: Remarks,
-    ) -> Outcome:
-        batch = ImageBatch(columns, pixels, sizes, chunk.origins[:, 2], remarks)
+    def _run(self, chunk: Chunk, batch: ImageBatch) -> Outcome:
+        decoded_bytes = 3 * int(batch.sizes.prod(axis=1).sum())
         with np.errstate(all="ignore"):  # of padding, and of boxes that have been reported
             for index, step in self._steps:
                 step.on_batch(batch, BatchDraws(chunk.origins, index))
+                if batch.cut is not None:
+                    self._executor.run(lambda stream: batch_pixels.drop_emptied(batch, stream))
         columns = batch.finish()
         columns |= self._executor.run(
             lambda stream: batch_pixels.rendered(batch, columns, self._specs, stream)
         )
         wanted = {key: columns[key] for key in self._specs}
-        return Outcome(wanted, remarks, 3 * int(sizes.prod(axis=1).sum()))
+        return Outcome(wanted, batch.remarks, decoded_bytes)

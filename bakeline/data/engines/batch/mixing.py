@@ -32,6 +32,7 @@ class Mixing:
         executor: Executor,
     ) -> None:
         self._index, self._step, self._specs, self._executor = index, step, specs, executor
+        self._policy = plan.on_bad_annotation
         files = [plan.file_numbers(source) for source in range(len(plan.sources))]
         self._starts, self._firsts = starts, starts[[each.start for each in files]]
         self._sizes = starts[[each.stop for each in files]] - self._firsts
@@ -80,7 +81,7 @@ class Mixing:
         return np.column_stack(columns).reshape(len(keys), count, 4)
 
     def _mixed(self, parts: Chunk, result: Chunk, stream: StreamContext) -> dict[str, Column]:
-        batch = batch_pixels.batch_of(parts.columns, parts.origins[:, 2])
+        batch = batch_pixels.batch_of(parts.columns, parts.origins[:, 2], self._policy)
         draws = BatchDraws(result.origins, self._index)
         with np.errstate(all="ignore"):
             columns = self._step.mix(batch, self._chosen(draws), draws, self._specs, stream)

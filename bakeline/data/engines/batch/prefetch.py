@@ -23,7 +23,7 @@ class Prefetcher:
         *,
         threads: int,
         waiting: int,
-        most_bytes: int,
+        most_bytes: Callable[[], int],
         context: Callable[[], AbstractContextManager[Any]],
     ) -> None:
         self._function, self._items, self._context = function, items, context
@@ -91,7 +91,7 @@ class Prefetcher:
         try:
             result = self._function(item)
             self._recent_bytes = max(result.nbytes, self._recent_bytes * 7 // 8)
-            fitting = self._most_bytes // (self._recent_bytes + 1)
+            fitting = self._most_bytes() // (self._recent_bytes + 1)
             self._ahead = max(1, min(self._most_ahead, fitting, 2 * self._ahead))
         except BaseException as error:
             result = error

@@ -182,7 +182,7 @@ class Program:
     def _add_image_records(self, parser: image_records.Parser, steps: Indexed) -> int:
         plan, joined = self._plan, _leading(steps, ImageRun)
         decode_one = self._graph_decoder(joined)
-        run = self._image_run(joined, parser.decoding, parser.dct_method)
+        run = self._image_run(joined, parser.decoding)
         cache = Cache(plan.cache_bytes, self.executor) if plan.cache_bytes else None
 
         def stage(chunk: Chunk) -> Chunk:
@@ -194,14 +194,14 @@ class Program:
         self.stages.append(Stage([plan.layout, *_plain(joined)], stage))
         return len(joined)
 
-    def _image_run(self, steps: Indexed, options: Decoding | None, dct: str = "") -> ImageRun:
+    def _image_run(self, steps: Indexed, options: Decoding | None) -> ImageRun:
         """Call it once their graph form has been traced."""
         decoder = None
         if options:
             on_gpu = image_decoder.gpu_decoder(self.executor, self._plan.jpeg_decoder)
-            decoder = image_decoder.ImageDecoder(on_gpu, options, dct)
+            decoder = image_decoder.ImageDecoder(on_gpu, options)
             self.group = on_gpu.group if on_gpu else 0
-        return ImageRun(steps, self.structure, self.executor, decoder)
+        return ImageRun(steps, self.structure, self.executor, decoder, self._plan.on_bad_annotation)
 
     def _add_stages(self, steps: Indexed) -> KernelSteps:
         """Returns the kernel steps that are left for `deliver`."""

@@ -17,7 +17,7 @@ from bakeline import parallel
 from bakeline.data.core import nests
 from bakeline.data.core.example import FilterStep, SplitStep
 from bakeline.data.core.plan import Plan, Shard
-from bakeline.data.core.warning_log import Finding, WarningLog
+from bakeline.data.core.warning_log import Finding
 from bakeline.data.engines import handover
 from bakeline.data.engines.batch import prefetch, quota_sources
 from bakeline.data.engines.batch.aspect_ratios import ByAspectRatio
@@ -36,7 +36,7 @@ from bakeline.kernels.runtime import pinned, threads
 
 _LOG = logging.getLogger("bakeline")
 _PREPARED_CHUNKS, _DELIVERED_CHUNKS = 6, 6  # the bytes of so many of the largest may be in work
-_CHUNKS_IN_MEMORY = 80  # a small GPU gets smaller chunks
+_CHUNKS_IN_BUDGET = 19  # a small or busy GPU gets smaller chunks
 _MOST_THREADS = 16
 _CHUNK_RECORDS = 16  # smaller batches are prepared several at a time
 _CHUNK_BYTES, _CHUNK_STORED_BYTES = 320 << 20, 32 << 20
@@ -49,7 +49,7 @@ class Batches:
     def __init__(self, plan: Plan, framework: str | None = None) -> None:
         """With a framework, elements stay where the kernels ran. Without, they are NumPy arrays."""
         self.plan, self.framework = plan, framework
-        self.log = WarningLog(plan.files, strict=plan.strict)
+        self.log = plan.new_log()
         self.files = self._open()
         stays = None if framework is None else handover.device_dtypes(framework)
         self.program = Program(plan, self.files, self.log, stays)
@@ -139,6 +139,8 @@ class Batches:
         places = position.deal.units(self.shard.index, own // unit) * unit + own % unit
         origins = np.empty((len(own), 4), np.int64)
         origins[:, 0] = position.seed
+        if isinstance(self.order, stream.IdentityBatches):
+            origins[:, 0] = self.order.seeds(places, position.order_seed, position.seed)
         origins[:, 1], records = self.order.records(places, position.order_seed)
         origins[:, 2] = files = starts.searchsorted(records, "right") - 1
         origins[:, 3] = records - starts[files]
@@ -147,12 +149,14 @@ class Batches:
     @property
     def length(self) -> int | None:
         """The number of elements; None if it is endless, or steps can change it."""
+        return self.count(drops=bool(self.plan.batching and self.plan.batching.drop_remainder))
+
+    def count(self, *, drops: bool) -> int | None:
         position = self._given or self.format.first(0, 0)
         total = self.records_of_worker(position)
         if total is None or not self.format.keeps_all:
             return None
         left = max(total - position.progress.taken - self.plan.order.start, 0)
-        drops = self.plan.batching and self.plan.batching.drop_remainder
         return left // self.size if drops else -(-left // self.size)
 
     def __len__(self) -> int:
@@ -219,8 +223,7 @@ class _Run:
         count = plan.threads or min(parallel.cores(), _MOST_THREADS)
         self._threads, self._cores = count, plan.threads or parallel.cores()
         self._helpers = ThreadPoolExecutor(self._cores, "bakeline-kernel")
-        memory = batches.program.executor.memory_bytes
-        self._chunk_bytes = min(_CHUNK_BYTES, memory // _CHUNKS_IN_MEMORY)
+        self._fit_chunks()
         self._bytes_each = _CHUNK_BYTES  # of a prepared record; the first chunk is one batch
         self._ready: collections.deque[Batch] = collections.deque()
         waiting = plan.prefetch if plan.prefetch >= 0 else 2
@@ -230,7 +233,7 @@ class _Run:
             self._chunks(),
             threads=count,
             waiting=1,
-            most_bytes=_PREPARED_CHUNKS * self._chunk_bytes,
+            most_bytes=lambda: _PREPARED_CHUNKS * self._chunk_bytes,
             context=self._thread,
         )
         self._delivered = Prefetcher(
@@ -238,7 +241,7 @@ class _Run:
             self._deliveries(),
             threads=min(batches.program.deliver_threads or count, count),
             waiting=1 if batches.program.delivers_together else waiting,
-            most_bytes=_DELIVERED_CHUNKS * self._chunk_bytes,
+            most_bytes=lambda: _DELIVERED_CHUNKS * self._chunk_bytes,
             context=self._thread,
         )
 
@@ -254,6 +257,10 @@ class _Run:
             prefetcher.join()
         self._helpers.shutdown(wait=not prefetch.is_own_thread(), cancel_futures=True)
         del self._pool, self._ready
+
+    def _fit_chunks(self) -> None:
+        budget = self._batches.program.executor.memory_budget()
+        self._chunk_bytes = min(_CHUNK_BYTES, budget // _CHUNKS_IN_BUDGET)
 
     @contextlib.contextmanager
     def _thread(self) -> Iterator[None]:
@@ -281,6 +288,7 @@ class _Run:
         while start < end:
             if time.monotonic() >= next_look:
                 batches.files.check_unchanged()
+                self._fit_chunks()
                 next_look = time.monotonic() + _SECONDS_BETWEEN_LOOKS
             count = max(min(most, self._chunk_bytes // self._bytes_each) // size, 1) * size
             chunk = batches.chunk(position, start, min(start + count, end))

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import tensorflow as tf
 
-from bakeline.data.codecs.messages import plain_message
+from bakeline.data.codecs.messages import plain_message, with_jpeg_cause
 from bakeline.data.core import callbacks, data_warnings
 from bakeline.data.core.plan import Plan
 from bakeline.data.core.records import Origin
@@ -191,7 +191,7 @@ class Rerun:
         try:
             self._run(*arrays, origin)
         except (tf.errors.OpError, UnicodeDecodeError) as error:
-            message = describe(error)
+            message = with_jpeg_cause(describe(error), arrays)
         else:
             message = _NOT_REPEATABLE
         return message.removeprefix(f"{Origin(*origin).name(self._files)}: ").rstrip(".") + "."

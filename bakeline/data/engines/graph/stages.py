@@ -30,7 +30,7 @@ MOST_FILTERED_IN_A_ROW = 10_000
 class Stages:
     def __init__(self, plan: Plan, warning_log: WarningLog | None = None) -> None:
         self._plan = plan
-        self.warning_log = warning_log or WarningLog(plan.files, strict=plan.strict)
+        self.warning_log = warning_log or plan.new_log()
         fit = _IN_FLIGHT_BYTES // (3 * plan.record_bytes + 1)  # an interleave holds three cycles
         most = max(1, min(plan.parallelism, fit))
         self._cycle = min(most, _LONGEST_CYCLE)

@@ -12,6 +12,7 @@ import tensorflow as tf
 from bakeline.data.codecs import images
 from bakeline.data.codecs.jpeg import PendingImage
 from bakeline.data.core.example import Context, Example, Step
+from bakeline.data.layouts import annotation_checks
 from bakeline.data.layouts.detection import DetectionLayout
 from bakeline.data.layouts.sequence import SequenceLayout
 from bakeline.data.order.draws import BatchDraws
@@ -89,11 +90,12 @@ class FastTransform:
         else:
             example, copies = self.transform.set_copies_aside(_with_image(example, self.decoding))
             view = window.reframe(View.of(example), context)
-            example, size = self._render(view, last=not later), None
+            example, size = self._render(view), None
         for step in later[: self.stop_after]:
             example = step(example, context)
         if self.stop_after is not None:
             return {**example, **copies}
+        example = self.transform.drop_strays(example)
         example = self.transform.resize(self._limit_masks(example), size)
         return self.transform.make_targets({**example, **copies})
 
@@ -125,11 +127,11 @@ class FastTransform:
         else:
             pixels = pending.window(view.corner, view.size)
         flipped = replace(view, example={F.image: pixels}, cropped=False).render()
-        return {**self._render(view, last=last), **flipped}, None if least is None else view.size
+        return {**self._render(view), **flipped}, None if least is None else view.size
 
-    def _render(self, view: View, *, last: bool) -> Example:
-        example = self._limit_masks(view.example) if last else view.example
-        return replace(view, example=_with_masks(example, view.source_size, self.decoding)).render()
+    def _render(self, view: View) -> Example:
+        example = _with_masks(view.example, view.source_size, self.decoding)
+        return replace(view, example=example).render()
 
     def _limit_masks(self, example: Example) -> Example:
         """Keeps max_masks masks. Other keys keep their rows, for padding to cut and report."""
@@ -146,6 +148,8 @@ def _with_image(example: Example, decoding: images.Decoding) -> Example:
 
 
 def _with_masks(example: Example, size: tf.Tensor, decoding: images.Decoding) -> Example:
-    if _MASKS not in example or example[_MASKS].dtype != tf.string:
+    if (masks := example.get(_MASKS)) is None:
         return example
-    return {**example, _MASKS: images.decode_masks(example[_MASKS], size[0], size[1], decoding)}
+    if masks.dtype == tf.string:
+        masks = images.decode_masks(masks, size[0], size[1], decoding)
+    return {**example, _MASKS: annotation_checks.upright(masks, 1, size)}

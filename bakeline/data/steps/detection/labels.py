@@ -12,7 +12,7 @@ import tensorflow as tf
 from bakeline.data.core import data_warnings, keys, rows
 from bakeline.data.core.example import Example
 from bakeline.data.core.keys import Kind
-from bakeline.data.core.warning_log import Finding, WarningKind
+from bakeline.data.core.warning_log import BAD_OBJECT, Finding, OnBadAnnotation, WarningKind
 from bakeline.data.standard_fields import InputDataFields as F
 from bakeline.errors import ConfigError
 
@@ -157,7 +157,7 @@ def encode_classes(example: Example, num_classes: int, *, use_scores: bool) -> E
     if F.groundtruth_classes not in example:
         return encoded
     if not use_scores:
-        classes = tf.one_hot(_report_strays(example, num_classes) - 1, num_classes)
+        classes = tf.one_hot(example[F.groundtruth_classes] - 1, num_classes)
     elif F.multiclass_scores in example:
         classes = example[F.multiclass_scores]
     else:
@@ -171,19 +171,26 @@ def encode_classes(example: Example, num_classes: int, *, use_scores: bool) -> E
 
 def strays(num_classes: int) -> WarningKind:
     return WarningKind(
-        f"box(es) left without a class, for an id outside 1 to {num_classes}",
+        f"box(es) with a class id outside 1 to {num_classes}",
         "Check num_classes, and number the classes from 1.",
+        refused_by=BAD_OBJECT,
+        outcome="dropped",
     )
 
 
-def _report_strays(example: Example, num_classes: int) -> tf.Tensor:
+def drop_strays(example: Example, least: int, num_classes: int) -> Example:
+    """Reports the boxes whose id has no column. A reader that keeps them gets rows of 0."""
     ids = example[F.groundtruth_classes]
-    stray = (ids < 1) | (ids > num_classes)
+    stray = (ids < least) | (ids > num_classes)
 
     def find(ids: np.ndarray, stray: np.ndarray) -> list[Finding]:
         return [Finding(strays(num_classes), int(stray.sum()), ids[stray].tolist())]
 
-    return data_warnings.diagnose_if(tf.reduce_any(stray), find, [ids, stray], ids)
+    ids = data_warnings.diagnose_if(tf.reduce_any(stray), find, [ids, stray], ids)
+    example = {**example, F.groundtruth_classes: ids}
+    if data_warnings.current_log().on_bad_annotation is not OnBadAnnotation.DROP:
+        return example
+    return rows.keep(example, ~stray)
 
 
 def merge_equal_boxes(example: Example) -> Example:

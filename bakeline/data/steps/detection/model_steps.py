@@ -95,7 +95,7 @@ class MakeTargets:
     outputs: Outputs
 
     def __call__(self, example: Example, context: Context) -> Example:
-        resized = self.transform.resize(example)
+        resized = self.transform.resize(self.transform.drop_strays(example))
         example = {key.removeprefix(_ASIDE): value for key, value in resized.items()}
         return self.outputs.pad(self.transform.make_targets(example), context)
 
@@ -118,13 +118,17 @@ class MakeTargets:
         if (true_sizes != batch.sizes).any():
             factors = 1 / (batch.sizes.astype(np.float32) / true_sizes.astype(np.float32))
             batch.move(lambda points: points * factors[:, None])
+        self._drop_strays(batch)
         counts = batch.compact()
         boxes = batch.rows[BOXES]
         batch.remarks.unusual |= ~(boxes[..., :2] <= boxes[..., 2:]).all(axis=(1, 2))
         if KEYPOINTS in batch.rows:
             self._weigh_keypoints(batch)
         self._encode_classes(batch)
-        batch.fix_rows(counts, self._limit)  # `Outputs.split` fixes the number of masks
+        # `Outputs.split` fixes the number of masks.
+        batch.fix_rows(
+            counts, self._limit, is_default="boxes" in self.outputs.shapes.sizes.defaults
+        )
 
     def _weigh_keypoints(self, batch: ImageBatch) -> None:
         flags = F.groundtruth_keypoint_visibilities
@@ -133,16 +137,21 @@ class MakeTargets:
             weights *= np.array(self.transform.keypoint_type_weights, np.float32)
         batch.rows[F.groundtruth_keypoint_weights] = weights
 
-    def _encode_classes(self, batch: ImageBatch) -> None:
-        count, limit, ids = self.transform.num_classes, self._limit, batch.rows.pop(_CLASSES)
-        strays = batch.kept & ((ids < 1) | (ids > count))
+    def _drop_strays(self, batch: ImageBatch) -> None:
+        count, ids = self.transform.num_classes, batch.rows[_CLASSES]
+        strays = batch.kept & ((ids < self.transform.least_class) | (ids > count))
         batch.remarks.diagnose(
             strays.any(axis=1),
             lambda i: [
                 Finding(labels.strays(count), int(strays[i].sum()), ids[i, strays[i]].tolist())
             ],
         )
-        owners, places = (batch.kept & ~strays)[:, :limit].nonzero()
+        if batch.mends:
+            batch.kept &= ~strays
+
+    def _encode_classes(self, batch: ImageBatch) -> None:
+        count, limit, ids = self.transform.num_classes, self._limit, batch.rows.pop(_CLASSES)
+        owners, places = (batch.kept & (ids >= 1) & (ids <= count))[:, :limit].nonzero()
 
         def spread(values: np.ndarray | int) -> Column:
             table = pinned.host_empty((len(batch), limit, count), np.dtype(np.float32))

@@ -7,7 +7,7 @@ import tensorflow as tf
 from bakeline.data.core import data_warnings, keys
 from bakeline.data.core.example import Context, Example
 from bakeline.data.core.keys import Kind
-from bakeline.data.core.warning_log import WarningKind
+from bakeline.data.core.warning_log import BAD_EXAMPLE, WarningKind
 from bakeline.data.standard_fields import InputDataFields as F
 from bakeline.data.steps import padding
 from bakeline.data.steps.detection.labels import scale_coordinates
@@ -19,8 +19,9 @@ HASH_KEY = "hash"
 HASH_BINS = 2**31
 
 _SMALLER = WarningKind(
-    "image(s) padded to the image_resizer's size, which their boxes are no longer fractions of",
+    "image(s) smaller than the image_resizer's size, so that padding would misplace their boxes",
     "Make the model's preprocess give that size, or give the config the model's resizer.",
+    refused_by=BAD_EXAMPLE,
 )
 
 _MASKS = F.groundtruth_instance_masks
@@ -93,7 +94,7 @@ class StaticShapes:
         )
         for axis, (limit, items, setting) in enumerate(limits):
             if limit is not None:
-                kind = WarningKind(f"{items} cut at the limit of {limit}", f"Raise {setting}.")
+                kind = padding.cut(limit, items, setting, is_default=setting in self.sizes.defaults)
                 valid = data_warnings.report(kind, shape[axis] - limit, valid)
         fitted = padding.fit(features, [self.context_features, self.context_feature_length])
         return {F.context_features: fitted, F.valid_context_size: valid}

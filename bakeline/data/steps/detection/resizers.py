@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from bakeline.data.standard_fields import InputDataFields as F
-from bakeline.data.steps import geometry, image_batch
+from bakeline.data.steps import checks, geometry, image_batch
 from bakeline.data.steps.image_batch import ImageBatch
 from bakeline.data.steps.padding import Size
 from bakeline.errors import ConfigError
@@ -156,6 +156,7 @@ class FixedShape(Resizer):
 
     def __post_init__(self) -> None:
         _require_positive(height=self.height, width=self.width)
+        checks.within_pixels(self, "height", "width")
 
     @property
     def static_size(self) -> tuple[Size, Size]:
@@ -177,6 +178,8 @@ class KeepAspectRatio(Resizer):
 
     def __post_init__(self) -> None:
         _require_positive(min_dimension=self.min_dimension)
+        side = "max_dimension" if self.pad_to_max_dimension else "min_dimension"
+        checks.within_pixels(self, side, side)
         if self.min_dimension > self.max_dimension:
             raise ConfigError(
                 f"min_dimension > max_dimension ({self.min_dimension} > {self.max_dimension}); "
@@ -255,6 +258,7 @@ class PadToMultiple(Resizer):
 
     def __post_init__(self) -> None:
         _require_positive(multiple=self.multiple)
+        checks.within_pixels(self, "multiple", "multiple")
 
     def padded_size(self, size: tf.Tensor) -> tf.Tensor:
         return size + -size % self.multiple

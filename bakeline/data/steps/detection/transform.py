@@ -28,12 +28,13 @@ class Transform:
     use_bfloat16: bool = False
     keypoint_type_weights: Sequence[float] | None = None
     empty_image_classes_are_all: bool = True
+    least_class: int = 1  # 0 where the label map has a background class, whose rows are all 0
 
     def __call__(self, example: Example, augment: Callable[[Example], Example]) -> Example:
         example = self.prepare_labels(example)
         example, copies = self.set_copies_aside(example)
         example = augment(example)
-        example = self.resize(example)
+        example = self.resize(self.drop_strays(example))
         return self.make_targets({**example, **copies})
 
     @tf.autograph.experimental.do_not_convert
@@ -61,6 +62,13 @@ class Transform:
             copies[F.image_additional_channels] = tf.cast(resizer(channels, None)[0], tf.uint8)
             example[F.image] = tf.concat([image, tf.cast(channels, image.dtype)], axis=2)
         return example, copies
+
+    @tf.autograph.experimental.do_not_convert
+    def drop_strays(self, example: Example) -> Example:
+        """Follows the augmentations, which may change the ids."""
+        if F.groundtruth_classes not in example or (self.use_scores and not self.merge_boxes):
+            return example
+        return labels.drop_strays(example, self.least_class, self.num_classes)
 
     def resize(self, example: Example, size: tf.Tensor | None = None) -> Example:
         """Resizes and normalises the image, and resizes the masks.

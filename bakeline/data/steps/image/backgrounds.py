@@ -113,7 +113,8 @@ def _pixels(payload: bytes, random: Random, decoding: images.Decoding) -> Any:
         return np.frombuffer(encoded, np.uint8).reshape(*size, -1)
     if encoded.startswith(b"\x89PNG") and encoded[24:26] == _GRAY_OF_16_BITS:
         decoding = dataclasses.replace(decoding, keep_16_bits=True)
-    return images.decode_image(tf.constant(encoded), decoding, dct_method="INTEGER_ACCURATE")
+    accurate = dataclasses.replace(decoding, dct_method="INTEGER_ACCURATE")
+    return images.decode_image(tf.constant(encoded), accurate)
 
 
 def _as_rgb(pixels: np.ndarray) -> np.ndarray:

@@ -178,6 +178,7 @@ class RandomJpegQuality:
     random_coef: float = 0.0
     min_jpeg_quality: int = 0
     max_jpeg_quality: int = 100
+    dct_method: str = "INTEGER_ACCURATE"  # the reader's
 
     def __post_init__(self) -> None:
         checks.fraction(self, "random_coef")
@@ -190,7 +191,9 @@ class RandomJpegQuality:
         quality = context.uniform(self.min_jpeg_quality, self.max_jpeg_quality, dtype=tf.int32)
 
         def recode(rgb: tf.Tensor) -> tf.Tensor:
-            recoded = tf.image.adjust_jpeg_quality(tf.saturate_cast(rgb, tf.uint8), quality)
+            recoded = tf.image.adjust_jpeg_quality(
+                tf.saturate_cast(rgb, tf.uint8), quality, self.dct_method
+            )
             return tf.ensure_shape(tf.cast(recoded, tf.float32), rgb.shape)
 
         return _recolor(example, lambda rgb: tf.cond(skip, lambda: rgb, lambda: recode(rgb)))

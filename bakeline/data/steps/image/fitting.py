@@ -11,10 +11,10 @@ from bakeline.data.core.kernel_step import Specs
 from bakeline.data.order.draws import BatchDraws
 from bakeline.data.steps import checks
 from bakeline.data.steps.batch_step import BatchStep, with_image
+from bakeline.data.steps.checks import MOST_SIDE
 from bakeline.data.steps.image_batch import ImageBatch
 
 GRAY = (114.0,)
-MOST_SIDE = 1 << 14
 
 
 def check_size(step: Any, least: int = 1) -> None:

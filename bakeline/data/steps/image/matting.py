@@ -5,7 +5,6 @@ to 1, or over the whole range of uint8 or uint16.
 """
 
 import functools
-import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -26,8 +25,6 @@ from bakeline.kernels.runtime.arrays import Array, module_of
 _WHITES = {np.dtype(np.uint8): 255.0, np.dtype(np.uint16): 65535.0}
 _OVERSHOOT = 0.5  # bicubic resizing stays within this fraction of the range; it is clipped
 _IMAGE_CURE = "Set white_level, or put normalize_image after the matting steps."
-
-_LOG = logging.getLogger("bakeline")
 
 
 @dataclass(frozen=True)
@@ -55,7 +52,7 @@ class EstimateForeground(KernelStep):
     def run(self, work: Workspace) -> Mapping[str, Array]:
         white = _white(work, self.white_level)
         layers = kernels.estimate_foreground(
-            _fractions(work, F.image, white),
+            _fractions(work, F.image, white, is_guess=not self.white_level),
             _alpha(work),
             self.regularization,
             self.n_small_iterations,
@@ -110,7 +107,7 @@ class CompositeBackground(KernelStep):
         if FOREGROUND in work:
             foreground = _stored_foreground(work, white)
         else:
-            results.update(EstimateForeground(white_level=white).run(work))
+            results.update(EstimateForeground(white_level=self.white_level).run(work))
             foreground = results[FOREGROUND]
         background = self._background(work, white)
         results[F.image] = image = foreground * alpha
@@ -175,7 +172,7 @@ def _scaled(values: Array, factor: float) -> Array:
     return module_of(values).multiply(values, np.float32(factor), dtype=np.float32)
 
 
-def _fractions(work: Workspace, key: str, white: float) -> Array:
+def _fractions(work: Workspace, key: str, white: float, *, is_guess: bool = False) -> Array:
     """A key's values over white, as float32 on the device. Those far out of range are an error."""
     values = work.on_device(key)
     if _WHITES.get(values.dtype) == white:
@@ -184,11 +181,6 @@ def _fractions(work: Workspace, key: str, white: float) -> Array:
     if not (low >= -_OVERSHOOT * white and high <= (1 + _OVERSHOOT) * white):  # or NaN
         cure = "Store it as uint8, or scale it." if key == ALPHA else _IMAGE_CURE
         raise DataError(f"{key} is from {low:g} to {high:g}, not from 0 to {white:g}. {cure}")
-    if key == F.image and (0 < high <= 1 < white / 2 or low < -_OVERSHOOT * high):
-        _warn_of_normalising(white)
+    if is_guess and (0 < high <= 1 or low < -_OVERSHOOT * high):
+        raise DataError(f"{key} looks normalised: it is from {low:g} to {high:g}. {_IMAGE_CURE}")
     return _scaled(values, 1 / white).clip(0, 1)
-
-
-@functools.cache  # so that it warns once
-def _warn_of_normalising(white: float) -> None:
-    _LOG.warning("An image looks normalised, not from 0 to %g. %s", white, _IMAGE_CURE)

@@ -79,6 +79,7 @@ class RandomMosaic(MixingStep):
             np.ceil(spare).astype(np.int64), tiles, overlap=self.min_visible, fill=self.pad_color
         )
         parts.kept &= used[:, None]
+        batch_pixels.drop_emptied(parts, stream)
         pixels, _ = _drawn(parts, used, corners, np.tile(size, (len(chosen), 1)), stream)
         parts.pad(corners, size)
         return _joined(parts, 4, _masks(parts, specs, stream)) | pixels

@@ -66,8 +66,10 @@ def _check_color(step: Any) -> None:
 def _check_size_ratios(step: Any) -> None:
     for field in ("min_padded_size_ratio", "max_padded_size_ratio"):
         ratios = getattr(step, field)
-        if len(ratios) != 2 or not all(0 <= ratio < math.inf for ratio in ratios):
-            raise checks.wrong(step, field, "give two ratios, for the height and the width")
+        if len(ratios) != 2 or not all(0 <= ratio <= 1000 for ratio in ratios):
+            raise checks.wrong(
+                step, field, "give two ratios up to 1000, for the height and the width"
+            )
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,8 @@ class RandomPadImage:
             if len(given) == 1:
                 raise checks.wrong(self, given[0], f"give both {' and '.join(pair)}, or neither")
             checks.not_negative(self, *given)
+            if given:
+                checks.within_pixels(self, *pair)
 
     def __call__(self, example: Example, context: Context) -> Example:
         size = geometry.image_size(example)
@@ -118,7 +122,7 @@ class RandomAbsolutePadImage:
     pad_color: tuple[float, ...] = ()
 
     def __post_init__(self) -> None:
-        checks.not_negative(self, "max_height_padding", "max_width_padding")
+        checks.within(self, 0, 4 * checks.MOST_SIDE, "max_height_padding", "max_width_padding")
         _check_color(self)
 
     def __call__(self, example: Example, context: Context) -> Example:

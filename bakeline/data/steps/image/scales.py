@@ -22,7 +22,7 @@ class ResizeImage:
     antialias: bool = False
 
     def __post_init__(self) -> None:
-        checks.positive(self, "new_height", "new_width")
+        checks.image_size(self, "new_height", "new_width")
         checks.one_of(self, "method", geometry.RESIZE_METHODS)
         if self.antialias and self.method != "BILINEAR":
             raise checks.wrong(self, "method", "with antialias, give BILINEAR")
@@ -49,7 +49,7 @@ class RandomResizeMethod:
     target_width: int = 0
 
     def __post_init__(self) -> None:
-        checks.positive(self, "target_height", "target_width")
+        checks.image_size(self, "target_height", "target_width")
 
     def __call__(self, example: Example, context: Context) -> Example:
         pixels = {key: example[key] for key in keys.of_kind(example, *geometry.GRIDS)}
@@ -65,7 +65,7 @@ class RandomImageScale:
     max_scale_ratio: float = 2.0
 
     def __post_init__(self) -> None:
-        checks.positive_range(self, "min_scale_ratio", "max_scale_ratio")
+        checks.scale_range(self, "min_scale_ratio", "max_scale_ratio")
 
     def __call__(self, example: Example, context: Context) -> Example:
         factor = context.uniform(self.min_scale_ratio, self.max_scale_ratio)
@@ -107,7 +107,7 @@ class RandomSquareCropByScale:
 
     def __post_init__(self) -> None:
         checks.not_negative(self, "max_border")
-        checks.positive_range(self, "scale_min", "scale_max")
+        checks.scale_range(self, "scale_min", "scale_max")
         checks.positive(self, "num_scales")
 
     def __call__(self, example: Example, context: Context) -> Example:
@@ -145,8 +145,8 @@ class RandomScaleCropAndPadToSquare:
     scale_max: float = 2.0
 
     def __post_init__(self) -> None:
-        checks.positive(self, "output_size")
-        checks.positive_range(self, "scale_min", "scale_max")
+        checks.image_size(self, "output_size", "output_size")
+        checks.scale_range(self, "scale_min", "scale_max")
 
     def __call__(self, example: Example, context: Context) -> Example:
         sides = tf.cast(geometry.image_size(example), tf.float32)

@@ -119,7 +119,7 @@ class RandomImageScale:
     ignore_label: int = keys.IGNORE_LABEL
 
     def __post_init__(self) -> None:
-        checks.positive_range(self, "min_scale_ratio", "max_scale_ratio")
+        checks.scale_range(self, "min_scale_ratio", "max_scale_ratio")
         checks.not_negative(self, "aspect_jitter")
         checks.ordered(self, "aspect_jitter", "min_scale_ratio")
 
@@ -146,7 +146,7 @@ class RandomImageCrop:
     labels_channel_dim: int = 1
 
     def __post_init__(self) -> None:
-        checks.positive(self, "crop_height", "crop_width")
+        checks.image_size(self, "crop_height", "crop_width")
 
     def __call__(self, example: Example, context: Context) -> Example:
         _check_channels(self, example)
@@ -200,6 +200,9 @@ class AspectRatioImageResize:
 
     def __post_init__(self) -> None:
         checks.positive_range(self, "min_dimension", "max_dimension")
+        checks.within_pixels(
+            self, "max_dimension" if self.pad_to_max_dimension else "min_dimension", "min_dimension"
+        )
         checks.one_of(self, "resize_method", geometry.RESIZE_METHODS)
 
     def __call__(self, example: Example, context: Context) -> Example:

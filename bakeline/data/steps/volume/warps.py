@@ -22,7 +22,7 @@ from bakeline.kernels.runtime.threads import cpu_quick
 from bakeline.kernels.tones import split_mix
 from bakeline.kernels.warp import MAX_STRAIN
 
-_MOST_RESAMPLING = 100
+_MOST_RESAMPLING, _MOST_VOXELS = 100, 2**31
 _WHOLE = "a volume_input_reader crops from whole volumes, and needs no tiles"
 _PADDED = WarningKind(
     "crop(s) larger than their volume, and padded with zeros",
@@ -47,6 +47,8 @@ class RandomCropVolume(GeometricStep):
     def __post_init__(self) -> None:
         if len(self.shape) != 3 or not all(0 < size <= MAX_AXIS for size in self.shape):
             raise checks.wrong(self, "shape", f"give three sizes from 1 to {MAX_AXIS}, for X, Y, Z")
+        if math.prod(self.shape) > _MOST_VOXELS:
+            raise checks.wrong(self, "shape", f"give at most {_MOST_VOXELS:,} voxels in all")
         checks.fraction(self, "instance_probability", "min_valid_fraction")
 
     @property

@@ -260,6 +260,7 @@ def test_warnings_are_the_graph_engines(tmp_path, caplog):
         detection_record(boxes=[box] * 101, text=["cat"] * 101),
     ]
     text = f'label_map_path: "{write_label_map(tmp_path / "map", "cat")}"'
+    text += " on_bad_annotation: DROP max_number_of_boxes: 100"
 
     def warnings(engine):
         caplog.clear()

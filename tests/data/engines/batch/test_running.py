@@ -49,7 +49,7 @@ def test_with_the_same_draws_both_engines_give_the_same_volumes(path, device, mo
         monkeypatch.setattr(workspace, "draws", fixed)
     text = f"{CHAIN} shuffle: false kernel_device: {device} engine: "
     batch, graph = (listed(build(path, text + engine, 4)) for engine in ("BATCH", "GRAPH"))
-    assert len(batch) == 2
+    assert len(batch) == 3
     np.testing.assert_equal(batch, graph)
 
 
@@ -68,7 +68,7 @@ def test_threads_batch_size_and_cache_change_no_value(path, device, monkeypatch)
 
 @pytest.mark.parametrize(
     ("text", "length"),
-    [("", 3), ("drop_remainder: false", 4), ("num_epochs: 0", -1), ("on_bad_record: SKIP", -2)],
+    [("", 4), ("drop_remainder: true", 3), ("num_epochs: 0", -1), ("on_bad_record: SKIP", -2)],
 )
 def test_a_finite_stream_knows_its_length(path, text, length):
     dataset = build(path, text, 3)
@@ -173,7 +173,12 @@ def test_what_waits_is_bounded_in_bytes():
             third.set()
         return np.zeros(100, np.uint8)
 
-    options = {"threads": 8, "waiting": 8, "most_bytes": 350, "context": contextlib.nullcontext}
+    options = {
+        "threads": 8,
+        "waiting": 8,
+        "most_bytes": lambda: 350,
+        "context": contextlib.nullcontext,
+    }
     prefetcher = prefetch.Prefetcher(make, iter(range(99)), **options)
     next(prefetcher)
     assert third.wait(30)
@@ -190,7 +195,12 @@ def test_a_small_first_result_does_not_lift_the_bound():
         assert not number or go_on.wait(30)
         return np.zeros(100 if number else 1, np.uint8)
 
-    options = {"threads": 8, "waiting": 8, "most_bytes": 350, "context": contextlib.nullcontext}
+    options = {
+        "threads": 8,
+        "waiting": 8,
+        "most_bytes": lambda: 350,
+        "context": contextlib.nullcontext,
+    }
     prefetcher = prefetch.Prefetcher(make, iter(range(20)), **options)
     next(prefetcher)
     time.sleep(0.1)  # for threads that would start too many

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from bakeline.builders import dataset_builder, preprocessor_builder, step_builder
+from bakeline.builders import dataset_builder, image_options, preprocessor_builder, step_builder
 from bakeline.errors import ConfigError
+from bakeline.protos.input_reader_pb2 import InputReader
 from bakeline.protos.preprocessor_pb2 import PreprocessingStep
 from tests import detection_records, support
 from tests.data.steps.image import scenes
@@ -19,7 +20,7 @@ def test_every_message_has_a_step_with_its_fields_and_defaults():
     assert set(messages) - set(step_builder.STEPS) == {"user_step"}
     for name, step in step_builder.STEPS.items():
         defaults = {field.name: field.default for field in dataclasses.fields(step)}
-        inherited = {"max_record_bytes", "decoding"} if name == "composite_background" else set()
+        inherited = set(image_options.step_settings(InputReader()).get(name, ()))
         assert set(defaults) == set(messages[name].fields_by_name) | inherited
         stated = step_builder.plain_fields(getattr(PreprocessingStep(), name))
         assert {key: defaults[key] for key in stated} == pytest.approx(stated)

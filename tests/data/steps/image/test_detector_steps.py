@@ -12,6 +12,7 @@ from scipy import ndimage
 
 from bakeline.builders import dataset_builder, inputs, preprocessor_builder
 from bakeline.data.core.column import Column
+from bakeline.data.core.warning_log import OnBadAnnotation
 from bakeline.data.steps import batch_pixels
 from bakeline.data.steps.image import policies, policy_ops
 from bakeline.errors import ConfigError, DataError
@@ -130,7 +131,9 @@ def test_no_value_depends_on_the_batch_and_a_state_resumes(tmp_path, device):
 def test_a_policys_operation_is_pillows(name, amount, oracle, device):
     image = 30 + pixels(40, 50) // [2, 3, 4]
     image = image.astype(np.uint8)
-    batch = batch_pixels.batch_of({"image": Column([image, image])}, np.zeros(2, int))
+    batch = batch_pixels.batch_of(
+        {"image": Column([image, image])}, np.zeros(2, int), OnBadAnnotation.FAIL
+    )
     policies._apply(batch, np.array(["", name]), np.full(2, amount), policy_ops.whole(batch))
 
     def job(stream):
@@ -210,6 +213,7 @@ def test_a_label_map_follows_a_mosaic(tmp_path, device):
     images = [np.full((20 + 3 * n, 30, 3), 10 * n, np.uint8) for n in range(5)]
     records = [scenes.embedded("a", image, image[..., 0] // 10) for image in images]
     text = f"kernel_device: {device} step {{ {MOSAIC % 'min_scale: 0.3 pad_color: 2550'} }}"
+    text += " on_bad_annotation: KEEP"  # for that colour, which is ten times the ignore label
     for example in examples(reader(write_records(tmp_path / "a", records), text=text), 5):
         np.testing.assert_allclose(
             example["image"][..., :1] / 10, example["labels_class"], atol=1e-3

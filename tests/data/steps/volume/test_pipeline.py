@@ -90,7 +90,7 @@ def test_the_example_config_runs(path, device):
         ("random_noise_volume { min_stddev: 1 }", "min_stddev is 1"),
         ("normalize_volume { mean: 1 }", r"stddev is \[\]"),
         ("normalize_volume { mean: 1 stddev: 0 }", r"stddev is \[0\]"),
-        ("normalize_volume { mean: [1, 2, 3] stddev: 1 }", r"mean is \[1, 2, 3\]"),
+        ("normalize_volume { mean: [0, 1, 1] stddev: 1 }", r"mean is \[0, 1, 1\]"),
         ("bake_skeleton {} } step { random_flip_volume {}", "before bake_skeleton"),
     ],
 )

@@ -28,16 +28,18 @@ def read(plan: Plan, reader: Reader, seed: tf.Tensor) -> Dataset:
         dealt = distinct if plan.seed is None else rng.permutation(distinct)
         mine = np.flatnonzero(np.isin(labels, dealt[shard.index :: shard.count]))
         drawn = identities.pk_epoch(labels[mine], groups.p, groups.k, rng)[:batches]
-        return mine[np.concatenate(drawn)].astype(np.int64)
+        records = mine[np.concatenate(drawn)]
+        return np.array([records, identities.repeat_numbers(records, groups.k)], np.int64)
 
     first_epoch, passed = divmod(plan.order.start, batches * groups.p * groups.k)
     reader = reader.loaded()
 
     @tf.autograph.experimental.do_not_convert
     def places(epoch: tf.Tensor) -> Dataset:
-        records = callbacks.numpy_call(records_of_epoch, [seed, epoch], tf.int64, shape=[None])
+        both = callbacks.numpy_call(records_of_epoch, [seed, epoch], tf.int64, shape=[2, None])
+        records, seeds = both[0], identities.seeds_of_repeats(seed, both[1])
         epochs = tf.zeros_like(records) + epoch
-        return Dataset.from_tensor_slices(reader.locate(seed, epochs, records))
+        return Dataset.from_tensor_slices(reader.locate(seeds, epochs, records))
 
     epochs = Dataset.range(first_epoch, plan.order.epochs or schedule.ENDLESS)
     return indexed.read_places(plan, reader, epochs.flat_map(places).skip(passed))

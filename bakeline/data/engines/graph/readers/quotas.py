@@ -22,7 +22,7 @@ _plain = tf.autograph.experimental.do_not_convert
 
 def read(plan: Plan, reader: Reader, seed: tf.Tensor) -> Dataset:
     streaming.warn_of_large_buffers(plan)
-    warning_log = WarningLog(plan.files, strict=plan.strict)
+    warning_log = plan.new_log()
     reader = reader.loaded()
     blocks = [_Block(plan, index, reader, warning_log) for index in range(len(plan.sources))]
     # Workers divide one interleaving, so it cannot depend on a seed that each has drawn for itself.

@@ -13,7 +13,6 @@ import tensorflow as tf
 from bakeline.data.core import callbacks, data_warnings
 from bakeline.data.core.plan import Plan
 from bakeline.data.core.records import Origin
-from bakeline.data.core.warning_log import WarningLog
 from bakeline.data.storage import framing, index, integrity
 from bakeline.errors import ConfigError, DataError
 
@@ -40,7 +39,7 @@ class Reader:
         if plan.order.is_global:
             refuse_compressed(plan)
         self._is_indexed = plan.order.is_global or plan.skip_bad_records
-        log = WarningLog(plan.files, strict=plan.strict)
+        log = plan.new_log()
         self._watch = integrity.FileWatch(plan.files, log, seeks=self._is_indexed)
         self._streams = integrity.StreamCheck(plan.files, self._watch)
         if not self._is_indexed:
