@@ -103,7 +103,7 @@ def _path_lists(item: config_file.Input) -> list[list[str]]:
 def _readable(patterns: Sequence[str], findings: Findings) -> list[RecordFile]:
     """The files whose first record is whole. The others are reported, if any is left to read."""
     readable, refused = [], []
-    for path in (path for pattern in patterns for path in record_files.expand(pattern)):
+    for path in record_files.expand_all(patterns):
         try:
             if file := framing.identify(path):
                 next(framing.payloads(file))
