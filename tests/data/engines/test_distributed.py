@@ -111,7 +111,7 @@ def test_graph_steps_run_on_workers_and_their_findings_reach_the_trainer(service
     example.features.feature["image/object/bbox/ymax"].float_list.value[0] = 300
     path = write_records(tmp_path / "a.record", [example.SerializeToString()])
     text = f"{service[0]} num_epochs: 1 step {{ random_horizontal_flip {{ probability: 1 }} }}"
-    with pytest.raises(tf.errors.InvalidArgumentError, match="record 0: 1 box.* in pixels"):
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"record 0: 1 box.* in pixels"):
         list(dataset_builder.build(reader(path, text=text)))
     (example,) = dataset_builder.build(reader(path, text=text + " on_bad_annotation: KEEP"))
     assert example["groundtruth_boxes"].numpy().tolist() == [[0, 0.5, 300, 1]]
