@@ -4,16 +4,16 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from bakeline.data.engines.graph.bridge.differentiable import entropy
-    from bakeline.data.engines.user_step import kernel_step
+    from bakeline.data.steps.user_step import kernel_step
+    from bakeline.data.tf.bridge.differentiable import entropy
 
 __all__ = ["entropy", "kernel_step"]
 __version__ = "0.1.0"
 
 # Imported on first use, so that bakeline.kernels and `bakeline --help` need no TensorFlow.
 _HOMES = {
-    "entropy": "bakeline.data.engines.graph.bridge.differentiable",
-    "kernel_step": "bakeline.data.engines.user_step",
+    "entropy": "bakeline.data.tf.bridge.differentiable",
+    "kernel_step": "bakeline.data.steps.user_step",
 }
 
 

@@ -12,10 +12,10 @@ from absl import app, flags
 
 from bakeline import kernels
 from bakeline.builders import dataset_builder
-from bakeline.data.core import callbacks
 from bakeline.data.core.kernel_step import KernelDevice
-from bakeline.data.engines.graph.bridge.kernel_group import KernelGroup
 from bakeline.data.steps.volume.targets import BakeSkeleton
+from bakeline.data.tf import callbacks
+from bakeline.data.tf.bridge.kernel_group import KernelGroup
 from bakeline.kernels.runtime import devices
 from benchmarks import memory, peers, workloads
 from tests import oracle, support

@@ -18,7 +18,7 @@ from bakeline import parallel
 from bakeline.builders import dataset_builder, inputs
 from bakeline.data.storage import random_access
 from bakeline.errors import DeviceError
-from bakeline.kernels import jpeg_headers, nvjpeg
+from bakeline.kernels.images import jpeg_headers, nvjpeg
 from bakeline.kernels.runtime import devices, streams
 from bakeline.protos import pipeline_pb2
 from bakeline.tools.timing import meter

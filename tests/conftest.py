@@ -71,7 +71,7 @@ def reason_for_no_gpu():
 @pytest.fixture(autouse=True)
 def warnings_with_their_test(monkeypatch):
     # Calls outside a pipeline share one log, which would hold back what an earlier test had said.
-    if data_warnings := sys.modules.get("bakeline.data.core.data_warnings"):
+    if data_warnings := sys.modules.get("bakeline.data.tf.data_warnings"):
         monkeypatch.setattr(data_warnings, "_OUTSIDE_PIPELINES", warning_log.WarningLog())
     with warning_log.totals_afterwards():
         yield

@@ -4,9 +4,9 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from bakeline.builders import config_overrides, segmentation_config
-from bakeline.builders.segmentation_config import read_config as read_config
-from bakeline.builders.text_proto import TextProto
+from bakeline.builders.config import overrides, segmentation_config
+from bakeline.builders.config.segmentation_config import read_config as read_config
+from bakeline.builders.config.text_proto import TextProto
 from bakeline.errors import ConfigError
 from bakeline.protos import segmentation_reader_pb2
 from bakeline.protos.eval_pb2 import EvalConfig
@@ -16,9 +16,9 @@ from bakeline.protos.model_pb2 import DetectionModel
 from bakeline.protos.pipeline_pb2 import GraphRewriter, TrainEvalPipelineConfig
 from bakeline.protos.train_pb2 import TrainConfig
 
-check_and_parse_input_config_key = config_overrides.check_and_parse_input_config_key
-merge_external_params_with_configs = config_overrides.merge_external_params_with_configs
-update_input_reader_config = config_overrides.update_input_reader_config
+check_and_parse_input_config_key = overrides.check_and_parse_input_config_key
+merge_external_params_with_configs = overrides.merge_external_params_with_configs
+update_input_reader_config = overrides.update_input_reader_config
 
 # Real files give these many fields that have no bearing on the input. Readers, steps and resizers
 # are declared in full, so an unknown field there is a typo.

@@ -5,7 +5,7 @@ from typing import Any
 
 from bakeline import parallel
 from bakeline.builders import sampler_builder
-from bakeline.builders.options import Options
+from bakeline.builders.people.dict_config import Options
 from bakeline.data.people.collating import Collate
 from bakeline.data.people.items import Field
 from bakeline.data.people.loading import Loader

@@ -6,25 +6,25 @@ from typing import Any
 
 import tensorflow as tf
 
-from bakeline.builders import (
+from bakeline.builders import plan_steps
+from bakeline.builders.file_dataset import read_dataset, shard_function_for_context
+from bakeline.builders.frame_reduction import ReduceToFrame
+from bakeline.builders.people import people_builder
+from bakeline.builders.planning import (
     engine_options,
-    people_builder,
     plan_checks,
-    plan_steps,
     reader_plan,
     segmentation_plan,
     step_builder,
 )
-from bakeline.builders.file_dataset import read_dataset, shard_function_for_context
-from bakeline.builders.frame_reduction import ReduceToFrame
-from bakeline.data.core.example import Example
 from bakeline.data.core.plan import Plan
 from bakeline.data.dataset_util import make_initializable_iterator
-from bakeline.data.engines import dispatch
-from bakeline.data.engines.user_step import UserStep
 from bakeline.data.layouts.sequence import SequenceLayout
 from bakeline.data.steps.padding import PadToSizes, spatial_sizes
 from bakeline.data.steps.true_shape import AddTrueImageShape
+from bakeline.data.steps.user_step import UserStep
+from bakeline.data.tf import datasets
+from bakeline.data.tf.example import Example
 from bakeline.errors import ConfigError
 from bakeline.protos import segmentation_reader_pb2
 from bakeline.protos.input_reader_pb2 import InputReader
@@ -89,7 +89,7 @@ def build(input_reader_config: Any, *arguments: Any, **options: Any) -> tf.data.
             raise TypeError("build() takes only a dict config. dataloader_builder makes batches.")
         return people_builder.build(input_reader_config)
     if isinstance(input_reader_config, segmentation_reader_pb2.InputReader):
-        return dispatch.dataset(
+        return datasets.dataset(
             segmentation_plan.to_plan(input_reader_config, *arguments, **options)
         )
     reader = reader_plan.as_reader(input_reader_config)
@@ -144,13 +144,13 @@ def build_on_device(
         )
     if not reader.include_true_image_shape:
         plan = dataclasses.replace(plan, steps=(*plan.steps, AddTrueImageShape(always=False)))
-    return dispatch.on_device(plan, framework)
+    return datasets.on_device(plan, framework)
 
 
 def _run(plan: Plan, lost_size: plan_checks.LostSize) -> tf.data.Dataset:
     if plan.unstack:
         raise ConfigError("form: TORCHVISION gives lists, so it needs build_on_device.")
-    dataset = dispatch.dataset(plan)
+    dataset = datasets.dataset(plan)
     if plan.batching and plan.batching.size > 1:
         lost_size.check(dataset.element_spec, batched=True)
     return dataset

@@ -7,15 +7,16 @@ from typing import TypeAlias
 
 import tensorflow as tf
 
-from bakeline.builders import image_options, label_map_util
+from bakeline.builders import label_map_util
 from bakeline.builders.label_map_util import Path
-from bakeline.data.codecs.images import Decoding
-from bakeline.data.core.example import Example
+from bakeline.builders.planning import image_options
 from bakeline.data.layouts.detection import DetectionLayout, Masks
 from bakeline.data.layouts.hierarchy import Hierarchy, Relatives
 from bakeline.data.layouts.keypoints import Keypoints
 from bakeline.data.layouts.sequence import SequenceLayout
 from bakeline.data.layouts.vocabulary import Vocabulary
+from bakeline.data.tf.codecs.images import Decoding
+from bakeline.data.tf.example import Example
 from bakeline.errors import ConfigError
 from bakeline.protos import input_reader_pb2
 from bakeline.protos.input_reader_pb2 import InputReader

@@ -7,10 +7,10 @@ from typing import TypeAlias
 
 import tensorflow as tf
 
-from bakeline.builders import reader_plan
-from bakeline.data.core.assertions import checked
-from bakeline.data.engines import dispatch
+from bakeline.builders.planning import reader_plan
 from bakeline.data.storage import record_files
+from bakeline.data.tf import datasets
+from bakeline.data.tf.assertions import checked
 from bakeline.errors import ConfigError
 from bakeline.protos import input_reader_pb2
 from bakeline.protos.input_reader_pb2 import InputReader
@@ -64,7 +64,7 @@ def read_dataset(
     streams = [read(files, share) for files, share in sources]
     if len(streams) > 1:
         streams = [Dataset.sample_from_datasets(streams, [share for _, share in sources], seed)]
-    return dispatch.with_tf1_methods(streams[0])
+    return datasets.with_tf1_methods(streams[0])
 
 
 def shard_function_for_context(input_context: tf.distribute.InputContext | None) -> ShardFn | None:

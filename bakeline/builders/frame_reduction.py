@@ -5,11 +5,12 @@ from typing import Any
 
 import tensorflow as tf
 
-from bakeline.builders import image_options, reader_plan
-from bakeline.data.core import data_warnings
-from bakeline.data.core.example import Example, SplitStep, Step
+from bakeline.builders.planning import image_options, reader_plan
 from bakeline.data.standard_fields import InputDataFields as F
-from bakeline.data.steps.detection import fast_path, frames
+from bakeline.data.steps.detection import frames
+from bakeline.data.tf import data_warnings
+from bakeline.data.tf.example import Example, SplitStep, Step
+from bakeline.data.tf.steps import fast_path
 from bakeline.protos.input_reader_pb2 import InputReader
 
 

@@ -1,6 +1,6 @@
 """ImageResizer messages to resizers."""
 
-from bakeline.builders.step_builder import plain_fields
+from bakeline.builders.planning.step_builder import plain_fields
 from bakeline.data.steps.detection import resizers
 from bakeline.errors import ConfigError
 from bakeline.protos.image_resizer_pb2 import ImageResizer

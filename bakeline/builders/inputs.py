@@ -7,22 +7,22 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from bakeline.builders import (
-    decoder_builder,
+from bakeline.builders import decoder_builder
+from bakeline.builders.frame_reduction import get_reduce_to_frame_fn
+from bakeline.builders.planning import (
     engine_options,
     image_options,
     input_plan,
     reader_plan,
     step_builder,
 )
-from bakeline.builders.frame_reduction import get_reduce_to_frame_fn
-from bakeline.data.core.example import Example
 from bakeline.data.core.plan import Engine, Plan
-from bakeline.data.engines import dispatch
 from bakeline.data.standard_fields import InputDataFields as F
 from bakeline.data.steps import padding
 from bakeline.data.steps.detection.outputs import HASH_BINS, HASH_KEY, StaticShapes
 from bakeline.data.steps.detection.transform import Transform
+from bakeline.data.tf import datasets
+from bakeline.data.tf.example import Example
 from bakeline.errors import ConfigError
 from bakeline.protos.eval_pb2 import EvalConfig
 from bakeline.protos.input_reader_pb2 import InputReader
@@ -299,10 +299,10 @@ def _as_tensors(values: Mapping[str, Any]) -> Example:
 def _run(plan: Plan, state: Any) -> tf.data.Dataset:
     plan = engine_options.with_state(plan, state)
     if plan.engine is Engine.BATCH:
-        return dispatch.dataset(plan)
+        return datasets.dataset(plan)
     options = tf.data.Options()
     options.autotune.enabled = False  # no stage is tuned, yet it would time every op of each record
-    return dispatch.dataset(plan).with_options(options)
+    return datasets.dataset(plan).with_options(options)
 
 
 def _batch_size(params: Params, config: TrainConfig | EvalConfig) -> int:

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import tensorflow as tf
 
-from bakeline.builders.text_proto import Field, TextProto
+from bakeline.builders.config.text_proto import Field, TextProto
 from bakeline.errors import BakelineError, ConfigError, NoFilesError
 from bakeline.protos import string_int_label_map_pb2 as label_map_pb2
 from bakeline.protos.string_int_label_map_pb2 import StringIntLabelMap, StringIntLabelMapItem

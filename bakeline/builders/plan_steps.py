@@ -3,10 +3,8 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from bakeline.builders import step_builder
+from bakeline.builders.planning import step_builder
 from bakeline.data.core.plan import Layout
-from bakeline.data.steps import view
-from bakeline.data.steps.detection.fast_path import FastTransform
 from bakeline.data.steps.image import (
     boxes,
     colors,
@@ -21,6 +19,8 @@ from bakeline.data.steps.image import (
 )
 from bakeline.data.steps.output import Output
 from bakeline.data.steps.volume.volume_pass import VolumePass
+from bakeline.data.tf.steps import view
+from bakeline.data.tf.steps.fast_path import FastTransform
 
 PADS_WITH_COLOR = (
     pads.RandomPadImage,

@@ -6,13 +6,14 @@ from typing import Any
 import tensorflow as tf
 from google.protobuf.message import Message
 
-from bakeline.builders import step_builder
-from bakeline.data.core import data_warnings, keys
-from bakeline.data.core.example import Example, FilterStep, Step
+from bakeline.builders.planning import step_builder
+from bakeline.data.core import keys
 from bakeline.data.core.kernel_step import KernelStep
 from bakeline.data.layouts.segmentation import INPUT_IMAGE_NAMES
 from bakeline.data.steps.batch_step import MixingStep
 from bakeline.data.steps.segmentation.label_maps import ImageToFloat
+from bakeline.data.tf import data_warnings
+from bakeline.data.tf.example import Example, FilterStep, Step
 from bakeline.errors import ConfigError
 from bakeline.protos.segmentation_steps_pb2 import PreprocessorStep
 

@@ -13,7 +13,7 @@ import numpy as np
 import pycocotools.mask
 from scipy import ndimage
 
-from bakeline.builders import output_plan, source_labels
+from bakeline.builders.planning import output_plan, source_labels
 from bakeline.data.standard_fields import InputDataFields as F
 from bakeline.data.steps.detection.outputs import HASH_KEY
 from bakeline.data.steps.output import ORIGINAL_CORNERS, PLACE_KEYS, Output, Target

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bakeline.builders import people_builder
-from bakeline.builders.options import Options, unknown
+from bakeline.builders.people import people_builder
+from bakeline.builders.people.dict_config import Options, unknown
 from bakeline.data import people
 from bakeline.data.people import schedules
 from bakeline.data.people.loading import BatchSampler

@@ -17,13 +17,13 @@ from bakeline.data.layouts.volume import VolumeLayout
 from bakeline.data.layouts.volume_files import VolumeFiles
 from bakeline.data.standard_fields import InputDataFields as F
 from bakeline.data.steps.detection import normalizing, resizers
-from bakeline.data.steps.detection.fast_path import FastTransform
 from bakeline.data.steps.detection.transform import Transform
 from bakeline.data.steps.image import boxes, colors, matting, pads, values
 from bakeline.data.steps.output import Output
 from bakeline.data.steps.volume import intensity
 from bakeline.data.steps.volume.targets import Target
 from bakeline.data.steps.volume.volume_pass import VolumeStep
+from bakeline.data.tf.steps.fast_path import FastTransform
 from bakeline.errors import ConfigError
 
 _NEED_FRACTIONS = (

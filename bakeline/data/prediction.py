@@ -2,7 +2,7 @@
 
 import os
 
-from bakeline.data.volumes.decoding import to_instances
+from bakeline.data.volumes.instance_decoding import to_instances
 from bakeline.data.volumes.scores import f1_score
 from bakeline.data.volumes.stitching import Stitcher
 from bakeline.data.volumes.volume import Files, Volume, Voxels

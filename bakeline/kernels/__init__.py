@@ -4,21 +4,21 @@ NumPy arrays run on the CPU. CuPy arrays, and CUDA arrays of any library that sp
 the GPU and stay there. Importing this package needs neither a GPU nor TensorFlow.
 """
 
-from bakeline.kernels.average import average_baked_skeletons
-from bakeline.kernels.bake import Baked, bake_points, bake_skeleton
-from bakeline.kernels.embed import index_skeleton_by_embed
-from bakeline.kernels.foreground import estimate_foreground
-from bakeline.kernels.image_entropy import (
+from bakeline.kernels.focus.image_entropy import (
     entropy,
     entropy_gradient,
     entropy_statistics,
     scaled_entropy_gradient,
 )
-from bakeline.kernels.mask import points_to_mask, skeleton_to_mask
-from bakeline.kernels.resample import resample_nearest, resample_volume
-from bakeline.kernels.skeletons import PackedSkeletons, pack_skeletons
-from bakeline.kernels.tones import Tone
-from bakeline.kernels.warp import Warp
+from bakeline.kernels.matting.foreground import estimate_foreground
+from bakeline.kernels.skeletons.average import average_baked_skeletons
+from bakeline.kernels.skeletons.bake import Baked, bake_points, bake_skeleton
+from bakeline.kernels.skeletons.embed import index_skeleton_by_embed
+from bakeline.kernels.skeletons.mask import points_to_mask, skeleton_to_mask
+from bakeline.kernels.skeletons.packing import PackedSkeletons, pack_skeletons
+from bakeline.kernels.volumes.resample import resample_nearest, resample_volume
+from bakeline.kernels.volumes.tones import Tone
+from bakeline.kernels.volumes.warp import Warp
 
 __all__ = [
     "Baked",

@@ -23,7 +23,7 @@ def main(argv: Sequence[str]) -> None:
     if not 0 < values.seconds < math.inf:
         raise console.UsageError(f"--seconds={values.seconds:g} must be a positive number.")
     console.start_tensorflow()
-    from bakeline.builders import engine_options, step_builder
+    from bakeline.builders.planning import engine_options, step_builder
     from bakeline.data.core.plan import Engine, Plan
     from bakeline.tools import config_file
     from bakeline.tools.timing import profile, report

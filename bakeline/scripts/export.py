@@ -83,27 +83,28 @@ def _record_batches(plan: "Plan", count: int | None) -> Iterable[Mapping[str, An
     import tensorflow as tf
 
     from bakeline.data.core.plan import Batching
-    from bakeline.data.engines import dispatch
     from bakeline.data.steps.output import Output
+    from bakeline.data.tf import datasets
 
     batching = dataclasses.replace(plan.batching or Batching(1), drop_remainder=False)
     order = dataclasses.replace(plan.order, epochs=plan.order.epochs or (None if count else 1))
     plan = dataclasses.replace(plan, order=order, batching=batching, output_on_gpu=False)
     if any(isinstance(step, Output) for step in plan.steps):  # Its forms only leave keys out.
         plan = dataclasses.replace(plan, batch_fn=None)
-    dataset = dispatch.dataset(plan)
+    dataset = datasets.dataset(plan)
     shapes = [spec.shape[1:] for spec in tf.nest.flatten(dataset.element_spec)]
     if batching.size > 1 and not all(shape.is_fully_defined() for shape in shapes):
         # A batch's padding would hide each example's own shape.
         single = dataclasses.replace(batching, size=1)
-        dataset = dispatch.dataset(dataclasses.replace(plan, batching=single))
+        dataset = datasets.dataset(dataclasses.replace(plan, batching=single))
         count = count and count * batching.size
     for batch in itertools.islice(dataset, count):
         yield batch if isinstance(batch, Mapping) else {**batch[0], **batch[1]}  # features, labels
 
 
 def _people_batches(values: flags.FlagValues) -> Iterable[Mapping[str, Any]]:
-    from bakeline.builders import dataloader_builder, text_proto
+    from bakeline.builders import dataloader_builder
+    from bakeline.builders.config import text_proto
 
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         names = [name for name, _ in pairs]

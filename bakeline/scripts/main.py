@@ -83,7 +83,7 @@ def _user_message(error: Exception) -> str | None:
         return f"Out of memory. {error}"
     tf = sys.modules.get("tensorflow")
     if tf and isinstance(error, tf.errors.OpError):
-        from bakeline.data.engines.graph import guard
+        from bakeline.data.tf.graph import guard
 
         return guard.describe(error)
     return None

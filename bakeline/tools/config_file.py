@@ -6,14 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from bakeline.builders import (
-    config_util,
-    input_plan,
-    plan_checks,
-    reader_plan,
-    segmentation_plan,
-)
-from bakeline.builders.text_proto import TextProto
+from bakeline.builders import config_util
+from bakeline.builders.config.text_proto import TextProto
+from bakeline.builders.planning import input_plan, plan_checks, reader_plan, segmentation_plan
 from bakeline.data.core.plan import Plan
 from bakeline.errors import ConfigError, did_you_mean
 from bakeline.protos import input_reader_pb2

@@ -6,14 +6,8 @@ import numpy as np
 import pytest
 from google.protobuf import text_format
 
-from bakeline.builders import (
-    dataset_builder,
-    input_plan,
-    plan_checks,
-    plan_steps,
-    reader_plan,
-    step_builder,
-)
+from bakeline.builders import dataset_builder, plan_steps
+from bakeline.builders.planning import input_plan, plan_checks, reader_plan, step_builder
 from bakeline.data.layouts import tensor
 from bakeline.errors import ConfigError
 from bakeline.protos.pipeline_pb2 import TrainEvalPipelineConfig

@@ -10,7 +10,7 @@ import pytest
 import tensorflow as tf
 
 from bakeline.builders import config_util, label_map_util
-from bakeline.data.engines import dispatch
+from bakeline.data.tf import datasets
 from bakeline.scripts import console
 from bakeline.scripts.main import main
 from bakeline.tools import config_file
@@ -84,7 +84,7 @@ def run_config(text):
         assert label_map_util.load_labelmap(str(path)).item
     elif "input_path" in text and "data_service" not in text:
         for item in config_file.load(path):
-            assert tf.nest.flatten(next(iter(dispatch.dataset(item.plan(item.batch_size)))))
+            assert tf.nest.flatten(next(iter(datasets.dataset(item.plan(item.batch_size)))))
     elif re.search(r"^(model|train_config|eval_config) \{", text, re.MULTILINE):
         configs = config_util.get_configs_from_pipeline_file(path)
         assert config_util.create_pipeline_proto_from_configs(configs).ByteSize()

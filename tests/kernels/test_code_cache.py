@@ -8,8 +8,10 @@ import pytest
 from numba.core import caching
 
 from bakeline.data.storage import local_files
-from bakeline.kernels import render_cpu, resample, search, tree
+from bakeline.kernels.images import render_cpu
 from bakeline.kernels.runtime import code_cache
+from bakeline.kernels.skeletons import search, tree
+from bakeline.kernels.volumes import resample
 
 HELPERS = """
 from typing import NamedTuple

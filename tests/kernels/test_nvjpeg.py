@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from bakeline.errors import DeviceError
-from bakeline.kernels import nvjpeg
+from bakeline.kernels.images import nvjpeg
 from bakeline.kernels.runtime import devices, gpu_memory
 from tests.full_gpu import take_all_memory
 

@@ -5,8 +5,9 @@ import sys
 import numpy as np
 import pytest
 
-from bakeline.kernels import reorder, tree
 from bakeline.kernels.runtime import threads
+from bakeline.kernels.skeletons import tree
+from bakeline.kernels.volumes import reorder
 
 WITHOUT_A_GPU = """
 import sys

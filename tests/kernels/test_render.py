@@ -5,7 +5,7 @@ import colorsys
 import numpy as np
 import pytest
 
-from bakeline.kernels import render, render_ops
+from bakeline.kernels.images import render, render_ops
 from bakeline.kernels.runtime import streams
 
 

@@ -5,7 +5,8 @@ import pytest
 from scipy import ndimage
 from skimage.segmentation import find_boundaries
 
-from bakeline.kernels import Tone, Warp, resample_volume, volume_filters, voxel_targets
+from bakeline.kernels import Tone, Warp, resample_volume
+from bakeline.kernels.volumes import volume_filters, voxel_targets
 
 
 def blobs(seed, shape=(2, 13, 11, 7), dtype=np.uint16):

@@ -1,1 +1,1 @@
-"""Bytes to pixels: image files, their headers, and masks."""
+"""Bytes to pixels."""

@@ -8,11 +8,11 @@ from typing import Any, Protocol
 
 import tensorflow as tf
 
-from bakeline.data.core.example import Example, FilterStep, SplitStep, Step
 from bakeline.data.core.kernel_step import KernelDevice, KernelStep
 from bakeline.data.core.keys import IGNORE_LABEL
 from bakeline.data.core.records import RecordFile
 from bakeline.data.core.warning_log import OnBadAnnotation, WarningLog
+from bakeline.data.tf.example import Example, FilterStep, SplitStep, Step
 
 
 class Engine(enum.Enum):

@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from bakeline.data.core import data_warnings, keys, rows
-from bakeline.data.core.assertions import checked
-from bakeline.data.core.example import Example
+from bakeline.data.core import keys
 from bakeline.data.core.warning_log import BAD_EXAMPLE, BAD_OBJECT, Finding, WarningKind
 from bakeline.data.layouts.vocabulary import UNKNOWN, Vocabulary
 from bakeline.data.standard_fields import InputDataFields as F
+from bakeline.data.tf import data_warnings, rows
+from bakeline.data.tf.assertions import checked
+from bakeline.data.tf.example import Example
 
 _bad_object = functools.partial(WarningKind, refused_by=BAD_OBJECT, outcome="dropped")
 

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
-from bakeline.data.codecs import images, label_png
 from bakeline.data.core import keys
-from bakeline.data.core.assertions import checked
-from bakeline.data.core.example import Example
 from bakeline.data.core.keys import Kind
-from bakeline.data.layouts import annotation_checks, parsing
+from bakeline.data.layouts import annotation_checks
 from bakeline.data.standard_fields import InputDataFields as F
+from bakeline.data.tf.assertions import checked
+from bakeline.data.tf.codecs import images, label_png
+from bakeline.data.tf.example import Example
+from bakeline.data.tf.layouts import parsing
 from bakeline.errors import ConfigError
 
 _STORED_AS = {"INT64": tf.int64, "FLOAT": tf.float32, "BYTES": tf.string}

@@ -8,15 +8,16 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
-from bakeline.data.codecs import images
-from bakeline.data.core.assertions import checked
-from bakeline.data.core.example import Example
-from bakeline.data.layouts import annotation_checks, parsing
+from bakeline.data.layouts import annotation_checks
 from bakeline.data.layouts.hierarchy import Hierarchy
 from bakeline.data.layouts.keypoints import DENSE_POSE_LISTS, Keypoints, decode_dense_pose
-from bakeline.data.layouts.parsing import either
 from bakeline.data.layouts.vocabulary import Vocabulary
 from bakeline.data.standard_fields import InputDataFields as F
+from bakeline.data.tf.assertions import checked
+from bakeline.data.tf.codecs import images
+from bakeline.data.tf.example import Example
+from bakeline.data.tf.layouts import parsing
+from bakeline.data.tf.layouts.parsing import either
 
 MASK = "image/object/mask"
 MASK_WEIGHT = "image/object/mask/weight"

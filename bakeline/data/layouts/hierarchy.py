@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 import tensorflow as tf
 
-from bakeline.data.core import rows
-from bakeline.data.core.assertions import checked
-from bakeline.data.core.example import Example
-from bakeline.data.layouts.parsing import either
 from bakeline.data.standard_fields import InputDataFields as F
+from bakeline.data.tf import rows
+from bakeline.data.tf.assertions import checked
+from bakeline.data.tf.example import Example
+from bakeline.data.tf.layouts.parsing import either
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ import numpy as np
 import tensorflow as tf
 from tqdm import tqdm
 
-from bakeline.data.core.example import Example
 from bakeline.data.core.plan import Identities, Layout
 from bakeline.data.core.records import RecordFile
 from bakeline.data.storage import framing
+from bakeline.data.tf.example import Example
 from bakeline.errors import DataError, did_you_mean
 
 

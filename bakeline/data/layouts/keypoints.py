@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
-from bakeline.data.core.assertions import checked
-from bakeline.data.core.example import Example
 from bakeline.data.layouts import annotation_checks
-from bakeline.data.layouts.parsing import either, rows_of, stack_columns
 from bakeline.data.layouts.vocabulary import Vocabulary
 from bakeline.data.standard_fields import InputDataFields as F
+from bakeline.data.tf.assertions import checked
+from bakeline.data.tf.example import Example
+from bakeline.data.tf.layouts.parsing import either, rows_of, stack_columns
 
 Y = "image/object/keypoint/y"
 X = "image/object/keypoint/x"

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
-from bakeline.data.core.example import Example
 from bakeline.data.core.plan import Layout
 from bakeline.data.layouts import annotation_checks
 from bakeline.data.standard_fields import InputDataFields as F
+from bakeline.data.tf.example import Example
 
 
 @dataclass(frozen=True)

@@ -9,13 +9,14 @@ from dataclasses import dataclass
 import tensorflow as tf
 
 from bakeline.data import cityscapes
-from bakeline.data.codecs import images
-from bakeline.data.core import data_warnings, keys
-from bakeline.data.core.assertions import checked
-from bakeline.data.core.example import Example
+from bakeline.data.core import keys
 from bakeline.data.dataset_util import bytes_feature, int64_feature
-from bakeline.data.layouts import noise
 from bakeline.data.standard_fields import InputDataFields as F
+from bakeline.data.tf import data_warnings
+from bakeline.data.tf.assertions import checked
+from bakeline.data.tf.codecs import images
+from bakeline.data.tf.example import Example
+from bakeline.data.tf.layouts import noise
 
 VERSION = 1
 VERSION_KEY = "bakeline/segmentation/version"

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 import tensorflow as tf
 
-from bakeline.data.core import data_warnings
-from bakeline.data.core.assertions import checked
-from bakeline.data.core.example import Example
 from bakeline.data.core.warning_log import Finding
-from bakeline.data.layouts import annotation_checks, parsing
+from bakeline.data.layouts import annotation_checks
 from bakeline.data.layouts.vocabulary import UNKNOWN, Vocabulary
 from bakeline.data.standard_fields import InputDataFields as F
+from bakeline.data.tf import data_warnings
+from bakeline.data.tf.assertions import checked
+from bakeline.data.tf.example import Example
+from bakeline.data.tf.layouts import parsing
 
 _SIZE = ("image/height", "image/width")
 _IMAGE_IDS = "image/context_features_image_id_list"

@@ -15,10 +15,10 @@ from tensorflow.core.framework.tensor_pb2 import TensorProto
 
 from bakeline.bools import plain_bools
 from bakeline.data.core import keys
-from bakeline.data.core.assertions import checked
-from bakeline.data.core.example import Example
 from bakeline.data.core.keys import Kind
 from bakeline.data.storage import framing
+from bakeline.data.tf.assertions import checked
+from bakeline.data.tf.example import Example
 from bakeline.errors import DataError
 
 VERSION = 1

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from bakeline.kernels.runtime.threads import cpu_kernel, cpu_quick
-from bakeline.kernels.tones import split_mix
+from bakeline.kernels.volumes.tones import split_mix
 
 VERSION = 1
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from bakeline.data.order import identities
 from bakeline.kernels.runtime.threads import cpu_kernel, cpu_quick
-from bakeline.kernels.tones import split_mix
+from bakeline.kernels.volumes.tones import split_mix
 
 ENDLESS = 2**42  # positions; times a source's weight, it still fits in int64
 

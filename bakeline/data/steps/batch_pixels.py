@@ -12,9 +12,9 @@ from bakeline.data.core.kernel_step import Specs
 from bakeline.data.core.keys import LABELS, Kind
 from bakeline.data.core.warning_log import OnBadAnnotation
 from bakeline.data.standard_fields import InputDataFields as F
-from bakeline.data.steps import geometry
 from bakeline.data.steps.image_batch import BOXES, MASKS, ImageBatch, Remarks
-from bakeline.kernels import render
+from bakeline.data.tf.steps import geometry
+from bakeline.kernels.images import render
 from bakeline.kernels.runtime.streams import StreamContext
 
 MAPS = (LABELS, keys.MASK, keys.COVERAGE)  # uint8 [H, W, 1], and never interpolated

@@ -6,15 +6,17 @@ from typing import Any, ClassVar
 import numpy as np
 import tensorflow as tf
 
-from bakeline.data.core import callbacks, data_warnings, keys
+from bakeline.data.core import keys
 from bakeline.data.core.column import Column
-from bakeline.data.core.example import Context, Example
 from bakeline.data.core.kernel_step import Specs
 from bakeline.data.core.records import Origin
 from bakeline.data.order.draws import BatchDraws
 from bakeline.data.standard_fields import InputDataFields as F
-from bakeline.data.steps import batch_pixels, geometry
+from bakeline.data.steps import batch_pixels
 from bakeline.data.steps.image_batch import MASKS, ImageBatch
+from bakeline.data.tf import callbacks, data_warnings
+from bakeline.data.tf.example import Context, Example
+from bakeline.data.tf.steps import geometry
 from bakeline.errors import ConfigError, DataError
 from bakeline.kernels.runtime import streams
 

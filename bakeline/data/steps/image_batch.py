@@ -1,7 +1,7 @@
 """A batch of images whose annotations are up to date, but whose pixels are still the sources'.
 
 A step's batch form, `on_batch(batch, draws)`, draws for all images at once and calls these methods.
-They move the annotations as geometry.py does, and note ops for kernels/render.py. Sizes and corners
+They move the annotations as geometry.py does, and note ops for kernels/images/render.py. Sizes and corners
 are int [B, 2], with y first.
 """
 
@@ -18,7 +18,7 @@ from bakeline.data.standard_fields import InputDataFields as F
 from bakeline.data.steps import padding, quadrilaterals
 from bakeline.data.steps.checks import MOST_PIXELS, MOST_SIDE
 from bakeline.errors import DataError
-from bakeline.kernels import render_ops
+from bakeline.kernels.images import render_ops
 
 f32 = np.float32
 

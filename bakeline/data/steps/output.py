@@ -10,16 +10,17 @@ import tensorflow as tf
 
 from bakeline.data.core import keys
 from bakeline.data.core.column import Column
-from bakeline.data.core.example import Context, Example
 from bakeline.data.core.kernel_step import Specs
 from bakeline.data.core.warning_log import BAD_OBJECT, Finding, WarningKind
 from bakeline.data.order.draws import BatchDraws
 from bakeline.data.standard_fields import InputDataFields as F
-from bakeline.data.steps import checks, geometry
+from bakeline.data.steps import checks
 from bakeline.data.steps.batch_step import BatchStep, with_image
 from bakeline.data.steps.image_batch import BOXES, KEYPOINTS, MASKS, ImageBatch, fit
+from bakeline.data.tf.example import Context, Example
+from bakeline.data.tf.steps import geometry
 from bakeline.errors import ConfigError
-from bakeline.kernels import render_ops
+from bakeline.kernels.images import render_ops
 
 PIXEL_MASK, ORIGINAL_CORNERS = "pixel_mask", "original_corners"
 PLACE_KEYS = (F.source_id, F.original_image_spatial_shape, F.true_image_shape, ORIGINAL_CORNERS)

@@ -7,11 +7,12 @@ from typing import Any
 
 import tensorflow as tf
 
-from bakeline.data.core import data_warnings, keys
-from bakeline.data.core.example import Example
+from bakeline.data.core import keys
 from bakeline.data.core.keys import Kind
 from bakeline.data.core.warning_log import ALWAYS, BAD_EXAMPLE, WarningKind
 from bakeline.data.standard_fields import InputDataFields as F
+from bakeline.data.tf import data_warnings
+from bakeline.data.tf.example import Example
 from bakeline.errors import ConfigError
 
 Size = int | None  # None leaves an axis as it is

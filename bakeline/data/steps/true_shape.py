@@ -7,10 +7,10 @@ from typing import TypeAlias
 import tensorflow as tf
 
 from bakeline.data.core import keys
-from bakeline.data.core.example import Context, Example
 from bakeline.data.order.draws import BatchDraws
 from bakeline.data.standard_fields import InputDataFields as F
 from bakeline.data.steps.image_batch import ImageBatch
+from bakeline.data.tf.example import Context, Example
 from bakeline.errors import ConfigError
 
 Described: TypeAlias = Mapping[str, tf.Tensor | tf.TensorSpec]

@@ -4,14 +4,15 @@ import contextlib
 import logging
 from collections.abc import Iterator, Sequence
 
-from bakeline.builders import label_map_util, plan_checks
+from bakeline.builders import label_map_util
+from bakeline.builders.planning import plan_checks
 from bakeline.data.core.plan import Plan
 from bakeline.data.core.records import RecordFile
 from bakeline.data.core.warning_log import Finding, WarningKind
-from bakeline.data.engines.graph import guard
 from bakeline.data.layouts.volume_files import VolumeFiles
 from bakeline.data.steps.image.boxes import DropLabelProbabilistically, RemapLabels
 from bakeline.data.storage import framing, record_files
+from bakeline.data.tf.graph import guard
 from bakeline.errors import DataError
 from bakeline.protos.input_reader_pb2 import InputReader
 from bakeline.tools import config_file

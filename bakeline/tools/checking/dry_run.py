@@ -9,18 +9,20 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from bakeline.data.codecs import images
-from bakeline.data.core import data_warnings, nests
-from bakeline.data.core.example import Context, Example
+from bakeline.data.core import nests
 from bakeline.data.core.plan import Batching, Engine, Plan
 from bakeline.data.core.records import Origin
 from bakeline.data.core.warning_log import Finding, WarningKind, WarningLog
-from bakeline.data.engines.batch.chunk import Chunk, Progress, concatenate
-from bakeline.data.engines.batch.program import Program
-from bakeline.data.engines.graph import batching, guard, stages
+from bakeline.data.engine.chunk import Chunk, Progress, concatenate
+from bakeline.data.engine.program import Program
 from bakeline.data.standard_fields import InputDataFields as F
-from bakeline.data.steps.detection import fast_path, frames
+from bakeline.data.steps.detection import frames
 from bakeline.data.storage import random_access
+from bakeline.data.tf import data_warnings
+from bakeline.data.tf.codecs import images
+from bakeline.data.tf.example import Context, Example
+from bakeline.data.tf.graph import batching, guard, stages
+from bakeline.data.tf.steps import fast_path
 from bakeline.tools.checking.findings import Json
 from bakeline.tools.checking.walking import Record
 

@@ -10,7 +10,6 @@ import tensorflow as tf
 
 from bakeline.builders.plan_steps import innermost
 from bakeline.data.core import keys
-from bakeline.data.core.example import Example
 from bakeline.data.core.plan import Layout
 from bakeline.data.core.warning_log import Finding
 from bakeline.data.layouts.declared import DeclaredLayout
@@ -21,8 +20,9 @@ from bakeline.data.layouts.tensor import TensorLayout
 from bakeline.data.layouts.volume import VolumeLayout
 from bakeline.data.standard_fields import InputDataFields as F
 from bakeline.data.steps import padding
-from bakeline.data.steps.detection import labels
 from bakeline.data.storage import framing
+from bakeline.data.tf.example import Example
+from bakeline.data.tf.steps import labels
 from bakeline.tools.checking import pictures, skeleton_checks
 from bakeline.tools.checking.dry_run import FRAME_SIZES, decoding_of
 from bakeline.tools.checking.findings import Advice

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import tensorflow as tf
 
-from bakeline.data.codecs import exif
-from bakeline.data.codecs.images import Decoding
 from bakeline.data.core.warning_log import Finding
+from bakeline.data.tf.codecs import exif
+from bakeline.data.tf.codecs.images import Decoding
 from bakeline.tools.checking.findings import Advice
 
 _ROTATED = Advice(

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from bakeline import parallel
 from bakeline.builders.plan_steps import innermost
-from bakeline.data.codecs.messages import with_jpeg_cause
-from bakeline.data.core.example import FilterStep, SplitStep
 from bakeline.data.core.plan import Plan
 from bakeline.data.core.warning_log import Finding, OnBadAnnotation, WarningKind
-from bakeline.data.engines.graph import batching, guard
-from bakeline.data.engines.graph.readers import reading, streaming
 from bakeline.data.layouts import annotation_checks
+from bakeline.data.tf.codecs.messages import with_jpeg_cause
+from bakeline.data.tf.example import FilterStep, SplitStep
+from bakeline.data.tf.graph import batching, guard
+from bakeline.data.tf.graph.readers import reading, streaming
 from bakeline.errors import ConfigError
 from bakeline.tools.checking import dry_run, inspection, walking
 from bakeline.tools.checking.findings import Advice, Findings, Json, Place, is_harmful

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from bakeline.data.core.plan import Batching, Plan
-from bakeline.data.engines.batch.runner import Batches
+from bakeline.data.engine.loader import Batches
 from bakeline.data.volumes import instances
 from bakeline.data.volumes.regions import Region, Regions
 from bakeline.data.volumes.voxel_geometry import Box

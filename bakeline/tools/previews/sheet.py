@@ -12,17 +12,17 @@ from tqdm import tqdm
 
 from bakeline.builders import plan_steps
 from bakeline.data import drawing
-from bakeline.data.codecs import images
-from bakeline.data.codecs.messages import plain_message
-from bakeline.data.core.example import Example
 from bakeline.data.core.plan import Plan
 from bakeline.data.core.records import Origin
 from bakeline.data.drawing import Tile
-from bakeline.data.engines import dispatch
 from bakeline.data.layouts.sequence import SequenceLayout
 from bakeline.data.standard_fields import InputDataFields as F
 from bakeline.data.steps.detection import frames
 from bakeline.data.steps.output import ORIGINAL_CORNERS, Output
+from bakeline.data.tf import datasets
+from bakeline.data.tf.codecs import images
+from bakeline.data.tf.codecs.messages import plain_message
+from bakeline.data.tf.example import Example
 from bakeline.errors import ConfigError, DataError
 from bakeline.tools.previews import tiles
 from bakeline.tools.previews.legend import Legend
@@ -60,7 +60,7 @@ def draw_batch(plan: Plan, legend: Legend, *, z: int | None = None) -> list[list
         raise ConfigError("A batch of sequences holds encoded frames. Leave out --batch_size.")
     batch_fn = None if legend.output else plan.batch_fn  # which would only leave keys out
     plan = dataclasses.replace(plan, service=None, output_on_gpu=False, batch_fn=batch_fn)
-    if (batch := next(iter(dispatch.dataset(plan)), None)) is None:
+    if (batch := next(iter(datasets.dataset(plan)), None)) is None:
         raise DataError("The reader gives no whole batch. Lower --batch_size.")
     is_pair = isinstance(batch, tuple)
     arrays, drawn = _arrays({**batch[0], **batch[1]} if is_pair else batch), []
@@ -79,12 +79,12 @@ def _distinct_first(plan: Plan) -> Iterator[tuple[Example, Origin]]:
     """One epoch, in which no record comes twice. If that is short, random steps get more draws."""
     # Examples taken from a service's named job would be lost to its trainers.
     plan = dataclasses.replace(plan, service=None)
-    yield from dispatch.examples(
+    yield from datasets.examples(
         dataclasses.replace(plan, order=dataclasses.replace(plan.order, epochs=1))
     )
     is_random = any(plan_steps.is_random(step) for step in plan_steps.unfused(plan.steps))
     if is_random and plan.order.epochs != 1:
-        yield from (pair for pair in dispatch.examples(plan) if pair[1].epoch)
+        yield from (pair for pair in datasets.examples(plan) if pair[1].epoch)
 
 
 def _tiles(example: dict[str, np.ndarray], legend: Legend, z: int | None) -> list[Tile]:

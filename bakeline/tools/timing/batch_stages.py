@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from bakeline.data.core.kernel_step import KernelStep
-from bakeline.data.engines.batch.runner import Batches
+from bakeline.data.engine.loader import Batches
 from bakeline.data.steps import batch_step, output
-from bakeline.data.steps.detection import fast_path, model_steps
+from bakeline.data.steps.detection import model_steps
+from bakeline.data.tf.steps import fast_path
 from bakeline.kernels.runtime import pinned
 from bakeline.tools.timing import cuts
 from bakeline.tools.timing.cuts import Names, Work

@@ -8,8 +8,9 @@ from bakeline.data.layouts.segmentation import IMAGE_KEY, NAME_KEY
 from bakeline.data.layouts.tensor import TensorLayout
 from bakeline.data.layouts.volume import VolumeLayout
 from bakeline.data.layouts.volume_files import VolumeFiles
-from bakeline.data.steps.detection import fast_path, outputs
+from bakeline.data.steps.detection import outputs
 from bakeline.data.storage import sampling
+from bakeline.data.tf.steps import fast_path
 from bakeline.kernels.runtime import streams
 from bakeline.tools.timing.cuts import Work
 from bakeline.tools.timing.profile import Profile

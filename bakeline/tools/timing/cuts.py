@@ -11,15 +11,15 @@ from typing import Any
 
 import tensorflow as tf
 
-from bakeline.data.core.example import FilterStep, SplitStep
 from bakeline.data.core.kernel_step import KernelStep
 from bakeline.data.core.plan import Plan
-from bakeline.data.engines.graph import pipeline, readers
-from bakeline.data.engines.graph.stages import Stages
-from bakeline.data.steps import view
-from bakeline.data.steps.detection import fast_path, outputs
+from bakeline.data.steps.detection import outputs
 from bakeline.data.steps.segmentation.label_maps import FitToBlock
 from bakeline.data.steps.volume.volume_pass import VolumePass
+from bakeline.data.tf.example import FilterStep, SplitStep
+from bakeline.data.tf.graph import pipeline, readers
+from bakeline.data.tf.graph.stages import Stages
+from bakeline.data.tf.steps import fast_path, view
 
 Names = Mapping[Any, str]  # of step classes, as configs spell them
 

@@ -13,9 +13,9 @@ from tqdm import tqdm
 from bakeline import parallel
 from bakeline.data.core import warning_log
 from bakeline.data.core.plan import Engine, Plan
-from bakeline.data.engines import dispatch
-from bakeline.data.engines.batch.runner import Batches
+from bakeline.data.engine.loader import Batches
 from bakeline.data.storage import sampling
+from bakeline.data.tf import datasets
 from bakeline.errors import BakelineError
 from bakeline.tools.timing import batch_stages, cuts, meter
 from bakeline.tools.timing.cuts import Work
@@ -76,7 +76,7 @@ def measure(
 
     total = len(shortened) + 2
     with tqdm(None, "Timing the whole", total, leave=False, unit=" stages", disable=None) as bar:
-        dataset = dispatch.dataset(plan)
+        dataset = datasets.dataset(plan)
         build_seconds = time.perf_counter() - start
         elements = iter(dataset)
         next(elements)
@@ -97,7 +97,7 @@ def measure(
             bar.set_description("Timing the other engine")
             try:
                 other = _endless(make_plan(Engine.BATCH if is_graph else Engine.GRAPH))
-                other_rate = 1 / _cost(dispatch.dataset(other), size, seconds).wall
+                other_rate = 1 / _cost(datasets.dataset(other), size, seconds).wall
                 on_batch = on_batch or other
             except BakelineError as error:
                 why_no_other = str(error)

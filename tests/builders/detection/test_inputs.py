@@ -5,9 +5,11 @@ import pytest
 import tensorflow as tf
 from google.protobuf import text_format
 
-from bakeline.builders import decoder_builder, input_plan, inputs
-from bakeline.data.core.example import Context
-from bakeline.data.steps.detection import fast_path, resizers
+from bakeline.builders import decoder_builder, inputs
+from bakeline.builders.planning import input_plan
+from bakeline.data.steps.detection import resizers
+from bakeline.data.tf.example import Context
+from bakeline.data.tf.steps import fast_path
 from bakeline.protos.pipeline_pb2 import TrainEvalPipelineConfig
 from tests import detection_records
 from tests.support import write_records

@@ -2,8 +2,9 @@ from pathlib import Path
 
 import pytest
 
-from bakeline.builders import config_util, segmentation_plan
+from bakeline.builders import config_util
 from bakeline.builders.dataset_builder import build
+from bakeline.builders.planning import segmentation_plan
 from bakeline.errors import ConfigError
 from bakeline.protos import input_reader_pb2, segmentation_reader_pb2
 from tests.builders.segmentation.scenes import CONFIGS, block, reader, write_block

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bakeline.builders.dataset_builder import build
-from bakeline.data.engines.graph.readers import quotas
+from bakeline.data.tf.graph.readers import quotas
 from bakeline.errors import ConfigError
 from bakeline.protos.input_reader_pb2 import InputReader
 from tests.builders.segmentation.scenes import block, names, reader, steps, write_block

@@ -6,8 +6,8 @@ import tensorflow as tf
 from PIL import Image
 
 from bakeline.builders.dataset_builder import build, build_on_device
-from bakeline.data.codecs import label_png
 from bakeline.data.layouts import segmentation
+from bakeline.data.tf.codecs import label_png
 from tests import support
 from tests.builders.segmentation import scenes
 from tests.builders.segmentation.scenes import block, png, reader, scene, write_block

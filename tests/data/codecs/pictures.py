@@ -9,10 +9,11 @@ import tensorflow as tf
 from google.protobuf import text_format
 from PIL import Image, ImageOps
 
-from bakeline.builders import dataset_builder, inputs, reader_plan, segmentation_plan
-from bakeline.builders.plan_checks import checked
-from bakeline.data.engines import dispatch
+from bakeline.builders import dataset_builder, inputs
+from bakeline.builders.planning import reader_plan, segmentation_plan
+from bakeline.builders.planning.plan_checks import checked
 from bakeline.data.layouts import segmentation, tensor
+from bakeline.data.tf import datasets
 from bakeline.protos import segmentation_reader_pb2
 from bakeline.protos.pipeline_pb2 import TrainEvalPipelineConfig
 from tests.detection_records import detection_record, pixels
@@ -54,7 +55,7 @@ def claiming(file_format, side):
 
 
 def _read(plan):
-    return (example["image"] for example in dispatch.dataset(checked(plan)).as_numpy_iterator())
+    return (example["image"] for example in datasets.dataset(checked(plan)).as_numpy_iterator())
 
 
 def _images(folder, records, text):

@@ -12,8 +12,8 @@ from PIL import Image
 
 from bakeline.builders import dataset_builder, inputs
 from bakeline.builders.decoder_builder import TfExampleDecoder
-from bakeline.data.codecs import exif, images, label_png
-from bakeline.data.codecs.jpeg import PendingImage
+from bakeline.data.tf.codecs import exif, images, label_png
+from bakeline.data.tf.codecs.jpeg import PendingImage
 from bakeline.errors import ConfigError, DataError
 from tests import detection_records
 from tests.data.codecs import pictures

@@ -10,7 +10,7 @@ from PIL import Image
 
 from bakeline.builders import dataset_builder
 from bakeline.builders.decoder_builder import TfExampleDecoder
-from bakeline.data.codecs import images
+from bakeline.data.tf.codecs import images
 from tests.detection_records import detection_record, jpeg, pixels
 from tests.support import reader, write_records
 

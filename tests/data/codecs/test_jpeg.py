@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
-from bakeline.data.codecs.jpeg import PendingImage
+from bakeline.data.tf.codecs.jpeg import PendingImage
 
 
 @tf.function(

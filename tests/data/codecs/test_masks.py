@@ -8,8 +8,8 @@ import pytest
 import tensorflow as tf
 from numpy.testing import assert_array_equal
 
-from bakeline.data.codecs import images
 from bakeline.data.layouts import declared
+from bakeline.data.tf.codecs import images
 from tests.detection_records import feature, jpeg
 
 GRAY, RGB, PALETTE, GRAY_ALPHA, RGBA = 0, 2, 3, 4, 6

@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from bakeline.builders import dataloader_builder, people_builder, sampler_builder
+from bakeline.builders import dataloader_builder, sampler_builder
+from bakeline.builders.people import people_builder
 from tests.data.people import samples
 
 

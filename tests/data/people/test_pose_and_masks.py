@@ -3,13 +3,13 @@ import json
 import numpy as np
 import pycocotools.mask
 import pytest
+from bakeline.data.tf.codecs.coco_masks import decode_mask
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bakeline.builders import people_transform_builder
 from bakeline.builders.dataset_builder import build
+from bakeline.builders.people import transform_builder
 from bakeline.data import people
-from bakeline.data.codecs.coco_masks import decode_mask
 from bakeline.data.people.scene import Scene
 from bakeline.errors import ConfigError, DataError
 from tests.data.people import samples
@@ -78,7 +78,7 @@ def test_image_mask_and_joints_move_together(first, second, seed):
     mask[25:32, 31:38] = 1
     image = np.dstack([mask * 255] * 3)
     scene = Scene(image, np.array([[34.0, 28.0]]), np.array([[8.0, 4], [58, 54]]), mask)
-    transform = people_transform_builder.build({first: STEPS[first], second: STEPS[second]})
+    transform = transform_builder.build({first: STEPS[first], second: STEPS[second]})
     scene = transform(scene, np.random.default_rng(seed), "a.jpg")
     assert transform.size in (scene.size, (None, None))
     assert set(np.unique(scene.mask)) <= {0, 1, 255}

@@ -5,7 +5,8 @@ from google.protobuf import text_format
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bakeline.builders import image_resizer_builder, preprocess_builder
+from bakeline.builders import image_resizer_builder
+from bakeline.builders.planning import model_normalization
 from bakeline.data.steps.detection import resizers
 from bakeline.protos.image_resizer_pb2 import ImageResizer
 from bakeline.protos.model_pb2 import DetectionModel
@@ -133,7 +134,7 @@ STEP_A = "bgr_ordering: true channel_means: [1, 2, 3] channel_stds: [2, 4, 8]"
 def test_normalisation_follows_the_feature_extractor(model, extractor, settings, formula):
     text = f'{model} {{ feature_extractor {{ type: "{extractor}" {settings} }} }}'
     config = text_format.Parse(text, DetectionModel())
-    preprocess = preprocess_builder.build(config, resizers.PadToMultiple(multiple=2))
+    preprocess = model_normalization.build(config, resizers.PadToMultiple(multiple=2))
     image, true_shape = preprocess(tf.constant(RGB, tf.float32, [1, 1, 3]), [1, 1])
     padding = np.zeros(3) if model == "ssd" else formula(np.zeros(3))
     np.testing.assert_allclose(image[0], [formula(RGB), padding], atol=1e-4)
@@ -143,10 +144,10 @@ def test_normalisation_follows_the_feature_extractor(model, extractor, settings,
 def test_unknown_feature_extractors_do_not_pass_in_silence():
     config = DetectionModel(ssd={"feature_extractor": {"type": "ssd_resnet_50"}})
     with pytest.raises(ValueError, match='"ssd_resnet_50" is unknown'):
-        preprocess_builder.build(config, resizers.Resizer())
+        model_normalization.build(config, resizers.Resizer())
     config = DetectionModel(center_net={"feature_extractor": {"type": "hourglas_104"}})
     with pytest.raises(ValueError, match='Did you mean "hourglass_104"'):
-        preprocess_builder.build(config, resizers.Resizer())
+        model_normalization.build(config, resizers.Resizer())
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import tensorflow as tf
 import tifffile
 from PIL import ExifTags, Image
 
-from bakeline.data.codecs import images
+from bakeline.data.tf.codecs import images
 from bakeline.errors import DataError
 from bakeline.tools.importers import image_files, label_images, label_pairs
 

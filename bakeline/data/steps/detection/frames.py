@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import tensorflow as tf
 
 from bakeline.data.core import keys
-from bakeline.data.core.example import Context, Example, SplitStep
 from bakeline.data.standard_fields import InputDataFields as F
+from bakeline.data.tf.example import Context, Example, SplitStep
 from bakeline.errors import ConfigError
 
 _PER_FRAME = (F.image, F.source_id, F.is_annotated, F.num_groundtruth_boxes)

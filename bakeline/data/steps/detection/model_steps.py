@@ -11,17 +11,17 @@ from typing import Any
 import numpy as np
 
 from bakeline.data.core.column import Column
-from bakeline.data.core.example import Context, Example
 from bakeline.data.core.warning_log import Finding
 from bakeline.data.order.draws import BatchDraws
 from bakeline.data.standard_fields import InputDataFields as F
 from bakeline.data.steps import image_batch
-from bakeline.data.steps.detection import fast_path, labels
 from bakeline.data.steps.detection.normalizing import Preprocess
 from bakeline.data.steps.detection.outputs import Outputs
 from bakeline.data.steps.detection.resizers import Resizer
 from bakeline.data.steps.detection.transform import Transform
 from bakeline.data.steps.image_batch import BOXES, KEYPOINTS, MASKS, ImageBatch
+from bakeline.data.tf.example import Context, Example
+from bakeline.data.tf.steps import fast_path, labels
 from bakeline.kernels.runtime import pinned
 
 _ASIDE = "bakeline/aside/"  # before the key of a copy, so that augmentations leave it alone

@@ -15,7 +15,7 @@ from bakeline.data.standard_fields import InputDataFields as F
 from bakeline.data.steps.detection.resizers import Resizer
 from bakeline.data.steps.image_batch import ImageBatch
 from bakeline.errors import ConfigError
-from bakeline.kernels import render_ops
+from bakeline.kernels.images import render_ops
 
 Normalization = Callable[[tf.Tensor], tf.Tensor]
 

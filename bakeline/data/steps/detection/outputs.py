@@ -4,15 +4,16 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
-from bakeline.data.core import data_warnings, keys
-from bakeline.data.core.example import Context, Example
+from bakeline.data.core import keys
 from bakeline.data.core.keys import Kind
 from bakeline.data.core.warning_log import BAD_EXAMPLE, WarningKind
 from bakeline.data.standard_fields import InputDataFields as F
 from bakeline.data.steps import padding
-from bakeline.data.steps.detection.labels import scale_coordinates
 from bakeline.data.steps.detection.resizers import Resizer
 from bakeline.data.steps.padding import PadToSizes, Size
+from bakeline.data.tf import data_warnings
+from bakeline.data.tf.example import Context, Example
+from bakeline.data.tf.steps.labels import scale_coordinates
 from bakeline.errors import ConfigError
 
 HASH_KEY = "hash"

@@ -11,9 +11,10 @@ import numpy as np
 import tensorflow as tf
 
 from bakeline.data.standard_fields import InputDataFields as F
-from bakeline.data.steps import checks, geometry, image_batch
+from bakeline.data.steps import checks, image_batch
 from bakeline.data.steps.image_batch import ImageBatch
 from bakeline.data.steps.padding import Size
+from bakeline.data.tf.steps import geometry
 from bakeline.errors import ConfigError
 
 _MASKS = F.groundtruth_instance_masks

@@ -6,11 +6,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from bakeline.data.core.example import Example
 from bakeline.data.standard_fields import InputDataFields as F
-from bakeline.data.steps.detection import labels
 from bakeline.data.steps.detection.normalizing import Preprocess
 from bakeline.data.steps.detection.resizers import Resizer
+from bakeline.data.tf.example import Example
+from bakeline.data.tf.steps import labels
 
 _BFLOAT16_KEYS = (F.image, F.groundtruth_instance_masks, F.context_features)
 

@@ -10,11 +10,11 @@ import tensorflow as tf
 from google.protobuf.message import DecodeError
 from PIL import Image
 
-from bakeline.data.codecs import images
-from bakeline.data.codecs.messages import plain_message
 from bakeline.data.core.kernel_step import Random
 from bakeline.data.layouts import tensor, volume
 from bakeline.data.storage import framing, index, record_files
+from bakeline.data.tf.codecs import images
+from bakeline.data.tf.codecs.messages import plain_message
 from bakeline.errors import ConfigError, DataError
 
 _GRAY_OF_16_BITS = b"\x10\x00"  # a PNG header's depth and colour type

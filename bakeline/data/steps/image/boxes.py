@@ -9,15 +9,17 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from bakeline.data.core import keys, rows
-from bakeline.data.core.example import Context, Example, Step
+from bakeline.data.core import keys
 from bakeline.data.core.kernel_step import Specs
 from bakeline.data.core.keys import Kind
 from bakeline.data.order.draws import BatchDraws
 from bakeline.data.standard_fields import InputDataFields as F
-from bakeline.data.steps import checks, geometry
+from bakeline.data.steps import checks
 from bakeline.data.steps.batch_step import BatchStep, with_image
 from bakeline.data.steps.image_batch import ImageBatch
+from bakeline.data.tf import rows
+from bakeline.data.tf.example import Context, Example, Step
+from bakeline.data.tf.steps import geometry
 from bakeline.errors import ConfigError
 
 _JITTER_MODES = (

@@ -6,13 +6,14 @@ from typing import Any
 
 import tensorflow as tf
 
-from bakeline.data.core.example import Context, Example, Step
 from bakeline.data.order.draws import BatchDraws
 from bakeline.data.standard_fields import InputDataFields as F
-from bakeline.data.steps import checks, geometry
+from bakeline.data.steps import checks
 from bakeline.data.steps.image_batch import ImageBatch
+from bakeline.data.tf.example import Context, Example, Step
+from bakeline.data.tf.steps import geometry
 from bakeline.errors import ConfigError
-from bakeline.kernels import render_ops
+from bakeline.kernels.images import render_ops
 
 Change = Callable[[tf.Tensor], tf.Tensor]
 

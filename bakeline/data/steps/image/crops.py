@@ -8,13 +8,14 @@ from typing import Any, TypeVar
 import numpy as np
 import tensorflow as tf
 
-from bakeline.data.core.example import Context
 from bakeline.data.order.draws import BatchDraws
 from bakeline.data.standard_fields import InputDataFields as F
-from bakeline.data.steps import checks, geometry
+from bakeline.data.steps import checks
 from bakeline.data.steps.image.crop_sampling import draw_windows
 from bakeline.data.steps.image_batch import ImageBatch
-from bakeline.data.steps.view import View, WindowStep
+from bakeline.data.tf.example import Context
+from bakeline.data.tf.steps import geometry
+from bakeline.data.tf.steps.view import View, WindowStep
 from bakeline.errors import ConfigError
 
 Operation = Mapping[str, Any]  # the fields of one of the SSDRandomCrop*Operation messages

@@ -12,7 +12,7 @@ from bakeline.data.steps import checks
 from bakeline.data.steps.batch_step import BatchStep, with_image
 from bakeline.data.steps.image import fitting
 from bakeline.data.steps.image_batch import ImageBatch
-from bakeline.kernels import render_ops
+from bakeline.kernels.images import render_ops
 
 
 def affine(

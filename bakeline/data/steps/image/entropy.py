@@ -8,9 +8,9 @@ import numpy as np
 import tensorflow as tf
 
 from bakeline import kernels
-from bakeline.data.core.example import Example, FilterStep
 from bakeline.data.core.kernel_step import KernelStep, Specs, Workspace
 from bakeline.data.steps import checks
+from bakeline.data.tf.example import Example, FilterStep
 from bakeline.errors import ConfigError, DataError
 from bakeline.kernels.runtime.arrays import Array, adopt, move
 

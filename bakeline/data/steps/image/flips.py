@@ -6,12 +6,13 @@ from typing import Any, ClassVar
 import tensorflow as tf
 
 from bakeline.data.core import keys
-from bakeline.data.core.example import Context, Example
 from bakeline.data.core.keys import Kind
 from bakeline.data.order.draws import BatchDraws
-from bakeline.data.steps import checks, geometry
+from bakeline.data.steps import checks
 from bakeline.data.steps.image_batch import ImageBatch
-from bakeline.data.steps.view import View, WindowStep
+from bakeline.data.tf.example import Context, Example
+from bakeline.data.tf.steps import geometry
+from bakeline.data.tf.steps.view import View, WindowStep
 from bakeline.errors import ConfigError
 
 

@@ -12,13 +12,13 @@ import numpy as np
 import tensorflow as tf
 
 from bakeline import kernels
-from bakeline.data.codecs import images
 from bakeline.data.core.kernel_step import KernelStep, Specs, Workspace
 from bakeline.data.core.keys import ALPHA, BACKGROUND, FOREGROUND
 from bakeline.data.standard_fields import InputDataFields as F
 from bakeline.data.steps import checks
 from bakeline.data.steps.image.backgrounds import Backgrounds
 from bakeline.data.storage.framing import MAX_RECORD_BYTES
+from bakeline.data.tf.codecs import images
 from bakeline.errors import ConfigError, DataError
 from bakeline.kernels.runtime.arrays import Array, module_of
 

@@ -18,7 +18,7 @@ from bakeline.data.steps.batch_step import MixingStep, with_image
 from bakeline.data.steps.image import fitting
 from bakeline.data.steps.image_batch import BOXES, KEYPOINTS, MASKS, ImageBatch
 from bakeline.errors import ConfigError
-from bakeline.kernels import render
+from bakeline.kernels.images import render
 from bakeline.kernels.runtime.arrays import Array, module_of
 from bakeline.kernels.runtime.streams import StreamContext
 

@@ -9,14 +9,15 @@ import numpy as np
 import tensorflow as tf
 
 from bakeline.data.core import keys
-from bakeline.data.core.example import Context, Example
 from bakeline.data.core.keys import Kind
 from bakeline.data.order.draws import BatchDraws
 from bakeline.data.standard_fields import InputDataFields as F
-from bakeline.data.steps import checks, geometry
+from bakeline.data.steps import checks
 from bakeline.data.steps.image import crops
 from bakeline.data.steps.image_batch import ImageBatch
-from bakeline.data.steps.view import View
+from bakeline.data.tf.example import Context, Example
+from bakeline.data.tf.steps import geometry
+from bakeline.data.tf.steps.view import View
 from bakeline.errors import ConfigError
 
 

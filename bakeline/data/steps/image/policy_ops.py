@@ -9,7 +9,7 @@ import numpy as np
 
 from bakeline.data.steps.image.distortions import affine
 from bakeline.data.steps.image_batch import ImageBatch
-from bakeline.kernels import render_ops
+from bakeline.kernels.images import render_ops
 
 FILL = 128
 MOVES = ("rotate", "shear_y", "shear_x", "translate_y", "translate_x")

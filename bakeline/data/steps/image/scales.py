@@ -7,11 +7,12 @@ import numpy as np
 import tensorflow as tf
 
 from bakeline.data.core import keys
-from bakeline.data.core.example import Context, Example
 from bakeline.data.order.draws import BatchDraws
-from bakeline.data.steps import checks, geometry, image_batch
+from bakeline.data.steps import checks, image_batch
 from bakeline.data.steps.image.fitting import Antialiased
 from bakeline.data.steps.image_batch import ImageBatch
+from bakeline.data.tf.example import Context, Example
+from bakeline.data.tf.steps import geometry
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,13 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
-from bakeline.data.core.example import Context, Example
 from bakeline.data.order.draws import BatchDraws
 from bakeline.data.standard_fields import InputDataFields as F
-from bakeline.data.steps import checks, geometry
+from bakeline.data.steps import checks
 from bakeline.data.steps.image_batch import ImageBatch
-from bakeline.kernels import render_ops
+from bakeline.data.tf.example import Context, Example
+from bakeline.data.tf.steps import geometry
+from bakeline.kernels.images import render_ops
 
 
 def _float_image(example: Example) -> tf.Tensor:

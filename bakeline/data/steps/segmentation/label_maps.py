@@ -9,16 +9,17 @@ import numpy as np
 import tensorflow as tf
 
 from bakeline.data.core import keys
-from bakeline.data.core.assertions import checked
-from bakeline.data.core.example import Context, Example
 from bakeline.data.core.keys import Kind
 from bakeline.data.order.draws import BatchDraws
 from bakeline.data.standard_fields import InputDataFields as F
-from bakeline.data.steps import checks, geometry, image_batch
+from bakeline.data.steps import checks, image_batch
 from bakeline.data.steps.detection.resizers import KeepAspectRatio
 from bakeline.data.steps.image import colors
 from bakeline.data.steps.image_batch import ImageBatch
-from bakeline.kernels import render_ops
+from bakeline.data.tf.assertions import checked
+from bakeline.data.tf.example import Context, Example
+from bakeline.data.tf.steps import geometry
+from bakeline.kernels.images import render_ops
 
 _SPOT_PEAK = 0.2
 

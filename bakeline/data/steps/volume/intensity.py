@@ -10,8 +10,9 @@ from bakeline.data.core.kernel_step import Random
 from bakeline.data.core.keys import INTENSITY_RANGE
 from bakeline.data.steps import checks
 from bakeline.data.steps.volume.volume_pass import ImageFilter, ToneStep, anisotropy_of
-from bakeline.kernels import Tone, tones, volume_filters
+from bakeline.kernels import Tone
 from bakeline.kernels.runtime.arrays import Array
+from bakeline.kernels.volumes import tones, volume_filters
 
 
 def _limits(clip: bool) -> tuple[float, float]:

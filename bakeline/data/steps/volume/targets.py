@@ -14,8 +14,8 @@ from bakeline.data.core.keys import VALID_MASK
 from bakeline.data.steps import checks
 from bakeline.data.steps.volume.volume_pass import WIDE_LABELS, anisotropy_of
 from bakeline.errors import ConfigError, DataError
-from bakeline.kernels import voxel_targets
 from bakeline.kernels.runtime.arrays import Array
+from bakeline.kernels.volumes import voxel_targets
 
 _ISOTROPIC = (1.0, 1.0, 1.0)
 _KEYS = ("instance_labels", "skeleton_points", "skeleton_ids")

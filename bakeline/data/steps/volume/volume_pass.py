@@ -17,9 +17,10 @@ from bakeline.data.core import keys
 from bakeline.data.core.kernel_step import KernelStep, Random, Specs, Workspace
 from bakeline.data.core.warning_log import Finding
 from bakeline.errors import ConfigError, DataError
-from bakeline.kernels import Tone, Warp, resample, tones
+from bakeline.kernels import Tone, Warp
 from bakeline.kernels.runtime.arrays import Array
-from bakeline.kernels.warp import move_all_points
+from bakeline.kernels.volumes import resample, tones
+from bakeline.kernels.volumes.warp import move_all_points
 
 StaticShape = Sequence[int | None]
 Shapes = Sequence[tuple[int, ...]]

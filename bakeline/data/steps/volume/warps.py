@@ -8,19 +8,20 @@ from typing import Any
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from bakeline.data.core.example import FilterStep
 from bakeline.data.core.kernel_step import Random
 from bakeline.data.core.keys import VALID_MASK
 from bakeline.data.core.warning_log import Finding, WarningKind
 from bakeline.data.steps import checks
 from bakeline.data.steps.volume.volume_pass import GeometricStep, StaticShape, anisotropy_of
+from bakeline.data.tf.example import FilterStep
 from bakeline.errors import DataError
-from bakeline.kernels import Warp, affine
+from bakeline.kernels import Warp
 from bakeline.kernels.checks import MAX_AXIS
 from bakeline.kernels.runtime.arrays import Array, read_only
 from bakeline.kernels.runtime.threads import cpu_quick
-from bakeline.kernels.tones import split_mix
-from bakeline.kernels.warp import MAX_STRAIN
+from bakeline.kernels.volumes import affine
+from bakeline.kernels.volumes.tones import split_mix
+from bakeline.kernels.volumes.warp import MAX_STRAIN
 
 _MOST_RESAMPLING, _MOST_VOXELS = 100, 2**31
 _WHOLE = "a volume_input_reader crops from whole volumes, and needs no tiles"

@@ -4,8 +4,8 @@ import numpy as np
 import tensorflow as tf
 from google.protobuf import text_format
 
-from bakeline.builders import step_builder
-from bakeline.data.core.example import Context
+from bakeline.builders.planning import step_builder
+from bakeline.data.tf.example import Context
 from bakeline.protos import preprocessor_pb2
 
 HEIGHT, WIDTH = 48, 64

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from bakeline.builders import dataset_builder, image_options, preprocessor_builder, step_builder
+from bakeline.builders import dataset_builder, preprocessor_builder
+from bakeline.builders.planning import image_options, step_builder
 from bakeline.errors import ConfigError
 from bakeline.protos.input_reader_pb2 import InputReader
 from bakeline.protos.preprocessor_pb2 import PreprocessingStep

@@ -9,9 +9,9 @@ import tensorflow as tf
 import bakeline
 from bakeline import kernels
 from bakeline.builders import dataset_builder, preprocessor_builder
-from bakeline.data.engines.graph import stages
-from bakeline.data.engines.graph.bridge import gpu_views
 from bakeline.data.layouts import tensor
+from bakeline.data.tf.bridge import gpu_views
+from bakeline.data.tf.graph import stages
 from bakeline.errors import ConfigError, DataError
 from tests import oracle, support
 

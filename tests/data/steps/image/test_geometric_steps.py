@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from bakeline.data.steps import view
+from bakeline.data.tf.steps import view
 from tests.data.steps.image import scenes
 from tests.data.steps.image.scenes import BOXES, CLASSES, KEYPOINTS, MASKS, VISIBLE
 

@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
 
-from bakeline.data.steps.view import View
+from bakeline.data.tf.steps.view import View
 from tests.data.steps.image import scenes
 from tests.data.steps.image.scenes import BOXES, CLASSES, KEYPOINTS, MASKS, VISIBLE, once
 

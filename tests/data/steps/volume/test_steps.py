@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from bakeline.builders import step_builder
+from bakeline.builders.planning import step_builder
 from bakeline.data.core.kernel_step import KernelDevice
 from bakeline.data.core.records import Origin, RecordFile
 from bakeline.data.core.warning_log import WarningLog
-from bakeline.data.engines.graph.bridge.kernel_group import KernelGroup
 from bakeline.data.steps.volume import volume_pass
+from bakeline.data.tf.bridge.kernel_group import KernelGroup
 from bakeline.errors import DataError
 from tests.data.steps.image.scenes import message
 from tests.support import KERNEL_DEVICES

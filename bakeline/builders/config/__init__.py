@@ -1,0 +1,1 @@
+"""Config text to messages: parsing and overrides."""

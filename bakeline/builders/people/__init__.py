@@ -1,0 +1,1 @@
+"""Dict configs to person datasets."""

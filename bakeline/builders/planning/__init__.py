@@ -1,0 +1,1 @@
+"""Messages to a Plan, for each dialect."""

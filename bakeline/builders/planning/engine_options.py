@@ -1,0 +1,108 @@
+"""Which engine a reader runs on, and the settings that only the batch engine has."""
+
+import dataclasses
+import math
+from collections.abc import Iterable
+from typing import Any
+
+from bakeline.builders.planning import step_builder
+from bakeline.data.core.kernel_step import KernelDevice
+from bakeline.data.core.plan import Engine, Plan
+from bakeline.data.steps.batch_step import BatchStep, MixingStep
+from bakeline.errors import ConfigError
+from bakeline.protos import input_reader_pb2
+from bakeline.protos.input_reader_pb2 import InputReader
+
+_BATCH_FIELDS = ("output_device", "cache_gib", "num_threads", "jpeg_decoder")
+_BATCH_STEPS = (
+    *("user_step", "resample_volume", "random_quarter_turns_volume", "random_rotation_volume"),
+    *("random_gamma_volume", "random_blur_volume", "random_missing_slices_volume"),
+    *("foreground_mask", "boundary_mask", "affinities", "boundary_distance"),
+    *(
+        name
+        for name, step in step_builder.STEPS.items()
+        if isinstance(step, type) and issubclass(step, BatchStep | MixingStep)
+    ),
+)
+_BATCH_STEP_FIELDS = {
+    "resize_image": ("antialias",),
+    "random_crop_volume": ("min_valid_fraction",),
+    "normalize_volume": ("percentiles", "whole_volume"),
+    "bake_skeleton": ("anisotropy_from_voxel_size", "return_offsets"),
+}
+# Of the main dialect:
+_BATCH_INPUTS = ("volume_input_reader", "include_valid_mask", "output", "group_by_aspect_ratio")
+_MOST_THREADS = 1024
+
+
+def engine_of(reader: Any, steps: Iterable[Any], batch_only: Iterable[str] = ()) -> Engine:
+    """Takes a reader of either dialect, all step messages of its pipeline, and further fields."""
+    needs = [name for name in (*_BATCH_FIELDS, *batch_only) if getattr(reader, name)]
+    needs += [field.name for field, on in reader.ListFields() if on and field.name in _BATCH_INPUTS]
+    needs += [need for step in steps for need in batch_only_parts(step)]
+    if needs and reader.HasField("engine") and reader.engine == input_reader_pb2.GRAPH:
+        raise ConfigError(f"{needs[0]} needs engine: BATCH, but the reader has engine: GRAPH.")
+    return Engine.BATCH if needs or reader.engine == input_reader_pb2.BATCH else Engine.GRAPH
+
+
+def batch_only_parts(step: Any) -> list[str]:
+    """The names of what the graph engine lacks, of a step message."""
+    name = step.WhichOneof("preprocessing_step")
+    fields = [f for f in _BATCH_STEP_FIELDS.get(name, ()) if getattr(getattr(step, name), f)]
+    return [f"step {name}"] if name in _BATCH_STEPS else [f"{field} of {name}" for field in fields]
+
+
+def choose(reader: Any, engine: Engine) -> None:
+    """Edits a reader. For GRAPH, that clears the fields that it would refuse."""
+    reader.engine = input_reader_pb2.Engine.Value(engine.name)
+    for name in _BATCH_FIELDS if engine is Engine.GRAPH else ():
+        reader.ClearField(name)
+
+
+def kernel_device(reader: Any) -> KernelDevice:
+    kind = input_reader_pb2.KernelDevice.Name(reader.kernel_device)
+    return KernelDevice(kind, reader.kernel_gpu_index)
+
+
+def on_batch_engine(plan: Plan, reader: Any, input_context: Any) -> Plan:
+    if compressed := [file.path for file in plan.files if file.compression]:
+        raise ConfigError(
+            f"{compressed[0]} is compressed, but the batch engine reads records by their offsets. "
+            "Rewrite the files with `bakeline convert --format=records`, or set engine: GRAPH."
+        )
+    if plan.service:
+        raise ConfigError(
+            "data_service runs tf.data operations, and the batch engine has none. Remove it, or "
+            "set engine: GRAPH."
+        )
+    is_shared = input_context and (
+        input_context.num_replicas_in_sync > input_context.num_input_pipelines
+    )
+    if is_shared and reader.output_device == InputReader.GPU:
+        raise ConfigError(
+            "output_device: GPU gives batches on one GPU, but this input pipeline feeds several "
+            "replicas. Remove it: tf.distribute copies each batch to its replica."
+        )
+    if not 0 <= reader.cache_gib < math.inf:
+        raise ConfigError(f"cache_gib is {reader.cache_gib:g}; give a number from 0 up.")
+    if reader.num_threads > _MOST_THREADS:
+        raise ConfigError(f"num_threads is {reader.num_threads}; give at most {_MOST_THREADS}.")
+    return dataclasses.replace(
+        plan,
+        engine=Engine.BATCH,
+        order=dataclasses.replace(plan.order, is_global=True),
+        output_on_gpu=reader.output_device == InputReader.GPU,
+        cache_bytes=int(reader.cache_gib * 2**30),
+        jpeg_decoder=InputReader.JpegDecoder.Name(reader.jpeg_decoder),
+        threads=reader.num_threads,
+    )
+
+
+def with_state(plan: Plan, state: Any) -> Plan:
+    if state is None:
+        return plan
+    if plan.engine is not Engine.BATCH:
+        raise ConfigError("state needs engine: BATCH in the reader.")
+    if plan.order.start:
+        raise ConfigError("Give either state or start_step. Each says where to start.")
+    return dataclasses.replace(plan, state=state)

@@ -1,0 +1,89 @@
+"""Runs a step that mixes examples. What it borrows is a hash of the example's origin.
+
+So a position is still all the state, and no value depends on the batch size.
+"""
+
+import dataclasses
+from collections.abc import Callable
+
+import numpy as np
+
+from bakeline.data.core.column import Column
+from bakeline.data.core.kernel_step import Specs
+from bakeline.data.core.plan import Plan
+from bakeline.data.core.records import BORROWED
+from bakeline.data.engine.chunk import Chunk, Progress
+from bakeline.data.order.draws import BatchDraws
+from bakeline.data.steps import batch_pixels
+from bakeline.data.steps.batch_step import MixingStep
+from bakeline.kernels.runtime.streams import Executor, StreamContext
+
+
+class Mixing:
+    """starts has the number of records before each file, and specs are those of the results."""
+
+    def __init__(
+        self,
+        index: int,
+        step: MixingStep,
+        plan: Plan,
+        starts: np.ndarray,
+        specs: Specs,
+        executor: Executor,
+    ) -> None:
+        self._index, self._step, self._specs, self._executor = index, step, specs, executor
+        self._policy = plan.on_bad_annotation
+        files = [plan.file_numbers(source) for source in range(len(plan.sources))]
+        self._starts, self._firsts = starts, starts[[each.start for each in files]]
+        self._sizes = starts[[each.stop for each in files]] - self._firsts
+        self._ends = np.cumsum(plan.shares * (self._sizes > 0))
+
+    def run(self, prepare: Callable[[Chunk], Chunk], chunk: Chunk) -> Chunk:
+        """Takes a chunk without columns. If a borrowed record is dropped, its host stands in."""
+        count = self._step.copies
+        origins = np.repeat(chunk.origins[:, None], count, axis=1)
+        wanted = np.ones(origins.shape[:2], bool)
+        wanted[:, 1:] = self._chosen(draws := BatchDraws(chunk.origins, self._index))[:, None]
+        if self._ends[-1]:
+            origins[:, 1:] = self._borrowed(draws.keys, count - 1)
+        asked = np.flatnonzero(wanted)
+        got = prepare(Chunk(origins[wanted], list(map(Progress, asked.tolist())), {}))
+
+        places = np.full(wanted.shape, -1)
+        places.flat[[progress.taken for progress in got.progress]] = range(len(got))
+        if got.error:  # The examples end before the first that may have met it.
+            places[(got.progress[-1].taken + 1) // count if len(got) else 0 :] = -1
+        kept = np.flatnonzero(places[:, 0] >= 0)
+        result = dataclasses.replace(
+            chunk.take(kept.tolist()), error=got.error, dropped_by=got.dropped_by
+        )
+        if len(kept):
+            members = np.where(places < 0, places[:, :1], places)[kept].ravel()
+            parts = (
+                got if np.array_equal(members, np.arange(len(got))) else got.take(members.tolist())
+            )
+            result.columns = self._executor.run(lambda stream: self._mixed(parts, result, stream))
+            result.work_bytes = got.nbytes + result.nbytes
+        return result
+
+    def _chosen(self, draws: BatchDraws) -> np.ndarray:
+        return draws.random() < self._step.probability
+
+    def _borrowed(self, keys: np.ndarray, count: int) -> np.ndarray:
+        """Origins [B, count, 4], of sources drawn by their weights."""
+        draws = BatchDraws(
+            np.column_stack([keys.repeat(count), np.tile(range(count), len(keys))]), 0
+        )
+        sources = self._ends.searchsorted(draws.random() * self._ends[-1], "right")
+        records = self._firsts[sources] + (draws.random() * self._sizes[sources]).astype(np.int64)
+        files = self._starts.searchsorted(records, "right") - 1
+        columns = draws.keys, np.full_like(files, BORROWED), files, records - self._starts[files]
+        return np.column_stack(columns).reshape(len(keys), count, 4)
+
+    def _mixed(self, parts: Chunk, result: Chunk, stream: StreamContext) -> dict[str, Column]:
+        batch = batch_pixels.batch_of(parts.columns, parts.origins[:, 2], self._policy)
+        draws = BatchDraws(result.origins, self._index)
+        with np.errstate(all="ignore"):
+            columns = self._step.mix(batch, self._chosen(draws), draws, self._specs, stream)
+        stream.download([])  # waits, since another stream may come next
+        return {key: columns[key] for key in self._specs}

@@ -1,0 +1,1 @@
+"""All that needs TensorFlow. Nothing in the other folders of data/ imports it."""

@@ -1,0 +1,55 @@
+"""Gives a plan to its engine."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import tensorflow as tf
+
+from bakeline.data.core.plan import Engine, Plan
+from bakeline.data.core.records import Origin
+from bakeline.data.engine import handover, loader
+from bakeline.data.tf import batch_dataset
+from bakeline.data.tf.example import Example
+from bakeline.data.tf.graph import pipeline
+from bakeline.data.tf.graph.stages import Stages
+from bakeline.errors import ConfigError
+
+
+def dataset(plan: Plan) -> tf.data.Dataset:
+    run = batch_dataset.dataset if plan.engine is Engine.BATCH else pipeline.run
+    return with_tf1_methods(run(plan))
+
+
+def with_tf1_methods(inner: tf.data.Dataset) -> tf.data.Dataset:
+    """In a graph, adds `make_initializable_iterator` and its like, also after further stages.
+
+    The wrapper is no stage of its own, so checkpoints do not see it.
+    """
+    if tf.executing_eagerly() or isinstance(inner, tf.compat.v1.data.Dataset):
+        return inner
+    # Only TF1's own constructors give this class in public.
+    from tensorflow.python.data.ops.dataset_ops import DatasetV1Adapter
+
+    wrapped = DatasetV1Adapter(inner)
+    for name in vars(inner).keys() & {"state_dict", "cardinality"}:  # the batch engine's
+        setattr(wrapped, name, getattr(inner, name))
+    return wrapped
+
+
+def on_device(plan: Plan, framework: str) -> Iterable[dict[str, Any]]:
+    handover.check_framework(framework)
+    if not plan.batching:
+        raise ConfigError("Results stay on the GPU a batch at a time; give a batch_size.")
+    if plan.engine is Engine.BATCH:
+        return loader.Batches(plan, framework)
+    return pipeline.run_resident(plan, framework)
+
+
+def examples(plan: Plan) -> Iterator[tuple[Example, Origin]]:
+    """As they are after the plan's steps."""
+    plan = dataclasses.replace(plan, batching=None, batch_fn=None, transform=None, regroup=None)
+    if plan.engine is Engine.BATCH:
+        return batch_dataset.examples(plan)
+    pairs = pipeline.examples(plan, Stages(plan))
+    return ((example, Origin(*origin.numpy().tolist())) for example, origin in pairs)

@@ -1,0 +1,135 @@
+"""Runs a plan.
+
+order -> read -> decode -> graph steps -> | a tf.data service ends here |
+    -> kernel steps, and all after them -> transform -> batch -> batch_fn -> prefetch
+"""
+
+import dataclasses
+import functools
+import itertools
+from typing import Any, TypeAlias
+
+import tensorflow as tf
+
+from bakeline.data.core.kernel_step import KernelStep
+from bakeline.data.core.plan import Plan
+from bakeline.data.core.warning_log import WarningLog
+from bakeline.data.steps.true_shape import AddTrueImageShape
+from bakeline.data.tf import callbacks, data_warnings
+from bakeline.data.tf.bridge.kernel_group import KernelGroup
+from bakeline.data.tf.bridge.resident import ResidentBatches
+from bakeline.data.tf.example import Example, FilterStep
+from bakeline.data.tf.graph import batching, readers
+from bakeline.data.tf.graph.stages import Stages
+
+Dataset: TypeAlias = tf.data.Dataset
+
+_BATCHES_AT_ONCE = 3
+
+
+def run(plan: Plan) -> Dataset:
+    stages = Stages(plan)
+    dataset = _batches(plan, stages) if plan.batching else _transformed(plan, stages)
+    if plan.batch_fn:
+        dataset = batching.map_batches(dataset, plan.batch_fn, stages.parallelism)
+    if plan.prefetch:
+        dataset = dataset.prefetch(plan.prefetch)
+    return dataset.with_options(_options(plan))
+
+
+def _batches(plan: Plan, stages: Stages) -> Dataset:
+    assert plan.batching
+    endless = plan.order.epochs is None
+    stack = functools.partial(
+        batching.batch, batching=plan.batching, warning_log=stages.warning_log, endless=endless
+    )
+    if stages.shares_guards and endless and plan.batching.drop_remainder and not plan.transform:
+        steps = list(enumerate(plan.steps))
+        return _without_origins(stages.decode(readers.read_records(plan), steps, stack))
+    # One thread copies a kernel's results more slowly than a GPU makes them.
+    at_once = min(stages.parallelism, _BATCHES_AT_ONCE) if _has_kernel_steps(plan) else None
+    return stack(_transformed(plan, stages), at_once=at_once)
+
+
+def run_resident(plan: Plan, framework: str) -> ResidentBatches:
+    """Runs the plan's last kernel steps outside tf.data, which would copy results to the host."""
+    *steps, true_shape = plan.steps
+    assert plan.batching and isinstance(true_shape, AddTrueImageShape)
+    last: list[tuple[int, KernelStep]] = []
+    for index, step in reversed(list(enumerate(steps))):
+        if not isinstance(step, KernelStep):
+            break
+        last.insert(0, (index, step))
+    earlier = dataclasses.replace(plan, steps=plan.steps[: len(steps) - len(last)])
+    stages = Stages(earlier)
+    pairs = examples(earlier, stages).prefetch(plan.batching.size)
+    kernel_group = KernelGroup(last, plan.kernel_device, stages.warning_log)
+    return ResidentBatches(
+        pairs, kernel_group, plan.batching, stages.warning_log, framework, true_shape
+    )
+
+
+def examples(plan: Plan, stages: Stages) -> Dataset:
+    """(example, origin) pairs, after all of the plan's steps."""
+    steps = list(enumerate(plan.steps))
+    local = (KernelStep, FilterStep)  # both call back into this process
+    early = list(itertools.takewhile(lambda item: not isinstance(item[1], local), steps))
+    with callbacks.remote(plan.service is not None):
+        dataset = stages.decode(readers.read_records(plan), early)
+    dataset = _serve(dataset, plan, stages.warning_log)
+    return stages.apply(dataset, steps[len(early) :])
+
+
+def _serve(dataset: Dataset, plan: Plan, warning_log: WarningLog) -> Dataset:
+    if plan.service is None:
+        return dataset
+    service = tf.data.experimental.service
+    distribute = service.distribute(
+        service.ShardingPolicy.DYNAMIC,
+        plan.service.address,
+        job_name=plan.service.job_name,
+        data_transfer_protocol="grpc",
+    )
+    settle = tf.autograph.experimental.do_not_convert(
+        lambda *pair: data_warnings.report_deferred(warning_log, *pair)
+    )
+    return dataset.apply(distribute).map(settle)
+
+
+def _without_origins(pairs: Dataset) -> Dataset:
+    return pairs.map(tf.autograph.experimental.do_not_convert(lambda value, _: value))
+
+
+def _transformed(plan: Plan, stages: Stages) -> Dataset:
+    """The examples after the caller's functions, without their origins."""
+    dataset = examples(plan, stages)
+    if plan.regroup or not plan.transform:
+        dataset = _without_origins(dataset)
+    if plan.regroup:
+        dataset = plan.regroup(dataset)
+    if not plan.transform:
+        return dataset
+    transform, warning_log = plan.transform, stages.warning_log
+
+    # Left to AutoGraph, which a user's function may rely on.
+    def apply(example: Example, origin: tf.Tensor | None = None) -> Any:
+        with data_warnings.scope(warning_log, origin):
+            return transform(example)
+
+    return dataset.map(apply, num_parallel_calls=stages.parallelism)
+
+
+def _has_kernel_steps(plan: Plan) -> bool:
+    return any(isinstance(step, KernelStep) for step in (*plan.steps, plan.transform))
+
+
+def _options(plan: Plan) -> tf.data.Options:
+    options = tf.data.Options()
+    if _has_kernel_steps(plan):
+        # tf.py_function counts as state, which blocks checkpoints, but kernel steps are pure.
+        options.experimental_external_state_policy = tf.data.experimental.ExternalStatePolicy.IGNORE
+    # tf.distribute's default would shard the one seed, mistaking it for the list of files.
+    policy = tf.data.experimental.AutoShardPolicy
+    divided = plan.shard or plan.service
+    options.experimental_distribute.auto_shard_policy = policy.OFF if divided else policy.DATA
+    return options

@@ -1,0 +1,181 @@
+"""Decoding and the steps: the stages that map (example, origin) pairs."""
+
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias
+
+import tensorflow as tf
+
+from bakeline import parallel
+from bakeline.data.core.kernel_step import KernelStep
+from bakeline.data.core.plan import Plan
+from bakeline.data.core.warning_log import WarningKind, WarningLog
+from bakeline.data.storage import framing
+from bakeline.data.tf import data_warnings
+from bakeline.data.tf.assertions import checked
+from bakeline.data.tf.bridge.kernel_group import KernelGroup
+from bakeline.data.tf.example import Context, Example, FilterStep, SplitStep
+from bakeline.data.tf.graph import dropping, guard
+from bakeline.data.tf.graph.readers.reading import DAMAGED
+
+Dataset: TypeAlias = tf.data.Dataset
+Steps: TypeAlias = Sequence[tuple[int, Any]]  # each with its index in the plan
+
+_IN_FLIGHT_BYTES = 2 << 30
+_LONGEST_CYCLE = 8  # not the core count, because a checkpoint records it
+_SHARED_GUARD_BATCH = 8  # smaller batches, three at a time, would leave cores idle
+MOST_FILTERED_IN_A_ROW = 10_000
+
+
+class Stages:
+    def __init__(self, plan: Plan, warning_log: WarningLog | None = None) -> None:
+        self._plan = plan
+        self.warning_log = warning_log or plan.new_log()
+        fit = _IN_FLIGHT_BYTES // (3 * plan.record_bytes + 1)  # an interleave holds three cycles
+        most = max(1, min(plan.parallelism, fit))
+        self._cycle = min(most, _LONGEST_CYCLE)
+        self.parallelism = min(most, parallel.cores() + 2)
+
+    @property
+    def shares_guards(self) -> bool:
+        """Whether decoding and all steps are one stage, which runs a batch's records together."""
+        plan = self._plan
+        is_large = plan.batching is not None and plan.batching.size >= _SHARED_GUARD_BATCH
+        is_one_stage = all(map(_is_graph_step, plan.steps))
+        return (
+            is_large
+            and is_one_stage
+            and not (plan.regroup or plan.skip_bad_records or plan.service)
+        )
+
+    def decode(
+        self, records: Dataset, steps: Steps, stack: Callable[[Dataset], Dataset] | None = None
+    ) -> Dataset:
+        """Decodes, and applies steps. The leading graph steps share the decoder's stage.
+
+        stack is for a plan that shares_guards; see guard.map_batches_of_records.
+        """
+        leading = leading_graph_steps(steps)
+
+        def decode(record: tf.Tensor, origin: tf.Tensor) -> tuple[Example, tf.Tensor]:
+            if self._plan.skip_bad_records:
+                record = _unless_damaged(record)
+            record = _unless_too_long(record, self._plan.files[0].max_record_bytes)
+            with data_warnings.scope(self.warning_log, origin) as scope:
+                example = apply_graph_steps(leading, self._plan.layout.decode(record), origin)
+            return {**example, **scope.evidence}, origin
+
+        plan = self._plan
+        if plan.batching and self.shares_guards:
+            size = plan.batching.size
+            return guard.map_batches_of_records(
+                records, decode, plan, self.parallelism, size, stack
+            )
+        return self.apply(self._guarded(records, decode), steps[len(leading) :])
+
+    def apply(self, dataset: Dataset, steps: Steps) -> Dataset:
+        """Neighbouring steps of one sort share a stage."""
+        for stage, group in itertools.groupby(steps, lambda item: self._stage(item[1])):
+            dataset = stage(dataset, list(group))
+        return dataset
+
+    def _stage(self, step: Any) -> Callable[[Dataset, Steps], Dataset]:
+        if _is_graph_step(step):
+            return self._graph_steps
+        if isinstance(step, KernelStep):
+            return self._kernel_steps
+        return self._filter_steps if isinstance(step, FilterStep) else self._split_steps
+
+    def _guarded(self, dataset: Dataset, function: guard.Function) -> Dataset:
+        return guard.map_records(dataset, function, self._plan, self.warning_log, self._cycle)
+
+    def _graph_steps(self, dataset: Dataset, steps: Steps) -> Dataset:
+        def apply(example: Example, origin: tf.Tensor) -> tuple[Example, tf.Tensor]:
+            earlier = {key: example[key] for key in self.warning_log.deferred if key in example}
+            with data_warnings.scope(self.warning_log, origin) as scope:
+                example = apply_graph_steps(steps, example, origin)
+            return {**example, **earlier, **scope.evidence}, origin
+
+        return self._guarded(dataset, apply)
+
+    def _split_steps(self, dataset: Dataset, steps: Steps) -> Dataset:
+        for _, step in steps:
+
+            @tf.autograph.experimental.do_not_convert
+            def split(example: Example, origin: tf.Tensor, step: SplitStep = step) -> Dataset:
+                return Dataset.zip(step.split(example), Dataset.from_tensors(origin).repeat())
+
+            dataset = dataset.flat_map(split)
+        return dataset
+
+    def _filter_steps(self, dataset: Dataset, steps: Steps) -> Dataset:
+        for _, step in steps:
+            kind = dropped_kind(step)
+
+            @tf.autograph.experimental.do_not_convert
+            def flag(
+                example: Example, origin: tf.Tensor, step: FilterStep = step, kind: Any = kind
+            ) -> tuple[Any, ...]:
+                with data_warnings.scope(self.warning_log, origin):
+                    keep = step.keeps(example)
+                    return (
+                        example,
+                        origin,
+                        data_warnings.report(kind, tf.cast(~keep, tf.int32), keep),
+                    )
+
+            dataset = dropping.drop_flagged(
+                dataset.map(flag),
+                limit=None if self._plan.order.epochs else MOST_FILTERED_IN_A_ROW,
+                message=all_dropped(step),
+            )
+        return dataset
+
+    def _kernel_steps(self, dataset: Dataset, steps: Steps) -> Dataset:
+        kernel_group = KernelGroup(steps, self._plan.kernel_device, self.warning_log)
+
+        @tf.autograph.experimental.do_not_convert
+        def apply(example: Example, origin: tf.Tensor) -> tuple[Example, tf.Tensor]:
+            return kernel_group(example, origin), origin
+
+        return dataset.map(
+            apply, num_parallel_calls=min(kernel_group.parallelism, self._plan.parallelism)
+        )
+
+
+def dropped_kind(step: FilterStep) -> WarningKind:
+    cure = "Change its bounds if that is too many."
+    return WarningKind(f"example(s) dropped by {step}", cure, intended=True)
+
+
+def all_dropped(step: FilterStep) -> str:
+    return f"were dropped by {step}. Widen its bounds."
+
+
+def leading_graph_steps(steps: Iterable[tuple[int, Any]]) -> Steps:
+    """The steps before the first that needs a stage of its own."""
+    return list(itertools.takewhile(lambda item: _is_graph_step(item[1]), steps))
+
+
+def apply_graph_steps(steps: Steps, example: Example, origin: tf.Tensor) -> Example:
+    for index, step in steps:
+        example = step(example, Context(origin, index))
+    return example
+
+
+def _is_graph_step(step: Any) -> bool:
+    return not isinstance(step, KernelStep | FilterStep | SplitStep)
+
+
+def _unless_too_long(record: tf.Tensor, limit: int) -> tf.Tensor:
+    """Fails on a record above the limit, for those whose headers `build` did not read."""
+    if limit >= framing.MAX_RECORD_BYTES:
+        return record
+    length = tf.strings.length(record)
+    cure = f"bytes, above the limit of {limit:,}. Raise max_record_bytes in the reader."
+    return checked(record, length <= limit, "The record has", length, cure)
+
+
+def _unless_damaged(record: tf.Tensor) -> tf.Tensor:
+    cause = "it is corrupt or cut off (in a compressed file, the records after it are lost too)"
+    return checked(record, tf.not_equal(record, DAMAGED), cause)

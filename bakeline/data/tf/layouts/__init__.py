@@ -1,0 +1,1 @@
+"""The graph forms of the record layouts."""

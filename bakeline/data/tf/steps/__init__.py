@@ -1,0 +1,1 @@
+"""The graph forms of steps."""

@@ -1,0 +1,1 @@
+"""Image entropy, a measure of focus."""

@@ -1,0 +1,1 @@
+"""Decoding JPEGs, and rendering batches of images."""

@@ -1,0 +1,1 @@
+"""Baking skeletons, and their masks."""

@@ -1,0 +1,1 @@
+"""Resampling volumes, changing their intensities, and their targets."""

@@ -1,0 +1,253 @@
+"""Resamples volumes through a Warp: the CPU twin of resample.cu, and the functions that call it."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from bakeline.errors import ConfigError, DataError
+from bakeline.kernels import checks
+from bakeline.kernels.runtime import cuda, driver, threads
+from bakeline.kernels.runtime.arrays import (
+    Array,
+    adopt,
+    bits_of,
+    empty,
+    give_back,
+    gpu_of,
+    move,
+    read_only,
+)
+from bakeline.kernels.runtime.devices import choose_gpu, use_gpu
+from bakeline.kernels.runtime.threads import cpu_kernel
+from bakeline.kernels.volumes import reorder
+from bakeline.kernels.volumes import tones as toning
+from bakeline.kernels.volumes.tones import Tone
+from bakeline.kernels.volumes.warp import Warp, bilinear, blend, bracket, locate_plane
+
+MAX_PLANE = 1 << 30
+"""Of a result's Y * Z. The GPU counts a plane's voxels in 32 bits."""
+
+_BLOCK = 256
+
+
+def resample_volume(
+    image: Array, labels: Array, warp: Warp, tones: Sequence[Tone] = (), *, device: object = None
+) -> tuple[Array, Array]:
+    """Warps an image and its labels in one pass, and changes the image's intensities.
+
+    The image is interpolated linearly, and labels take the nearest voxel, halves upwards. A source
+    reaches half a voxel past its outermost centres. Beyond that both are 0, before the tones.
+
+    Args:
+        image: [X, Y, Z, C], of any real dtype.
+        labels: [X, Y, Z], of any real dtype.
+        warp: The new volume's shape, and where its voxels come from.
+        tones: Changes of intensity, applied in order to the new image.
+        device: Where to work: "cpu", "cuda" or "cuda:N". By default, where image is.
+
+    Returns:
+        The image as float32 [*warp.shape, C], and the labels [*warp.shape] in their own dtype. Each
+        is of its input's library and on its device.
+    """
+    values, ids = _checked(image, "image", (4,)), _checked(labels, "labels", (3,))
+    if values.shape[:3] != ids.shape:
+        raise DataError(
+            f"image has shape {values.shape} and labels {ids.shape}; they must be [X, Y, Z, C] and "
+            "[X, Y, Z]."
+        )
+    with use_gpu(gpu := choose_gpu(device, gpu_of(values))):
+        new_values, new_ids = resample_batch([move(values, gpu)], [move(ids, gpu)], [warp], [tones])
+    return give_back(new_values[0], image), give_back(new_ids[0], labels)
+
+
+def resample_nearest(volume: Array, warp: Warp, *, device: object = None) -> Array:
+    """Warps a volume [X, Y, Z] or [X, Y, Z, C] as resample_volume does labels: values stay exact.
+
+    Returns [*warp.shape] or [*warp.shape, C], of the same dtype, library and device.
+    """
+    source = _checked(volume, "volume", (3, 4))
+    with use_gpu(gpu := choose_gpu(device, gpu_of(source))):
+        result = resample_nearest_batch([move(source, gpu)], [warp])
+    return give_back(result[0], volume)
+
+
+def resample_batch(
+    images: Sequence[Array], labels: Sequence[Array], warps: Sequence[Warp], tones: toning.Chains
+) -> tuple[Array, Array]:
+    """resample_volume for a batch, with a fixed number of launches. The results are stacked.
+
+    The sources are on the current device, and may be windows of larger arrays. They share their
+    dtypes and channels, and the warps their shape.
+    """
+    gpu, channels, shape = gpu_of(images[0]), images[0].shape[3], (len(warps), *warps[0].shape)
+    if images[0].dtype not in cuda.C_TYPES:
+        images = [image.astype(np.float32, order="C") for image in images]
+    new_images = empty((*shape, channels), np.float32, gpu)
+    new_labels = empty(shape, labels[0].dtype, gpu)
+    table, statistics = move(toning.pack(tones, channels), gpu), toning.statistics_of(tones)
+    if gpu is None:
+        done = 0
+        for i, warp in enumerate(warps):
+            sources = map(read_only, map(reorder.contiguous, (images[i], bits_of(labels[i]))))
+            _split(_resample_planes, warp, *sources, new_images[i], bits_of(new_labels[i]))
+    else:
+        done = next((i for i, kind in enumerate(statistics) if kind), len(statistics))
+        types = {"IMAGE": cuda.C_TYPES[images[0].dtype], "BITS": cuda.word_of(new_labels)}
+        kernel = cuda.kernel("volumes/resample.cu", "resample", CHANNELS=channels, **types)
+        outputs = (table, len(statistics), done, new_images, new_labels)
+        _launch(kernel, warps, gpu, labels, images, *outputs)
+    toning.apply(new_images, statistics, table, done=done)
+    return new_images, new_labels
+
+
+def resample_nearest_batch(volumes: Sequence[Array], warps: Sequence[Warp]) -> Array:
+    """resample_nearest for a batch, on the terms of resample_batch."""
+    first = volumes[0]
+    gpu, channels = gpu_of(first), math.prod(first.shape[3:])
+    result = empty((len(warps), *warps[0].shape, *first.shape[3:]), first.dtype, gpu)
+    if gpu is None:
+        for volume, warp, new in zip(volumes, warps, result, strict=True):
+            if not warp.moves and volume.shape == new.shape:
+                reorder.copy(new, volume)
+                continue
+            bits = read_only(
+                bits_of(reorder.contiguous(volume)).reshape(*volume.shape[:3], channels)
+            )
+            _split(_nearest_planes, warp, bits, bits_of(new).reshape(*warp.shape, channels))
+    else:
+        kernel = cuda.kernel(
+            "volumes/resample.cu", "resample_nearest", CHANNELS=channels, BITS=cuda.word_of(first)
+        )
+        _launch(kernel, warps, gpu, volumes, volumes, result)
+    return result
+
+
+def _checked(volume: Array, name: str, ranks: tuple[int, ...]) -> Array:
+    array = adopt(volume)
+    real = array.dtype.kind in "biuf" and array.dtype.itemsize <= 8
+    if not real or array.ndim not in ranks or 0 in array.shape[3:]:
+        wanted = " or ".join("[X, Y, Z]" if rank == 3 else "[X, Y, Z, C]" for rank in ranks)
+        raise DataError(
+            f"{name} is {array.dtype} of shape {array.shape}; it must be real numbers of shape "
+            f"{wanted}. A 2D image has Z = 1."
+        )
+    checks.check_shape(array.shape[:3])
+    return array
+
+
+def _split(kernel: Any, warp: Warp, *arrays: np.ndarray) -> None:
+    threads.split(kernel, warp.shape[0], warp.pack(), *arrays, elements=math.prod(warp.shape))
+
+
+def _launch(
+    kernel: Any,
+    warps: Sequence[Warp],
+    gpu: int,
+    copied: Sequence[Array],
+    interpolated: Sequence[Array],
+    *arguments: Any,
+) -> None:
+    nx, ny, nz = shape = warps[0].shape
+    if ny * nz > MAX_PLANE:
+        raise ConfigError(f"The new shape is {shape}; keep Y * Z within {MAX_PLANE:,}.")
+    packed, sources, start = [warp.pack() for warp in warps], [], 0
+    for floats, exact, smooth in zip(packed, copied, interpolated, strict=True):
+        sources.append((*exact.shape[:3], start, len(floats), *_window(exact), *_window(smooth)))
+        start += len(floats)
+    tables = move(np.array(sources, np.int64), gpu), move(np.concatenate(packed), gpu)
+    count = len(warps) * nx * cuda.ceil_div(ny * nz, _BLOCK) * _BLOCK
+    cuda.launch(kernel, count, *tables, *shape, *arguments, block=_BLOCK)
+    driver.hold((copied, interpolated))
+
+
+def _window(volume: Array) -> tuple[int, int, int]:
+    """A CuPy array's address, and its steps along X and Y in voxels."""
+    voxel_bytes = volume.itemsize * math.prod(volume.shape[3:])
+    return volume.data.ptr, volume.strides[0] // voxel_bytes, volume.strides[1] // voxel_bytes
+
+
+@cpu_kernel
+def _nearest(position: np.float32, size: int) -> int:
+    """Returns the nearest index, or -1 outside."""
+    shifted = position + np.float32(0.5)
+    return int(shifted) if 0 <= shifted < np.float32(size) else -1
+
+
+@cpu_kernel
+def _nearest_planes(start: int, stop: int, packed: Array, source: Array, result: Array) -> None:
+    nx, ny, nz, channels = source.shape
+    _, height, depth, _ = result.shape
+    for x in range(start, stop):
+        positions = locate_plane(packed, x, height, depth)
+        for y in range(height):
+            for z in range(depth):
+                n = y * depth + z
+                px, py, pz = positions[n, 0], positions[n, 1], positions[n, 2]
+                i, j, k = _nearest(px, nx), _nearest(py, ny), _nearest(pz, nz)
+                for c in range(channels):
+                    if min(i, j, k) >= 0:
+                        result[x, y, z, c] = source[i, j, k, c]
+                    else:
+                        result[x, y, z, c] = 0
+
+
+@cpu_kernel
+def _resample_planes(
+    start: int,
+    stop: int,
+    packed: Array,
+    image: Array,
+    labels: Array,
+    new_image: Array,
+    new_labels: Array,
+) -> None:
+    _, height, depth = new_labels.shape
+    values, ids, channels = image.reshape(-1), labels.reshape(-1), np.uint64(image.shape[3])
+    nearest = np.empty(height * depth, np.int64)
+    cells, weights = np.empty((3, len(nearest)), np.uint64), np.empty((3, len(nearest)), np.float32)
+    for x in range(start, stop):
+        _address(locate_plane(packed, x, height, depth), image.shape, nearest, cells, weights)
+        new_values, new_ids = new_image[x].reshape(-1), new_labels[x].reshape(-1)
+        for n, voxel in enumerate(nearest):
+            if voxel >= 0:  # An expression with 0 would take uint64 through a float.
+                new_ids[n] = ids[np.uint64(voxel)]
+            else:
+                new_ids[n] = 0
+        for c in range(channels):
+            for n in range(np.uint64(len(nearest))):
+                value = np.float32(0)
+                if nearest[n] >= 0:
+                    at, dx, dy = cells[0, n] + c, cells[1, n], cells[2, n]
+                    u, v, w = weights[0, n], weights[1, n], weights[2, n]
+                    near = values[at], values[at + dy]
+                    value = bilinear(*near, values[at + dx], values[at + dx + dy], u, v)
+                    if w > 0:
+                        at += channels
+                        near = values[at], values[at + dy]
+                        above = bilinear(*near, values[at + dx], values[at + dx + dy], u, v)
+                        value = blend(value, above, w)
+                new_values[n * channels + c] = value
+
+
+@cpu_kernel
+def _address(positions: Array, shape: tuple, nearest: Array, cells: Array, weights: Array) -> None:
+    """Finds where a plane samples the flat source, in loops of their own, which vectorise.
+
+    nearest gets the voxel, or -1 outside. cells gets the first corner's value, and the steps from
+    it along X and Y.
+    """
+    nx, ny, nz, channels = shape
+    flat = positions.reshape(-1)
+    for n in range(len(positions)):
+        px, py, pz = flat[3 * n], flat[3 * n + 1], flat[3 * n + 2]
+        i, j, k = _nearest(px, nx), _nearest(py, ny), _nearest(pz, nz)
+        nearest[n] = (i * ny + j) * nz + k if min(i, j, k) >= 0 else -1
+    for n in range(len(positions)):
+        px, py, pz = flat[3 * n], flat[3 * n + 1], flat[3 * n + 2]
+        (i0, i1, u), (j0, j1, v), (k0, _, w) = bracket(px, nx), bracket(py, ny), bracket(pz, nz)
+        cells[0, n] = ((i0 * ny + j0) * nz + k0) * channels
+        cells[1, n] = np.int64(i1 - i0) * ny * nz * channels
+        cells[2, n] = np.int64(j1 - j0) * nz * channels
+        weights[0, n], weights[1, n], weights[2, n] = u, v, w

@@ -1,0 +1,240 @@
+"""Changes of intensity: the CPU twins of the tone kernels in resample.cu, and their callers."""
+
+import functools
+import itertools
+import math
+import struct
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from bakeline.errors import ConfigError
+from bakeline.kernels.runtime import cuda, driver, threads
+from bakeline.kernels.runtime.arrays import Array, gpu_of, move
+from bakeline.kernels.runtime.threads import cpu_kernel
+
+_ROW = np.dtype(
+    [(name, "f4") for name in ("centre", "gain", "offset", "noise", "low", "high", "power")]
+    + [("seed", "u8")],
+    align=True,
+)
+_pack_row = struct.Struct("7fQ").pack
+_UNCHANGED = _pack_row(0, 1, 0, 0, -math.inf, math.inf, 1, 0)
+_STATISTICS = (None, "contrast", "standardize")
+_WARPS = 1024  # That sum one channel. A fixed number, so the order of additions is fixed too.
+_BLOCK, _RUN = 256, 4  # The threads of a block, and the values that each adjusts.
+_PER_BYTE_SUM = np.float32(0.004784196)  # 1 over the standard deviation of a sum of 8 random bytes
+
+_RANKS, _DIGITS, _COUNTING_BLOCKS = 4, 256, 64  # Of the search for one channel's percentiles.
+
+Statistics = Literal["contrast", "standardize"] | tuple[float, float] | None
+
+
+class Tone(NamedTuple):
+    """One change of intensity: clip(((value - centre) * gain + offset + noise * N)^power, *limits).
+
+    centre and gain are one number, or one for each channel. N is nearly normal, with a standard
+    deviation of 1, and depends only on the seed and the value's index.
+
+    With statistics, centre is each channel's own mean at this point of the chain. "contrast" then
+    adds that mean back, and "standardize" divides by the standard deviation, unless that is 0.
+    Two percentiles, such as (1, 99.8), become 0 and 1. A power keeps a value's sign.
+    """
+
+    centre: float | Sequence[float] = 0.0
+    gain: float | Sequence[float] = 1.0
+    offset: float = 0.0
+    noise: float = 0.0
+    seed: int = 0
+    limits: tuple[float, float] = (-math.inf, math.inf)
+    statistics: Statistics = None
+    power: float = 1.0
+
+
+Chains = Sequence[Sequence[Tone | None]]
+"""For each volume of a batch, equally many tones. None changes nothing. Tones at one place have
+one kind of statistics."""
+
+
+def pack(chains: Chains, channels: int) -> np.ndarray:
+    """Returns uint8 [B, T, C, bytes]: each tone's settings for each channel."""
+    rows = []
+    for tone in itertools.chain.from_iterable(chains):
+        if tone is None:
+            rows.append(_UNCHANGED * channels)
+            continue
+        centre, gain, offset, noise, seed, (low, high), statistics, power = tone
+        if not (statistics in _STATISTICS or are_percentiles(statistics)):
+            raise ConfigError(
+                f"statistics is {statistics!r}; give one of {_STATISTICS}, or two percentiles."
+            )
+        centres, gains = _each(centre, "centre", channels), _each(gain, "gain", channels)
+        for centre, gain in zip(centres, gains, strict=True):
+            centre = math.nan if statistics else centre  # NaN asks for the mean
+            rows.append(_pack_row(centre, gain, offset, noise, low, high, power, seed % 2**64))
+    table = np.frombuffer(bytearray().join(rows), np.uint8)
+    return table.reshape(len(chains), len(chains[0]), channels, _ROW.itemsize)
+
+
+def are_percentiles(pair: Any) -> bool:
+    return isinstance(pair, tuple) and len(pair) == 2 and 0 <= pair[0] < pair[1] <= 100
+
+
+def _each(value: float | Sequence[float], name: str, channels: int) -> Sequence[float]:
+    if type(value) is float:
+        return [value] * channels
+    values = [value] if isinstance(value, float | int | np.generic) else list(value)
+    if len(values) not in (1, channels):
+        raise ConfigError(f"{name} is {values}; give one value, or {channels}: one a channel.")
+    return values * (channels // len(values))
+
+
+def statistics_of(chains: Chains) -> list[Statistics]:
+    """Returns what must be measured before each place in the chains."""
+    places = zip(*chains, strict=True)
+    return [next((tone.statistics for tone in tones if tone), None) for tones in places]
+
+
+def apply(images: Array, statistics: Sequence[Statistics], table: Array, *, done: int) -> None:
+    """Applies all but the first done tones, in place, to contiguous float32 images [B, ..., C].
+
+    table is from pack, on the images' device. The statistics are written into it, so the host
+    never waits for them.
+    """
+    if images.size == 0:
+        return
+    starts = [i for i in range(done, len(statistics)) if i == done or statistics[i]]
+    bounds = itertools.pairwise([*starts, len(statistics)])
+    runs = [(start, stop, statistics[start]) for start, stop in bounds]
+    if not isinstance(images, np.ndarray):
+        _run_on_gpu(images, table, runs)
+        return
+    for image, rows in zip(images, table, strict=True):
+        for start, stop, kind in runs:
+            _run_on_cpu(image, rows[start:stop], kind)
+
+
+def change(images: Array, chains: Chains) -> None:
+    """Like `apply`, for all tones of the chains."""
+    table = move(pack(chains, images.shape[-1]), gpu_of(images))
+    apply(images, statistics_of(chains), table, done=0)
+
+
+def _run_on_gpu(images: Array, table: Array, runs: Sequence[tuple[int, int, Any]]) -> None:
+    batch, tone_rows, channels, _ = table.shape
+    size, planes = images.size // batch, batch * channels
+    voxels, blocks = size // channels, cuda.ceil_div(size, _BLOCK * _RUN)
+    measure, settle, adjust, *_ = _kernels(channels)
+    sums = driver.empty((planes, _WARPS, 2), np.float64) if runs else None
+    for start, stop, statistics in runs:
+        rows = (table.data.ptr + start * channels * _ROW.itemsize, tone_rows)
+        if isinstance(statistics, tuple):
+            _settle_percentiles_on_gpu(images, voxels, statistics, rows)
+        elif statistics:
+            cuda.launch(measure, 32 * _WARPS * planes, images, voxels, sums)
+            standardize = int(statistics == "standardize")
+            cuda.launch(settle, 32 * planes, images, voxels, sums, standardize, *rows, block=32)
+        cuda.launch(adjust, batch * blocks * _BLOCK, images, size, blocks, *rows, stop - start)
+
+
+def _settle_percentiles_on_gpu(
+    images: Array, voxels: int, percentiles: tuple[float, float], rows: tuple[int, int]
+) -> None:
+    """Finds the values on either side of each percentile, a byte at a time."""
+    *_, count, choose, settle = _kernels(images.shape[-1])
+    planes, gpu = images.size // voxels, gpu_of(images)
+    places = np.array(percentiles) / 100 * (voxels - 1)
+    searches = np.zeros((planes, _RANKS, 2), np.int64)
+    searches[..., 0] = np.column_stack([np.floor(places), np.ceil(places)]).ravel()
+    searches, counts = move(searches, gpu), driver.empty((planes, _RANKS, _DIGITS), np.uint64)
+    for shift in (24, 16, 8, 0):
+        driver.clear(counts)
+        threads_in_all = planes * _COUNTING_BLOCKS * _DIGITS
+        arguments = (images, voxels, _COUNTING_BLOCKS, shift, searches, counts)
+        cuda.launch(count, threads_in_all, *arguments, block=_DIGITS)
+        cuda.launch(choose, planes * _RANKS, planes * _RANKS, shift, counts, searches)
+    cuda.launch(settle, planes, planes, searches, move(places % 1, gpu), *rows)
+
+
+@functools.cache
+def _kernels(channels: int) -> list[Any]:
+    names = (
+        "sum_moments",
+        "settle_tone",
+        "adjust",
+        "count_digits",
+        "choose_digits",
+        "settle_range",
+    )
+    return [
+        cuda.kernel("volumes/resample.cu", name, CHANNELS=channels, WARPS=_WARPS, RUN=_RUN)
+        for name in names
+    ]
+
+
+def _run_on_cpu(image: np.ndarray, table: np.ndarray, statistics: Statistics) -> None:
+    values, rows = image.reshape(-1, image.shape[-1]), table.view(_ROW)[..., 0]
+    if statistics and np.isnan(rows[0, 0]["centre"]):
+        if isinstance(statistics, tuple):
+            low, high = np.percentile(values, statistics, axis=0)
+            rows[0]["centre"] = low
+            rows[0]["gain"] /= np.where(high > low, high - low, 1)
+        else:
+            _settle(values, statistics == "standardize", rows[0])
+    threads.split(_adjust, len(values), values, rows, elements=values.size // 8)
+
+
+@cpu_kernel
+def _settle(values: Array, standardize: bool, row: Array) -> None:
+    """Writes each channel's statistics into its tone."""
+    for channel in range(len(row)):
+        # Summing about the first value keeps a small variance under a large mean.
+        first, total, squares = np.float64(values[0, channel]), 0.0, 0.0
+        for voxel in range(len(values)):
+            difference = values[voxel, channel] - first
+            total += difference
+            squares += difference * difference
+        shift, tone = total / len(values), row[channel]
+        variance = squares / len(values) - shift * shift
+        tone.centre = first + shift
+        if not standardize:
+            tone.offset += tone.centre
+        elif variance > 0:
+            tone.gain /= math.sqrt(variance)
+
+
+@cpu_kernel
+def _adjust(start: int, stop: int, values: Array, rows: Array) -> None:
+    channels = values.shape[1]
+    for step in range(len(rows)):
+        for channel in range(channels):
+            tone = rows[step, channel]
+            centre, gain, offset, noise = tone.centre, tone.gain, tone.offset, tone.noise
+            low, high, power, seed = tone.low, tone.high, tone.power, tone.seed
+            for voxel in range(np.uint64(start), np.uint64(stop)):
+                value = (values[voxel, channel] - centre) * gain + offset
+                if noise != 0:
+                    value += noise * _normal(seed, np.int64(voxel) * channels + channel)
+                if power != 1:
+                    value = np.copysign(abs(value) ** power, value)
+                values[voxel, channel] = low if value < low else high if value > high else value
+
+
+@cpu_kernel
+def split_mix(seed: np.uint64, index: int) -> np.uint64:
+    """The SplitMix64 generator's output at an index."""
+    bits = seed + np.uint64(index) * np.uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return bits ^ (bits >> np.uint64(31))
+
+
+@cpu_kernel
+def _normal(seed: np.uint64, index: int) -> np.float32:
+    """The centred sum of a hash's bytes. Unlike a logarithm, it is exact anywhere."""
+    bits = split_mix(seed, index)
+    alternate = np.uint64(0x00FF00FF00FF00FF)
+    pairs = (bits & alternate) + ((bits >> np.uint64(8)) & alternate)
+    total = (pairs * np.uint64(0x0001000100010001)) >> np.uint64(48)
+    return np.float32(np.int64(total) - 1020) * _PER_BYTE_SUM

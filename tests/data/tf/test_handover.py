@@ -1,0 +1,100 @@
+"""Batches reach each framework whole, on the right device, and without disturbing the trainer."""
+
+import logging
+import time
+import types
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from bakeline.builders import dataset_builder
+from bakeline.data.core import kernel_step
+from bakeline.data.core.kernel_step import KernelDevice
+from bakeline.data.engine import handover
+from bakeline.data.tf import tf_devices
+from bakeline.errors import DataError, DeviceError
+from bakeline.kernels.runtime import devices
+from tests.support import numbered_record, reader, run_python, write_records
+
+BAKE = "shuffle: false step { bake_skeleton {} }"
+
+
+def test_an_array_on_a_gpu_that_tensorflow_lacks_comes_through_the_host(caplog):
+    values = np.arange(4.0)
+    place = types.SimpleNamespace(device_id=99)
+    array = types.SimpleNamespace(size=4, data=place, get=values.copy)
+    assert handover.to_tensorflow(array).numpy().tolist() == values.tolist()
+    assert "TensorFlow does not see GPU 99" in caplog.text
+
+
+def test_tensorflow_numbers_only_its_visible_and_virtual_gpus(monkeypatch):
+    visible = [tf.config.PhysicalDevice(f"/physical_device:GPU:{n}", "GPU") for n in (1, 3, 11)]
+    parts = {visible[1]: ["half", "half"]}
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda _: visible)
+    monkeypatch.setattr(tf.config, "get_logical_device_configuration", parts.get)
+    assert list(map(tf_devices.index_of.__wrapped__, (0, 1, 3, 11))) == [None, 0, 1, 3]
+
+
+def test_auto_takes_the_cpu_and_says_why_if_nothing_compiles(monkeypatch, caplog):
+    monkeypatch.setattr(devices, "gpu_count", lambda: 1)
+    monkeypatch.setattr(devices, "why_no_compiler", lambda _: "NVRTC is missing.")
+    with caplog.at_level(logging.WARNING):
+        assert kernel_step._chosen_gpu.__wrapped__(KernelDevice("AUTO")) is None
+    assert "run on the CPU. NVRTC is missing." in caplog.text
+    with pytest.raises(DeviceError, match=r"cannot be used\. NVRTC is missing"):
+        kernel_step._chosen_gpu.__wrapped__(KernelDevice("GPU"))
+
+
+def test_jax_never_narrows_a_value_in_silence(caplog):
+    pytest.importorskip("jax")
+    assert handover.convert(np.array([5, 2**31 - 1]), "jax", "ids").tolist() == [5, 2**31 - 1]
+    for ids in (np.array([2**32], np.uint64), np.array([-(2**31) - 1])):
+        with pytest.raises(DataError, match=r'"ids" runs from .*jax_enable_x64'):
+            handover.convert(ids, "jax", "ids")
+    handover.convert(np.array([0.1]), "jax", "depth")
+    assert 'JAX rounds "depth" from float64 to float32' in caplog.text
+
+
+@pytest.mark.gpu
+def test_batches_arrive_though_the_gpu_is_hidden_from_tensorflow(tmp_path):
+    code = f"""import sys, tensorflow as tf
+tf.config.set_visible_devices([], "GPU")
+from bakeline.builders import dataset_builder
+from tests.support import reader
+batch = next(iter(dataset_builder.build_on_device(reader(sys.argv[1], text="{BAKE}"), 2)))
+print(batch["baked_skeleton"].numpy().sum())"""
+    result = run_python(code, write_records(tmp_path / "a", [numbered_record(0)]))
+    assert (result.returncode, result.stdout) == (0, "8.0\n"), result.stderr
+    assert "TensorFlow does not see GPU 0" in result.stderr
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("mode", ["thread_local", "global"])
+def test_a_trainer_can_capture_a_cuda_graph_meanwhile(tmp_path, mode):
+    torch = pytest.importorskip("torch")
+    path = write_records(tmp_path / "a", [numbered_record(0, (200, 200, 20))])
+    batches = iter(dataset_builder.build_on_device(reader(path, text=BAKE), 2, framework="torch"))
+    ones = torch.ones(8, device="cuda") * 1
+    for _ in range(5):
+        next(batches)
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), capture_error_mode=mode):
+            doubled = ones * 2
+            time.sleep(0.1)
+        graph.replay()
+        assert doubled.sum() == 16
+
+
+@pytest.mark.gpu
+def test_memory_is_not_reused_while_a_slow_consumer_still_reads_it(tmp_path):
+    torch = pytest.importorskip("torch")
+    records = [numbered_record(n, (8, 8, 2)) for n in range(40)]
+    text = "seed: 1 num_epochs: 1 step { random_brightness_volume {} }"
+    config = reader(write_records(tmp_path / "a", records), text=text)
+    sums = []
+    with torch.cuda.stream(torch.cuda.Stream()):
+        for batch in dataset_builder.build_on_device(config, 1, framework="torch"):
+            torch.cuda._sleep(20_000_000)
+            sums.append(batch["image"].max())
+        found = torch.stack(sums).tolist()
+    assert found == [batch["image"].numpy().max() for batch in dataset_builder.build(config, 1)]
