@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from bakeline.data.steps.user_step import kernel_step
+    from bakeline.builders.kernel_steps import kernel_step
     from bakeline.data.tf.bridge.differentiable import entropy
 
 __all__ = ["entropy", "kernel_step"]
@@ -13,7 +13,7 @@ __version__ = "0.1.0"
 # Imported on first use, so that bakeline.kernels and `bakeline --help` need no TensorFlow.
 _HOMES = {
     "entropy": "bakeline.data.tf.bridge.differentiable",
-    "kernel_step": "bakeline.data.steps.user_step",
+    "kernel_step": "bakeline.builders.kernel_steps",
 }
 
 

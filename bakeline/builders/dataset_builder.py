@@ -1,33 +1,36 @@
-"""From a config to a tf.data.Dataset."""
+"""From a config to a tf.data.Dataset, or to batches on a device.
 
-import dataclasses
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+TensorFlow is imported only by what needs it, so that PyTorch and JAX programs never load it.
+"""
 
-import tensorflow as tf
+from __future__ import annotations
 
-from bakeline.builders import plan_steps
-from bakeline.builders.file_dataset import read_dataset, shard_function_for_context
-from bakeline.builders.frame_reduction import ReduceToFrame
+import os
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
 from bakeline.builders.people import people_builder
 from bakeline.builders.planning import (
-    engine_options,
+    build_plan,
+    file_order,
     plan_checks,
     reader_plan,
     segmentation_plan,
     step_builder,
 )
-from bakeline.data.core.plan import Plan
-from bakeline.data.dataset_util import make_initializable_iterator
-from bakeline.data.layouts.sequence import SequenceLayout
-from bakeline.data.steps.padding import PadToSizes, spatial_sizes
-from bakeline.data.steps.true_shape import AddTrueImageShape
+from bakeline.data.core.plan import Engine, Plan
+from bakeline.data.engine import frameworks
+from bakeline.data.engine.fallback import Fallback
+from bakeline.data.engine.loader import Batches
 from bakeline.data.steps.user_step import UserStep
-from bakeline.data.tf import datasets
-from bakeline.data.tf.example import Example
 from bakeline.errors import ConfigError
 from bakeline.protos import segmentation_reader_pb2
 from bakeline.protos.input_reader_pb2 import InputReader
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+    ShardFn = Callable[[tf.data.Dataset], tf.data.Dataset]
 
 __all__ = [
     "build",
@@ -37,7 +40,6 @@ __all__ = [
     "shard_function_for_context",
 ]
 
-Transform = Callable[[Example], Any]
 
 _ORDER_OF_2018 = (
     "transform_input_data_fn",
@@ -89,25 +91,24 @@ def build(input_reader_config: Any, *arguments: Any, **options: Any) -> tf.data.
             raise TypeError("build() takes only a dict config. dataloader_builder makes batches.")
         return people_builder.build(input_reader_config)
     if isinstance(input_reader_config, segmentation_reader_pb2.InputReader):
-        return datasets.dataset(
-            segmentation_plan.to_plan(input_reader_config, *arguments, **options)
-        )
+        return _dataset(segmentation_plan.to_plan(input_reader_config, *arguments, **options))
     reader = reader_plan.as_reader(input_reader_config)
     if "num_epoch" in options:
         raise TypeError(
             "num_epoch is for a segmentation reader, and this is a main InputReader. Set its "
             "num_epochs, or add a segmentation field such as num_examples to the config."
         )
+    named: dict[str, Any] = {}
     if _is_order_of_2018(arguments):
         if len(arguments) > len(_ORDER_OF_2018):
             raise TypeError(f"build() takes at most {len(_ORDER_OF_2018) + 1} positional arguments")
-        named = dict(zip(_ORDER_OF_2018, arguments, strict=False))
-        return _run(*_plan(reader, **named, **options))
-    return _run(*_plan(reader, *arguments, **options))
+        arguments, named = (), dict(zip(_ORDER_OF_2018, arguments, strict=False))
+    options["user_steps"] = options.get("user_steps") or {}
+    return _dataset(plan_checks.checked(build_plan.to_plan(reader, *arguments, **named, **options)))
 
 
 def build_on_device(
-    input_reader_config: InputReader,
+    input_reader_config: Any,
     batch_size: int,
     kernel_step: UserStep | None = None,
     input_context: tf.distribute.InputContext | None = None,
@@ -120,11 +121,11 @@ def build_on_device(
     """Like `build`, but the batches stay on the GPU that ran the reader's last steps.
 
     Returns a Python iterable of dicts, for an eager training loop. Where the kernel steps run on
-    the CPU, the batches are there too. Batches that pad an image with boxes or keypoints always
-    have `true_image_shape`. On the batch engine, its iterators have a `state_dict()`.
+    the CPU, the batches are there too. It runs on the batch engine, unless the reader has
+    `engine: GRAPH`, compressed files or a data_service. There, its iterators have a `state_dict()`.
 
     Args:
-        input_reader_config: an InputReader.
+        input_reader_config: an InputReader of either dialect.
         batch_size: with input_context, the size over all replicas.
         kernel_step: a `bakeline.kernel_step` that runs after the reader's steps.
         input_context: as for `build`.
@@ -134,111 +135,107 @@ def build_on_device(
         state: as for `build`.
         user_steps: as for `build`.
     """
-    reader = reader_plan.as_reader(input_reader_config)
-    options = {"start_step": start_step, "state": state, "user_steps": user_steps}
-    plan, _ = _plan(reader, batch_size, kernel_step, input_context, **options)
+    library = _framework(framework)
+    if not batch_size:
+        raise ConfigError("Results stay on the GPU a batch at a time; give a batch_size.")
+    options: dict[str, Any] = {
+        "input_context": input_context,
+        "start_step": start_step,
+        "state": state,
+        "prefers_batch_engine": True,
+    }
+    if isinstance(input_reader_config, segmentation_reader_pb2.InputReader):
+        if kernel_step or user_steps:
+            raise ConfigError("A segmentation reader takes neither kernel_step nor user_steps.")
+        plan = segmentation_plan.to_plan(input_reader_config, batch_size=batch_size, **options)
+    else:
+        reader = reader_plan.as_reader(input_reader_config)
+        plan = build_plan.to_plan(
+            reader, batch_size, kernel_step, user_steps=user_steps or {}, **options
+        )
+        plan = plan_checks.checked(plan)
     if plan.transform:
         raise ConfigError(
             "build_on_device can add only a bakeline.kernel_step that names no device of its own. "
             "Apply other functions to its batches."
         )
-    if not reader.include_true_image_shape:
-        plan = dataclasses.replace(plan, steps=(*plan.steps, AddTrueImageShape(always=False)))
-    return datasets.on_device(plan, framework)
+    if plan.engine is Engine.BATCH:
+        return Batches(plan, _fallback, library)
+    from bakeline.data.tf.host_batches import HostBatches
+
+    return HostBatches(plan, library)
 
 
-def _run(plan: Plan, lost_size: plan_checks.LostSize) -> tf.data.Dataset:
-    if plan.unstack:
+def read_dataset(
+    file_read_func: Callable[[tf.Tensor], tf.data.Dataset],
+    input_files: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
+    config: InputReader,
+    filename_shard_fn: ShardFn | None = None,
+) -> tf.data.Dataset:
+    """Returns the files' undecoded records: interleaved, repeated and shuffled.
+
+    Args:
+        file_read_func: maps a path to its records, as tf.data.TFRecordDataset does.
+        input_files: paths or globs. Each must match a file.
+        config: gives `shuffle` and its two buffer sizes, `seed`, `num_epochs`, `num_readers`,
+            `read_block_length` and `sample_from_datasets_weights`, one for each of input_files.
+            Its own paths, `sample_1_of_n_examples`, decoding, steps and engine are for `build`.
+        filename_shard_fn: maps the dataset of paths to this worker's part, before any shuffle.
+
+    Raises:
+        ValueError: the config is wrong, or a path matches no file (also a RuntimeError).
+    """
+    from bakeline.data.tf.file_dataset import read_files
+
+    reader = reader_plan.as_reader(config)
+    order, weights = file_order.order_of(reader), list(reader.sample_from_datasets_weights)
+    paths = [input_files] if isinstance(input_files, str | os.PathLike) else input_files
+    sources = file_order.sources([os.fspath(path) for path in paths], weights)
+    seed = reader.seed if reader.HasField("seed") else None
+    return read_files(file_read_func, sources, order, seed, filename_shard_fn)
+
+
+def shard_function_for_context(input_context: tf.distribute.InputContext | None) -> ShardFn | None:
+    """The filename_shard_fn that gives each input pipeline every n-th file."""
+    if input_context is None:
+        return None
+    count, index = input_context.num_input_pipelines, input_context.input_pipeline_id
+    return lambda names: names.shard(count, index)
+
+
+def make_initializable_iterator(dataset: tf.data.Dataset) -> tf.compat.v1.data.Iterator:
+    """See `dataset_util.make_initializable_iterator`."""
+    from bakeline.data import dataset_util
+
+    return dataset_util.make_initializable_iterator(dataset)
+
+
+def _dataset(plan: Plan) -> tf.data.Dataset:
+    from bakeline.data.tf import datasets
+
+    if plan.form and plan.form.gives_lists:
         raise ConfigError("form: TORCHVISION gives lists, so it needs build_on_device.")
-    dataset = datasets.dataset(plan)
-    if plan.batching and plan.batching.size > 1:
-        lost_size.check(dataset.element_spec, batched=True)
-    return dataset
+    return datasets.dataset(plan)
+
+
+def _fallback() -> Fallback:
+    from bakeline.data.tf import fallback
+
+    return fallback
+
+
+def _framework(name: str) -> frameworks.Framework:
+    if name == "tensorflow":
+        from bakeline.data.tf.handover import TENSORFLOW
+
+        return TENSORFLOW
+    others = {"array": frameworks.Framework, "torch": frameworks.Torch, "jax": frameworks.Jax}
+    if name not in others:
+        raise ConfigError(f"framework is {name!r}; choose one of {['tensorflow', *others]}.")
+    return others[name]()
 
 
 def _is_order_of_2018(arguments: Sequence[Any]) -> bool:
     first, second, third = [*arguments, None, None, None][:3]
     later_is_a_size = any(isinstance(value, int) for value in (second, third))
     return callable(first) or (first is None and (later_is_a_size or len(arguments) > 4))
-
-
-def _plan(
-    reader: InputReader,
-    batch_size: int | None = None,
-    transform_input_data_fn: Transform | None = None,
-    input_context: tf.distribute.InputContext | None = None,
-    reduce_to_frame_fn: Callable[..., tf.data.Dataset] | None = None,
-    *,
-    max_num_boxes: int | None = None,
-    num_classes: int | None = None,
-    spatial_image_shape: Sequence[int] | None = None,
-    num_additional_channels: int = 0,
-    start_step: int = 0,
-    state: Any = None,
-    user_steps: step_builder.UserSteps = None,
-) -> tuple[Plan, plan_checks.LostSize]:
-    if num_additional_channels:
-        reader = InputReader.FromString(reader.SerializeToString())
-        reader.num_additional_channels = num_additional_channels
-    plan = reader_plan.to_plan(
-        reader, batch_size=batch_size, input_context=input_context, user_steps=user_steps or {}
-    )
-
-    plan, transform = plan_checks.checked(plan), transform_input_data_fn
-    if isinstance(reduce_to_frame_fn, ReduceToFrame):
-        if isinstance(plan_steps.innermost(plan.layout), SequenceLayout):
-            plan = _with_steps(
-                plan, reader, reduce_to_frame_fn.to_frames, reduce_to_frame_fn.decode
-            )
-        reduce_to_frame_fn = None
-    if isinstance(transform, UserStep) and transform.device is None and not reduce_to_frame_fn:
-        plan, transform = _with_steps(plan, reader, transform), None
-    if reduce_to_frame_fn:
-        size = plan.batching and plan.batching.size
-        plan = dataclasses.replace(
-            plan, regroup=lambda dataset: reduce_to_frame_fn(dataset, _map_fn, size, reader)
-        )
-    height, width = spatial_sizes(spatial_image_shape)
-    padding = PadToSizes(boxes=max_num_boxes, classes=num_classes, height=height, width=width)
-    if reader.HasField("output") and padding != PadToSizes():
-        raise ConfigError(
-            "With an output block, set its max_number_of_boxes and add a letterbox step, in place "
-            "of max_num_boxes, num_classes and spatial_image_shape."
-        )
-    if transform and plan.batch_fn:
-        raise ConfigError(
-            "transform_input_data_fn needs the output's form: DICT. Or use a user_step."
-        )
-    lost_size = plan_checks.LostSize(plan)
-    if plan.batching and padding != PadToSizes():
-        transform = _then_pad(transform, padding, lost_size)
-    plan = reader_plan.started_at(dataclasses.replace(plan, transform=transform), start_step)
-    return engine_options.with_state(plan, state), lost_size
-
-
-def _with_steps(plan: Plan, reader: InputReader, *steps: Any) -> Plan:
-    is_shape_last = reader.include_true_image_shape and not reader.HasField("output")
-    end = len(plan.steps) - is_shape_last
-    return dataclasses.replace(plan, steps=(*plan.steps[:end], *steps, *plan.steps[end:]))
-
-
-def _map_fn(dataset: tf.data.Dataset, function: Callable[..., Any], *_: Any, **__: Any) -> Any:
-    """The helper that a reduce_to_frame_fn is given: (dataset, function, batch_size, reader)."""
-    return dataset.map(function, num_parallel_calls=tf.data.AUTOTUNE)
-
-
-def _then_pad(
-    transform: Transform | None, padding: PadToSizes, lost_size: plan_checks.LostSize
-) -> Transform:
-    @tf.autograph.experimental.do_not_convert
-    def pad(element: Any) -> Any:
-        if isinstance(element, Mapping):
-            if padding.height or padding.width:
-                lost_size.check(element)
-            return padding(dict(element))
-        return tuple(map(pad, element)) if type(element) is tuple else element
-
-    def transform_and_pad(example: Example) -> Any:
-        return pad(transform(example) if transform else example)
-
-    return transform_and_pad

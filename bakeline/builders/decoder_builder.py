@@ -3,20 +3,18 @@
 import dataclasses
 import logging
 from collections.abc import Sequence
-from typing import TypeAlias
-
-import tensorflow as tf
+from typing import Any, TypeAlias
 
 from bakeline.builders import label_map_util
 from bakeline.builders.label_map_util import Path
 from bakeline.builders.planning import image_options
+from bakeline.data.codecs.images import ImageOptions
+from bakeline.data.core.plan import Layout
 from bakeline.data.layouts.detection import DetectionLayout, Masks
 from bakeline.data.layouts.hierarchy import Hierarchy, Relatives
 from bakeline.data.layouts.keypoints import Keypoints
 from bakeline.data.layouts.sequence import SequenceLayout
 from bakeline.data.layouts.vocabulary import Vocabulary
-from bakeline.data.tf.codecs.images import Decoding
-from bakeline.data.tf.example import Example
 from bakeline.errors import ConfigError
 from bakeline.protos import input_reader_pb2
 from bakeline.protos.input_reader_pb2 import InputReader
@@ -84,13 +82,12 @@ class TfExampleDecoder:
             context_features=load_context_features,
             dense_pose=load_dense_pose,
             track_ids=load_track_id,
-            decoding=Decoding(dct_method=dct_method or "INTEGER_FAST"),
+            options=ImageOptions(dct_method=dct_method or "INTEGER_FAST"),
         )
 
-    @tf.autograph.experimental.do_not_convert
-    def decode(self, tf_example_string_tensor: tf.Tensor) -> Example:
+    def decode(self, tf_example_string_tensor: Any) -> dict[str, Any]:
         """Turns one serialized tf.Example into a dict of tensors."""
-        return self.layout.decode(tf_example_string_tensor)
+        return _decoded(self.layout, tf_example_string_tensor)
 
 
 class TfSequenceExampleDecoder:
@@ -115,15 +112,14 @@ class TfSequenceExampleDecoder:
             fully_annotated=fully_annotated,
         )
 
-    @tf.autograph.experimental.do_not_convert
-    def decode(self, tf_seq_example_string_tensor: tf.Tensor) -> Example:
+    def decode(self, tf_seq_example_string_tensor: Any) -> dict[str, Any]:
         """Turns one serialized tf.SequenceExample into a dict of tensors."""
-        return self.layout.decode(tf_seq_example_string_tensor)
+        return _decoded(self.layout, tf_seq_example_string_tensor)
 
 
 def build(
     input_reader_config: InputReader, *, sequence: bool = False
-) -> DetectionLayout | SequenceLayout:
+) -> TfExampleDecoder | TfSequenceExampleDecoder:
     """Returns what decodes a reader's records, through its `decode(record)`.
 
     Args:
@@ -139,7 +135,7 @@ def build(
             load_context_features=reader.load_context_features,
             load_context_image_ids=reader.load_context_image_ids,
             use_display_name=reader.use_display_name,
-        ).layout
+        )
     decoder = TfExampleDecoder(
         load_instance_masks=reader.load_instance_masks,
         instance_mask_type=reader.mask_type,
@@ -155,7 +151,14 @@ def build(
         load_keypoint_depth_features=reader.load_keypoint_depth_features,
         use_keypoint_label_map=reader.use_keypoint_label_map,
     )
-    return dataclasses.replace(decoder.layout, decoding=image_options.decoding(reader))
+    decoder.layout = dataclasses.replace(decoder.layout, options=image_options.of_reader(reader))
+    return decoder
+
+
+def _decoded(layout: Layout, record: Any) -> dict[str, Any]:
+    from bakeline.data.tf.layouts import records  # here, since a plan needs only the layout
+
+    return records.decode(layout, record)
 
 
 def _needs_label_map(what: str) -> ConfigError:

@@ -2,6 +2,7 @@
 
 from bakeline.builders.planning.step_builder import plain_fields
 from bakeline.data.steps.detection import resizers
+from bakeline.data.tf.steps.resizers import GraphResizer
 from bakeline.errors import ConfigError
 from bakeline.protos.image_resizer_pb2 import ImageResizer
 
@@ -15,7 +16,7 @@ RESIZERS: dict[str, type[resizers.Resizer]] = {
 }
 
 
-def build(image_resizer_config: ImageResizer) -> resizers.Resizer:
+def build(image_resizer_config: ImageResizer) -> GraphResizer:
     """Returns `resize(image, masks=None)`, which gives [image, masks if given, true shape].
 
     Raises:
@@ -27,6 +28,6 @@ def build(image_resizer_config: ImageResizer) -> resizers.Resizer:
     if name is None:
         raise ConfigError(f"image_resizer is empty. It needs one of: {', '.join(RESIZERS)}.")
     try:
-        return RESIZERS[name](**plain_fields(getattr(image_resizer_config, name)))
+        return GraphResizer(RESIZERS[name](**plain_fields(getattr(image_resizer_config, name))))
     except ConfigError as error:
         raise ConfigError(f"In {name}: {error}") from None

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from bakeline.builders import decoder_builder
-from bakeline.builders.frame_reduction import get_reduce_to_frame_fn
 from bakeline.builders.planning import (
     engine_options,
     image_options,
@@ -19,10 +18,17 @@ from bakeline.builders.planning import (
 from bakeline.data.core.plan import Engine, Plan
 from bakeline.data.standard_fields import InputDataFields as F
 from bakeline.data.steps import padding
-from bakeline.data.steps.detection.outputs import HASH_BINS, HASH_KEY, StaticShapes
+from bakeline.data.steps.detection import frames
+from bakeline.data.steps.detection.model_inputs import HASH_BINS, HASH_KEY, StaticShapes
+from bakeline.data.steps.detection.model_steps import DecodePixels
 from bakeline.data.steps.detection.transform import Transform
 from bakeline.data.tf import datasets
 from bakeline.data.tf.example import Example
+from bakeline.data.tf.frame_reduction import ReduceToFrame
+from bakeline.data.tf.layouts import records
+from bakeline.data.tf.steps import transform as stages
+from bakeline.data.tf.steps.model_inputs import with_static_shapes
+from bakeline.data.tf.steps.resizers import GraphResizer
 from bakeline.errors import ConfigError
 from bakeline.protos.eval_pb2 import EvalConfig
 from bakeline.protos.input_reader_pb2 import InputReader
@@ -166,6 +172,17 @@ def create_eval_input_fn(
     return eval_input_fn
 
 
+def get_reduce_to_frame_fn(input_reader_config: InputReader, is_training: bool) -> ReduceToFrame:
+    """Returns a reduce_to_frame_fn for `dataset_builder.build`. Only sequences are changed by it.
+
+    Training takes the frame at the reader's `frame_index`, where -1 draws one. Evaluation takes
+    all, in order. Each has its image decoded, its own boxes and a copy of the context.
+    """
+    reader = reader_plan.as_reader(input_reader_config)
+    to_frames = frames.OneFrame(reader.frame_index) if is_training else frames.EveryFrame()
+    return ReduceToFrame(to_frames, DecodePixels(image_options.of_reader(reader)))
+
+
 class ServingInputReceiver(NamedTuple):
     """Stands in for Estimator's class of this name, where TensorFlow no longer has it."""
 
@@ -190,12 +207,11 @@ def create_predict_input_fn(
         decoder = decoder_builder.TfExampleDecoder(
             num_additional_channels=reader.num_additional_channels
         )
-        decoding = image_options.decoding_for_models(reader)
-        layout = dataclasses.replace(decoder.layout, decoding=decoding)
+        layout = dataclasses.replace(decoder.layout, options=image_options.for_models(reader))
         with tf.Graph().as_default() if tf.executing_eagerly() else contextlib.nullcontext():
             record = tf.compat.v1.placeholder(tf.string, [], name="tf_example")
-            example, _ = transform.set_copies_aside(layout.decode(record))
-            example = transform.resize(example)
+            example, _ = stages.set_copies_aside(transform, records.decode(layout, record))
+            example = stages.resize(transform, example)
             features = {key: example[key][None] for key in (F.image, F.true_image_shape)}
             has_estimator = hasattr(tf, "estimator")
             kind = (
@@ -238,7 +254,9 @@ def transform_input_data(
     """
     transform = Transform(
         model_preprocess_fn,
-        image_resizer_fn,
+        image_resizer_fn.settings
+        if isinstance(image_resizer_fn, GraphResizer)
+        else image_resizer_fn,
         num_classes,
         merge_boxes=merge_multiple_boxes,
         retain_original_image=retain_original_image,
@@ -247,7 +265,7 @@ def transform_input_data(
         keypoint_type_weights=keypoint_type_weight,
         empty_image_classes_are_all=image_classes_field_map_empty_to_ones,
     )
-    return transform(_as_tensors(tensor_dict), data_augmentation_fn or dict)
+    return stages.apply(transform, _as_tensors(tensor_dict), data_augmentation_fn or dict)
 
 
 @tf.autograph.experimental.do_not_convert
@@ -272,7 +290,7 @@ def pad_input_data_to_static_shapes(
         max_num_boxes, num_classes, num_classes, height, width, max_dp_points
     )
     shapes = StaticShapes(sizes, max_num_context_features, context_feature_length)
-    return shapes(_as_tensors(tensor_dict))
+    return with_static_shapes(shapes, _as_tensors(tensor_dict))
 
 
 def augment_input_data(

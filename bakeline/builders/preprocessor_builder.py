@@ -9,11 +9,13 @@ from google.protobuf.message import Message
 from bakeline.builders.planning import step_builder
 from bakeline.data.core import keys
 from bakeline.data.core.kernel_step import KernelStep
+from bakeline.data.core.step import FilterStep, Step
 from bakeline.data.layouts.segmentation import INPUT_IMAGE_NAMES
-from bakeline.data.steps.batch_step import MixingStep
+from bakeline.data.steps.image_step import MixingStep
 from bakeline.data.steps.segmentation.label_maps import ImageToFloat
 from bakeline.data.tf import data_warnings
-from bakeline.data.tf.example import Example, FilterStep, Step
+from bakeline.data.tf.example import Example
+from bakeline.data.tf.steps import forms
 from bakeline.errors import ConfigError
 from bakeline.protos.segmentation_steps_pb2 import PreprocessorStep
 
@@ -63,5 +65,5 @@ def _apply(steps: Sequence[Step], tensors: Mapping[str, Any], usual: Mapping[str
     example = {key: tensors[name] for key, name in given.items()}
     example |= {key: tf.convert_to_tensor(example[key]) for key in given if key in keys.KINDS}
     for step in steps:
-        example = step(example, data_warnings.ambient_context())
+        example = forms.check_and_apply(step, example, data_warnings.ambient_context())
     return {given.get(key, key): value for key, value in example.items()}

@@ -15,8 +15,8 @@ from scipy import ndimage
 
 from bakeline.builders.planning import output_plan, source_labels
 from bakeline.data.standard_fields import InputDataFields as F
-from bakeline.data.steps.detection.outputs import HASH_KEY
-from bakeline.data.steps.output import ORIGINAL_CORNERS, PLACE_KEYS, Output, Target
+from bakeline.data.steps.detection.model_inputs import HASH_KEY
+from bakeline.data.steps.output import ORIGINAL_CORNERS, PLACE_KEYS, OutputBlock, Target
 from bakeline.data.storage.writing import atomic_files
 from bakeline.errors import ConfigError, DataError
 from bakeline.kernels.runtime.arrays import adopt, move
@@ -148,7 +148,7 @@ class _Frame:
     corners: np.ndarray
 
 
-def _frames(reader: InputReader, batch: Any) -> tuple[Output, list[_Frame]]:
+def _frames(reader: InputReader, batch: Any) -> tuple[OutputBlock, list[_Frame]]:
     for name in {step.WhichOneof("preprocessing_step") for step in reader.step} & _NO_WAY_BACK:
         raise ConfigError(f"{name} joins several images, so there is no way back to one.")
     if isinstance(batch, list | tuple) and all(isinstance(each, Target) for each in batch):
@@ -159,7 +159,7 @@ def _frames(reader: InputReader, batch: Any) -> tuple[Output, list[_Frame]]:
     if reader.HasField("output") and keys >= set(PLACE_KEYS):
         output = output_plan.build(reader)
     elif HASH_KEY in keys and not reader.step:
-        output = Output(dense_classes=True, padding_class=-1)
+        output = OutputBlock(dense_classes=True, padding_class=-1)
     else:
         raise ConfigError(
             "to_original needs the dict or the TORCHVISION targets of a reader with an output "
@@ -180,7 +180,9 @@ def _frames(reader: InputReader, batch: Any) -> tuple[Output, list[_Frame]]:
     return output, frames
 
 
-def _real_rows(output: Output, rows: dict[str, np.ndarray], image: str) -> dict[str, np.ndarray]:
+def _real_rows(
+    output: OutputBlock, rows: dict[str, np.ndarray], image: str
+) -> dict[str, np.ndarray]:
     """Checks one image's predictions, and leaves the padding out."""
     count = len(rows["boxes"])
     rows = {"scores": np.ones(count), **rows}
@@ -218,7 +220,11 @@ def _real_rows(output: Output, rows: dict[str, np.ndarray], image: str) -> dict[
 
 
 def _of_image(
-    reader: InputReader, output: Output, frame: _Frame, rows: dict[str, np.ndarray], in_boxes: bool
+    reader: InputReader,
+    output: OutputBlock,
+    frame: _Frame,
+    rows: dict[str, np.ndarray],
+    in_boxes: bool,
 ) -> Detections:
     rows = _real_rows(output, rows, f"Image {frame.source_id!r}")
     origin = frame.corners[0].astype(float)

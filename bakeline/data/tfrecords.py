@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from bakeline.data.core.specs import Spec
 from bakeline.data.layouts import tensor
+from bakeline.data.tf.layouts import records
 from bakeline.errors import ConfigError, DataError
 
 
@@ -54,5 +56,5 @@ def _decode(
 ) -> dict[str, tf.Tensor]:
     if np.shape(np.array(img_size, object)) != (2,):
         raise ConfigError(f"img_size is {img_size!r}; give (height, width).")
-    specs = {key: tf.TensorSpec([*img_size, count], tf.uint8) for key, count in channels.items()}
-    return tensor.TensorLayout(tuple(specs.items())).decode(record)
+    specs = {key: Spec([*img_size, count], np.uint8) for key, count in channels.items()}
+    return records.decode(tensor.TensorLayout(tuple(specs.items())), record)

@@ -5,51 +5,41 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-from bakeline.builders.planning import step_builder
 from bakeline.data.core.kernel_step import KernelDevice
-from bakeline.data.core.plan import Engine, Plan
-from bakeline.data.steps.batch_step import BatchStep, MixingStep
+from bakeline.data.core.plan import Engine, Plan, RecordSource, Source
+from bakeline.data.core.step import Step
 from bakeline.errors import ConfigError
 from bakeline.protos import input_reader_pb2
 from bakeline.protos.input_reader_pb2 import InputReader
 
 _BATCH_FIELDS = ("output_device", "cache_gib", "num_threads", "jpeg_decoder")
-_BATCH_STEPS = (
-    *("user_step", "resample_volume", "random_quarter_turns_volume", "random_rotation_volume"),
-    *("random_gamma_volume", "random_blur_volume", "random_missing_slices_volume"),
-    *("foreground_mask", "boundary_mask", "affinities", "boundary_distance"),
-    *(
-        name
-        for name, step in step_builder.STEPS.items()
-        if isinstance(step, type) and issubclass(step, BatchStep | MixingStep)
-    ),
-)
-_BATCH_STEP_FIELDS = {
-    "resize_image": ("antialias",),
-    "random_crop_volume": ("min_valid_fraction",),
-    "normalize_volume": ("percentiles", "whole_volume"),
-    "bake_skeleton": ("anisotropy_from_voxel_size", "return_offsets"),
-}
 # Of the main dialect:
 _BATCH_INPUTS = ("volume_input_reader", "include_valid_mask", "output", "group_by_aspect_ratio")
 _MOST_THREADS = 1024
 
 
-def engine_of(reader: Any, steps: Iterable[Any], batch_only: Iterable[str] = ()) -> Engine:
-    """Takes a reader of either dialect, all step messages of its pipeline, and further fields."""
+def engine_of(reader: Any, steps: Iterable[Step], batch_only: Iterable[str] = ()) -> Engine:
+    """Takes a reader of either dialect, all steps of its pipeline, and further fields."""
     needs = [name for name in (*_BATCH_FIELDS, *batch_only) if getattr(reader, name)]
     needs += [field.name for field, on in reader.ListFields() if on and field.name in _BATCH_INPUTS]
-    needs += [need for step in steps for need in batch_only_parts(step)]
+    needs += [need for step in steps for need in step.batch_only_parts()]
+    needs += [
+        "step user_step" for each in getattr(reader, "step", ()) if each.HasField("user_step")
+    ]
     if needs and reader.HasField("engine") and reader.engine == input_reader_pb2.GRAPH:
         raise ConfigError(f"{needs[0]} needs engine: BATCH, but the reader has engine: GRAPH.")
     return Engine.BATCH if needs or reader.engine == input_reader_pb2.BATCH else Engine.GRAPH
 
 
-def batch_only_parts(step: Any) -> list[str]:
-    """The names of what the graph engine lacks, of a step message."""
-    name = step.WhichOneof("preprocessing_step")
-    fields = [f for f in _BATCH_STEP_FIELDS.get(name, ()) if getattr(getattr(step, name), f)]
-    return [f"step {name}"] if name in _BATCH_STEPS else [f"{field} of {name}" for field in fields]
+def suits_batch_engine(reader: Any, source: Source) -> bool:
+    """Whether a reader leaves the engine open, and has nothing that the batch engine refuses."""
+    given = {field.name for field, _ in reader.ListFields()}
+    return not (given & {"engine", "data_service"} or _compressed(source))
+
+
+def _compressed(source: Source) -> list[str]:
+    files = source.files if isinstance(source, RecordSource) else ()
+    return [file.path for file in files if file.compression]
 
 
 def choose(reader: Any, engine: Engine) -> None:
@@ -65,7 +55,7 @@ def kernel_device(reader: Any) -> KernelDevice:
 
 
 def on_batch_engine(plan: Plan, reader: Any, input_context: Any) -> Plan:
-    if compressed := [file.path for file in plan.files if file.compression]:
+    if compressed := _compressed(plan.source):
         raise ConfigError(
             f"{compressed[0]} is compressed, but the batch engine reads records by their offsets. "
             "Rewrite the files with `bakeline convert --format=records`, or set engine: GRAPH."

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from bakeline.data.codecs.images import ImageOptions
 from bakeline.data.storage.framing import MAX_RECORD_BYTES
-from bakeline.data.tf.codecs.images import Decoding
 from bakeline.errors import ConfigError
 from bakeline.protos import input_reader_pb2, segmentation_reader_pb2
 from bakeline.protos.input_reader_pb2 import InputReader
@@ -11,22 +11,22 @@ from bakeline.protos.input_reader_pb2 import InputReader
 _OPTIONS = ("max_image_pixels", "apply_exif_orientation", "keep_16_bits")
 
 
-def decoding(reader: InputReader | segmentation_reader_pb2.InputReader) -> Decoding:
+def of_reader(reader: InputReader | segmentation_reader_pb2.InputReader) -> ImageOptions:
     if not reader.max_image_pixels:
         raise ConfigError("max_image_pixels is 0; give 1 or more, or leave it unset.")
     keep_16_bits = isinstance(reader, InputReader) and reader.keep_16_bits
     max_pixels = min(reader.max_image_pixels, 2**62)  # a graph compares it as an int64
     dct_method = input_reader_pb2.DctMethod.Name(reader.dct_method)
-    return Decoding(max_pixels, reader.apply_exif_orientation, keep_16_bits, dct_method)
+    return ImageOptions(max_pixels, reader.apply_exif_orientation, keep_16_bits, dct_method)
 
 
-def decoding_for_models(reader: InputReader) -> Decoding:
+def for_models(reader: InputReader) -> ImageOptions:
     if reader.keep_16_bits:
         raise ConfigError(
             "keep_16_bits does not apply to the input functions, whose models expect 0 to 255. "
             "Remove it from the reader, or use dataset_builder.build."
         )
-    return decoding(reader)
+    return of_reader(reader)
 
 
 def max_record_bytes(reader: InputReader | segmentation_reader_pb2.InputReader) -> int:
@@ -40,9 +40,9 @@ def max_record_bytes(reader: InputReader | segmentation_reader_pb2.InputReader) 
 
 def step_settings(reader: InputReader) -> dict[str, dict[str, Any]]:
     """What steps take from the reader's own fields, by the step's name."""
-    options = decoding(reader)
+    options = of_reader(reader)
     return {
-        "composite_background": {"max_record_bytes": max_record_bytes(reader), "decoding": options},
+        "composite_background": {"max_record_bytes": max_record_bytes(reader), "options": options},
         "random_jpeg_quality": {"dct_method": options.dct_method},
     }
 

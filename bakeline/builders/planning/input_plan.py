@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
-from bakeline.builders import config_util, image_resizer_builder, plan_steps
+from bakeline.builders import config_util, image_resizer_builder
 from bakeline.builders.planning import (
+    draw_ids,
     image_options,
     model_normalization,
     plan_checks,
@@ -19,13 +21,15 @@ from bakeline.builders.planning import (
 from bakeline.data.core.kernel_step import KernelStep
 from bakeline.data.core.keys import Kind
 from bakeline.data.core.plan import Plan
+from bakeline.data.core.specs import BFLOAT16
+from bakeline.data.core.step import FilterStep, Step
 from bakeline.data.layouts.detection import DetectionLayout
 from bakeline.data.layouts.sequence import SequenceLayout
-from bakeline.data.steps.detection import frames, outputs, resizers
+from bakeline.data.steps.detection import frames, model_inputs, resizers
+from bakeline.data.steps.detection.model_steps import DecodePixels, MakeTargets, PrepareLabels
 from bakeline.data.steps.detection.transform import Transform
+from bakeline.data.steps.image.boxes import ScaleBoxesToPixelCoordinates
 from bakeline.data.steps.padding import PadToSizes
-from bakeline.data.tf.example import FilterStep, SplitStep, Step
-from bakeline.data.tf.steps import fast_path
 from bakeline.errors import ConfigError
 from bakeline.protos.eval_pb2 import EvalConfig
 from bakeline.protos.input_reader_pb2 import InputReader
@@ -40,51 +44,49 @@ class DetectionOptions:
     """What an input function adds to its reader's own plan."""
 
     reader: InputReader
-    to_frames: Step | SplitStep  # used if the records are sequences
+    to_frames: Step  # used if the records are sequences
     transform: Transform
-    shapes: outputs.StaticShapes
+    shapes: model_inputs.StaticShapes
     augmentations: tuple[Step, ...] = ()
     messages: Sequence[Any] = ()  # of the augmentations
     user_steps: step_builder.UserSteps = None
 
     def to_plan(self, batch_size: int, input_context: tf.distribute.InputContext | None) -> Plan:
-        reader = self.reader
-        decoding = image_options.decoding_for_models(reader)
+        reader, options = self.reader, image_options.for_models(self.reader)
+        step_builder.require_places(self.user_steps, [*reader.step, *self.messages])
         plan = reader_plan.to_plan(
             reader,
             batch_size=batch_size,
             input_context=input_context,
             for_model=True,
             user_steps=self.user_steps,
-            later_steps=self.messages,
+            later_steps=self.augmentations,
         )
-        if not isinstance(plan.layout, DetectionLayout | SequenceLayout):
+        if not isinstance(layout := plan.records.layout, DetectionLayout | SequenceLayout):
             raise ConfigError(
                 "The input functions need detection records. For others, use dataset_builder."
             )
-        mask_dtype = tf.bfloat16 if self.transform.use_bfloat16 else tf.float32
-        result = outputs.Outputs(
+        mask_dtype = BFLOAT16 if self.transform.use_bfloat16 else np.dtype(np.float32)
+        form = model_inputs.ModelInputs(
             self.shapes,
             reader.include_source_id,
             None if reader.compact_masks else mask_dtype,
             self._batch_frame(plan),
         )
-        has_background = plan.layout.classes is not None and 0 in plan.layout.classes.ids
+        has_background = layout.classes is not None and 0 in layout.classes.ids
+        transform = dataclasses.replace(self.transform, least_class=0 if has_background else 1)
         steps = (
-            *([self.to_frames] if isinstance(plan.layout, SequenceLayout) else []),
-            *([fast_path.DecodePixels(decoding), *plan.steps] if plan.steps else []),
-            fast_path.FastTransform(
-                dataclasses.replace(self.transform, least_class=0 if has_background else 1),
-                self.augmentations,
-                self.shapes.sizes.boxes,
-                reader.approximate_pixels,
-                decoding,
-            ),
-            result.pad,
+            *([self.to_frames] if isinstance(layout, SequenceLayout) else []),
+            DecodePixels(options),
+            *plan.steps,
+            PrepareLabels(transform),
+            *self.augmentations,
+            MakeTargets(transform, form),
         )
-        return dataclasses.replace(
-            plan, layout=fast_path.Parse(plan.layout, decoding), steps=steps, batch_fn=result.split
+        source = dataclasses.replace(
+            plan.records, layout=dataclasses.replace(layout, for_model=True)
         )
+        return draw_ids.with_steps(dataclasses.replace(plan, source=source, form=form), steps)
 
     def checked(self, plan: Plan) -> Plan:
         sizes = self.shapes.sizes
@@ -92,14 +94,18 @@ class DetectionOptions:
             record_checks.require_room(plan, sizes.boxes)
         return plan_checks.checked(plan)
 
-    def _batch_frame(self, plan: Plan) -> outputs.BatchFrame | None:
+    def _batch_frame(self, plan: Plan) -> model_inputs.BatchFrame | None:
         resizer = self.transform.resizer
         assert isinstance(resizer, resizers.Resizer)
         if not plan.batching or plan.batching.size == 1 or None not in resizer.static_size:
             return None
-        if plan_steps.gives_pixels((*plan.steps, *self.augmentations)):
-            return outputs.BatchFrame(resizer, (Kind.SURFACE_POINTS,))  # padding moves no pixel
-        return outputs.BatchFrame(resizer)
+        if any(
+            isinstance(s, ScaleBoxesToPixelCoordinates) for s in (*plan.steps, *self.augmentations)
+        ):
+            return model_inputs.BatchFrame(
+                resizer, (Kind.SURFACE_POINTS,)
+            )  # padding moves no pixel
+        return model_inputs.BatchFrame(resizer)
 
 
 def for_training(
@@ -157,7 +163,9 @@ def model_transform(
     """The transform that the model's config alone asks for."""
     resizer = resizers.Resizer()
     if resize:
-        resizer = image_resizer_builder.build(config_util.get_image_resizer_config(model_config))
+        resizer = image_resizer_builder.build(
+            config_util.get_image_resizer_config(model_config)
+        ).settings
     num_classes = config_util.get_number_of_classes(model_config)
     if num_classes < 1:
         raise ConfigError(f"The model's num_classes is {num_classes}; give 1 or more.")
@@ -169,7 +177,7 @@ def model_transform(
 
 def _static_shapes(
     model_config: DetectionModel, transform: Transform, limit_from: InputReader | TrainConfig
-) -> outputs.StaticShapes:
+) -> model_inputs.StaticShapes:
     if (max_boxes := limit_from.max_number_of_boxes) < 1:
         raise ConfigError(f"max_number_of_boxes is {max_boxes}; give 1 or more.")
     assert isinstance(transform.resizer, resizers.Resizer)
@@ -183,8 +191,8 @@ def _static_shapes(
     defaults = tuple(name for name in is_set if not is_set[name])
     sizes = PadToSizes(max_boxes, classes, classes, height, width, MAX_SURFACE_POINTS, defaults)
     if not model_config.faster_rcnn.HasField("context_config"):
-        return outputs.StaticShapes(sizes)
-    return outputs.StaticShapes(
+        return model_inputs.StaticShapes(sizes)
+    return model_inputs.StaticShapes(
         sizes, context.max_num_context_features, context.context_feature_length
     )
 

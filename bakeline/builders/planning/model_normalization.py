@@ -11,19 +11,19 @@ from bakeline.protos.model_pb2 import DetectionModel
 
 # For SSD and Faster R-CNN: the first pattern that is found in the feature extractor's type.
 _FAMILIES: dict[str, Normalization] = {
-    "resnet(50|101|152)": normalizing.subtract_imagenet_means,
-    "efficientnet-b[0-7]": normalizing.standardize_as_imagenet,
-    "mobilenet|mobiledet|inception|(?<![a-z])(p|m)?nas|spaghettinet": normalizing.to_unit_range,
+    "resnet(50|101|152)": normalizing.IMAGENET_MEANS,
+    "efficientnet-b[0-7]": normalizing.IMAGENET_STANDARD,
+    "mobilenet|mobiledet|inception|(?<![a-z])(p|m)?nas|spaghettinet": normalizing.UNIT_RANGE,
 }
 
 # For CenterNet: what follows the config's own channel order, means and stds.
 _CENTER_NETS: dict[str, tuple[Normalization, ...]] = {
     **{f"hourglass_{depth}": () for depth in (10, 20, 32, 52, 104)},
-    **{f"resnet_v2_{depth}": (normalizing.to_unit_range,) for depth in (50, 101)},
+    **{f"resnet_v2_{depth}": (normalizing.UNIT_RANGE,) for depth in (50, 101)},
     **{
         f"resnet_v1_{depth}_fpn": (
-            normalizing.subtract_imagenet_means,
-            normalizing.reverse_channels,
+            normalizing.IMAGENET_MEANS,
+            normalizing.ReverseChannels(),
         )
         for depth in (18, 34, 50, 101)
     },
@@ -53,13 +53,13 @@ def _family(name: str) -> Normalization:
 
 def _center_net(extractor: Any) -> tuple[Normalization, ...]:
     if extractor.type in _CENTER_NET_MOBILENETS:
-        return (normalizing.to_unit_range,)
+        return (normalizing.UNIT_RANGE,)
     if extractor.type not in _CENTER_NETS:
         hint = did_you_mean(extractor.type, [*_CENTER_NETS, *_CENTER_NET_MOBILENETS])
         raise ConfigError(
             f'The CenterNet feature extractor type "{extractor.type}" is unknown.{hint} For a '
             "network of your own, pass a model with a preprocess method."
         )
-    order = (normalizing.reverse_channels,) if extractor.bgr_ordering else ()
+    order = (normalizing.ReverseChannels(),) if extractor.bgr_ordering else ()
     units = normalizing.Standardize(tuple(extractor.channel_means), tuple(extractor.channel_stds))
     return (*order, units, *_CENTER_NETS[extractor.type])

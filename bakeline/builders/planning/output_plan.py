@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from bakeline.builders import label_map_util
-from bakeline.builders.planning import step_builder
+from bakeline.builders.planning import draw_ids, step_builder
 from bakeline.data.core.plan import Plan
-from bakeline.data.steps.output import MarkOriginal, Output
+from bakeline.data.steps.output import ImagesAndTargets, MarkOriginal, OutputBlock
 from bakeline.errors import ConfigError
 from bakeline.protos.input_reader_pb2 import InputReader
 
@@ -20,7 +20,7 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
 _REMAPS = ("remap_labels", "remap_classes")
 
 
-def build(reader: InputReader) -> Output:
+def build(reader: InputReader) -> OutputBlock:
     fields = step_builder.plain_fields(reader.output)
     given = {field.name: fields[field.name] for field, _ in reader.output.ListFields()}
     settings = _DEFAULTS[fields["form"]] | given
@@ -29,7 +29,7 @@ def build(reader: InputReader) -> Output:
     if settings.get("dense_classes"):
         settings = {"padding_class": -1, "class_ids": _class_ids(reader), **settings}
     try:
-        return Output(**settings)
+        return OutputBlock(**settings)
     except ConfigError as error:
         raise ConfigError(f"In output: {error}") from None
 
@@ -57,10 +57,6 @@ def added_to(plan: Plan, reader: InputReader) -> Plan:
     batching = plan.batching and dataclasses.replace(
         plan.batching, padding_class=output.padding_class
     )
-    return dataclasses.replace(
-        plan,
-        steps=(MarkOriginal(output.pixel_mask), *plan.steps, output),
-        batching=batching,
-        batch_fn=None if output.form == "DICT" else output.as_pair,
-        unstack=output.as_lists if output.form == "TORCHVISION" else None,
-    )
+    form = None if output.form == "DICT" else ImagesAndTargets(output.form, output.channels_first)
+    plan = dataclasses.replace(plan, batching=batching, form=form)
+    return draw_ids.with_steps(plan, (MarkOriginal(output.pixel_mask), *plan.steps, output))

@@ -8,10 +8,9 @@ import numbers
 from collections.abc import Sequence
 from typing import Any
 
-import tensorflow as tf
-
 from bakeline.builders import decoder_builder
 from bakeline.builders.planning import (
+    draw_ids,
     engine_options,
     image_options,
     output_plan,
@@ -22,28 +21,24 @@ from bakeline.builders.planning import (
 from bakeline.data.core.plan import (
     Batching,
     Engine,
+    FileSet,
     Identities,
     Layout,
     Order,
     Plan,
+    RecordSource,
     Service,
     Shard,
     Source,
 )
 from bakeline.data.core.records import RecordFile
+from bakeline.data.core.step import FilterStep, SplitStep, Step
 from bakeline.data.core.warning_log import OnBadAnnotation
 from bakeline.data.layouts import declared, segmentation, tensor, volume
-from bakeline.data.layouts.identity import WithIdentity
-from bakeline.data.layouts.reviewed import WithReviewedBoxes
 from bakeline.data.layouts.sequence import SequenceLayout
-from bakeline.data.standard_fields import InputDataFields as F
-from bakeline.data.steps.true_shape import AddTrueImageShape
-from bakeline.data.steps.volume import volume_pass
 from bakeline.data.storage import record_files, sampling
-from bakeline.data.tf.example import FilterStep, SplitStep
-from bakeline.data.tf.steps import view
 from bakeline.errors import ConfigError, did_you_mean
-from bakeline.protos import input_reader_pb2
+from bakeline.protos import input_reader_pb2, record_pb2
 from bakeline.protos.input_reader_pb2 import InputReader
 
 _LOG = logging.getLogger("bakeline")
@@ -73,45 +68,38 @@ def to_plan(
     reader: InputReader,
     *,
     batch_size: int | None = None,
-    input_context: tf.distribute.InputContext | None = None,
+    input_context: Any = None,
     for_model: bool = False,
     user_steps: step_builder.UserSteps = None,
-    later_steps: Sequence[Any] = (),
+    later_steps: Sequence[Step] = (),
+    prefers_batch_engine: bool = False,
 ) -> Plan:
     """Returns the plan of a reader alone. Callers add their own steps to it, and then check it.
 
-    for_model says that those are an input function's. They decode a sequence's frames by the
-    reader's image options and give the true shape.
-    later_steps are the messages of its augmentations.
+    for_model says that those are an input function's, whose augmentations are later_steps.
     """
     _check(reader, for_model)
     reader = volume_plan.with_grid_defaults(reader)
     batch_size = replica_batch_size(batch_size, input_context)
-    engine = engine_options.engine_of(reader, [*reader.step, *later_steps])
-    step_builder.require_places(user_steps, [*reader.step, *later_steps])
     settings = image_options.step_settings(reader)
     steps = tuple(step_builder.build_all(reader.step, settings, user_steps))
-    layout: Layout
-    if not reader.HasField("volume_input_reader"):
-        sources, layout = _records(reader)
-        steps = record_checks.with_crops_that_act(steps, layout, sources)
-    if engine is Engine.GRAPH:  # The other joins steps itself, since each keeps its own draws.
-        steps = volume_pass.fold(view.fold(steps))
-    if reader.include_true_image_shape and not (for_model or reader.HasField("output")):
-        steps += (AddTrueImageShape(),)
+    engine = engine_options.engine_of(reader, [*steps, *later_steps])
+    source: Source
     if reader.HasField("volume_input_reader"):
-        sources, layout, steps = volume_plan.of_reader(reader, steps)
+        source, steps = volume_plan.of_reader(reader, steps)
     else:
-        layout, steps = volume_plan.of_records(reader, layout, steps)
-    if isinstance(layout, SequenceLayout) and not for_model:
-        image_options.refuse(reader, "sequences, whose frames dataset_builder leaves encoded")
+        records = _records(reader)
+        steps = record_checks.with_crops_that_act(steps, records)
+        source, steps = volume_plan.of_records(reader, records, steps)
+        if isinstance(records.layout, SequenceLayout) and not for_model:
+            image_options.refuse(reader, "sequences, whose frames dataset_builder leaves encoded")
+    if prefers_batch_engine and engine_options.suits_batch_engine(reader, source):
+        engine = Engine.BATCH
     in_flight = reader.num_parallel_batches * (batch_size or 0) or reader.num_parallel_map_calls
     plan = Plan(
-        sources=sources,
-        layout=layout,
-        order=_order(reader, layout, sources, engine),
+        source=source,
+        order=_order(reader, source, engine),
         shard=input_context and Shard.of(input_context),
-        steps=steps,
         batching=batching_of(reader, batch_size, is_endless=not reader.num_epochs),
         seed=reader.seed if reader.HasField("seed") else None,
         strict=reader.strict,
@@ -124,25 +112,26 @@ def to_plan(
         kernel_device=engine_options.kernel_device(reader),
         parallelism=in_flight,
         prefetch=reader.num_prefetch_batches,
+        approximate_pixels=reader.approximate_pixels,
     )
     if engine is Engine.BATCH:
         plan = engine_options.on_batch_engine(plan, reader, input_context)
+    plan = draw_ids.with_steps(plan, steps)
     if reader.HasField("output"):
         plan = output_plan.added_to(plan, reader)
     return _by_identity(plan, reader) if reader.HasField("identity_batches") else plan
 
 
-def _records(reader: InputReader) -> tuple[tuple[Source, ...], Layout]:
+def _records(reader: InputReader) -> RecordSource:
     found, skip = _find_sources(reader), reader.on_bad_record == input_reader_pb2.SKIP
     samples = [sampling.sample(source_files, skip_bad_records=skip) for source_files, _ in found]
-    sources = tuple(
-        Source(source_files, sample.record_bytes, weight)
+    sets = tuple(
+        FileSet(source_files, sample.record_bytes, weight)
         for (source_files, weight), sample in zip(found, samples, strict=True)
     )
-    layout = _layout(reader, samples, [file for source in sources for file in source.files])
+    layout = _layout(reader, samples, [file for each in sets for file in each.files])
     record_checks.require_use(reader, layout)
-    has_own_boxes = F.groundtruth_boxes in getattr(layout, "shapes", ())
-    return sources, WithReviewedBoxes(layout) if has_own_boxes else layout
+    return RecordSource(sets, layout)
 
 
 def batching_of(reader: Any, size: int | None, *, is_endless: bool) -> Batching | None:
@@ -176,7 +165,7 @@ def _by_identity(plan: Plan, reader: InputReader) -> Plan:
     identities = Identities(config.feature, config.p, config.k)
     return dataclasses.replace(
         plan,
-        layout=WithIdentity(plan.layout, config.feature),
+        source=dataclasses.replace(plan.records, identity=config.feature),
         order=dataclasses.replace(plan.order, is_global=True, identities=identities),
         batching=Batching(size),
     )
@@ -250,7 +239,7 @@ def _service(reader: InputReader) -> Service | None:
     return Service(reader.data_service.address, reader.data_service.job_name or None)
 
 
-def replica_batch_size(size: Any, context: tf.distribute.InputContext | None) -> int | None:
+def replica_batch_size(size: Any, context: Any) -> int | None:
     if size is not None and (not isinstance(size, numbers.Integral) or int(size) < 0):
         raise ConfigError(f"batch_size is {size!r}; give a positive integer, or None.")
     if context and not size:
@@ -310,11 +299,11 @@ def _layout(
         return tensor.TensorLayout.from_samples([f for sample in samples for f in sample.features])
     if layout == input_reader_pb2.VOLUME:
         return volume.VolumeLayout.from_samples([f for sample in samples for f in sample.features])
-    return decoder_builder.build(reader, sequence=layout == input_reader_pb2.SEQUENCE)
+    return decoder_builder.build(reader, sequence=layout == input_reader_pb2.SEQUENCE).layout
 
 
 def _declared_layout(
-    reader: InputReader, first: tf.train.Features, files: Sequence[RecordFile]
+    reader: InputReader, first: record_pb2.Features, files: Sequence[RecordFile]
 ) -> Layout:
     if reader.layout != input_reader_pb2.DETECT:
         raise ConfigError("The reader has both a layout and features. Keep one of the two.")
@@ -330,15 +319,16 @@ def _declared_layout(
             )
     if all(feature.type != "IMAGE" for feature in features):
         image_options.refuse(reader, "features of which none has type: IMAGE")
-    return declared.DeclaredLayout(features, image_options.decoding(reader))
+    return declared.DeclaredLayout(features, image_options.of_reader(reader))
 
 
 def _segmentation_layout(reader: InputReader, samples: Sequence[sampling.Sample]) -> Layout:
     layout = segmentation.SegmentationLayout.from_samples([f for s in samples for f in s.features])
-    return dataclasses.replace(layout, decoding=image_options.decoding(reader))
+    return dataclasses.replace(layout, options=image_options.of_reader(reader))
 
 
-def _order(reader: InputReader, layout: Layout, sources: Sequence[Source], engine: Engine) -> Order:
+def _order(reader: InputReader, given: Source, engine: Engine) -> Order:
+    sources, layout = (given.sets, given.layout) if isinstance(given, RecordSource) else ((), None)
     record_buffer, block_length = reader.shuffle_buffer_size, reader.read_block_length
     record_bytes = sum(source.record_bytes for source in sources)
     has_buffer = reader.shuffle and engine is Engine.GRAPH
@@ -367,7 +357,7 @@ def _order(reader: InputReader, layout: Layout, sources: Sequence[Source], engin
     )
 
 
-def _warn_of_small_sources(sources: Sequence[Source], record_buffer: int, epochs: int) -> None:
+def _warn_of_small_sources(sources: Sequence[FileSet], record_buffer: int, epochs: int) -> None:
     """A smaller buffer for such a source would change the stream, and what a checkpoint holds."""
     for source in sources:
         count = sampling.count_if_few(source.files, record_buffer // _MOST_PASSES)

@@ -4,8 +4,7 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from bakeline.builders import plan_steps
-from bakeline.data.core.plan import Layout, Plan, Source
+from bakeline.data.core.plan import Layout, Plan, RecordSource, Source
 from bakeline.data.core.records import RecordFile
 from bakeline.data.core.warning_log import Finding, OnBadAnnotation
 from bakeline.data.layouts import detection, keypoints
@@ -14,9 +13,8 @@ from bakeline.data.layouts.sequence import SequenceLayout
 from bakeline.data.layouts.vocabulary import Vocabulary
 from bakeline.data.standard_fields import InputDataFields as F
 from bakeline.data.steps import padding
-from bakeline.data.steps.image import boxes, crops
+from bakeline.data.steps.image import crops
 from bakeline.data.storage import sampling
-from bakeline.data.tf.steps.fast_path import FastTransform
 from bakeline.errors import ConfigError, DataError
 from bakeline.protos.input_reader_pb2 import InputReader
 
@@ -26,13 +24,6 @@ _FOR_DETECTION = {
     *("label_map_path", "expand_labels_hierarchy", "num_additional_channels"),
     *("num_keypoints", "use_keypoint_label_map"),
 }
-_NEED_BOXES = (
-    boxes.DropLabelProbabilistically,
-    boxes.RandomJitterBoxes,
-    boxes.RemapClasses,
-    boxes.RemapLabels,
-    boxes.ScaleBoxesToPixelCoordinates,
-)
 
 
 def require_use(reader: InputReader, layout: Layout) -> None:
@@ -45,7 +36,7 @@ def require_use(reader: InputReader, layout: Layout) -> None:
         if not (reader.num_keypoints or reader.load_context_image_ids):
             unread = {"load_keypoint_depth_features", "use_keypoint_label_map"}
             cure = "Set num_keypoints."
-    elif {F.groundtruth_classes, "label"} & set(getattr(layout, "shapes", ())):
+    elif {F.groundtruth_classes, "label"} & set(layout.own_shapes):
         unread = unread - {"label_map_path"}  # which names their classes
     for field, value in reader.ListFields():
         if value and field.name in unread:
@@ -56,28 +47,24 @@ def has_key(files: Sequence[RecordFile], key: str) -> bool:
     return sampling.any_record(files, lambda features: key in features, f'"{key}"')
 
 
-def with_crops_that_act(
-    steps: tuple[Any, ...], layout: Layout, sources: Sequence[Source]
-) -> tuple[Any, ...]:
+def with_crops_that_act(steps: tuple[Any, ...], source: RecordSource) -> tuple[Any, ...]:
     """Without boxes the image is the object, and by default a crop would have to hold all of it."""
 
     def needs_all(step: Any) -> bool:
         return isinstance(step, crops.CropRule) and step.min_object_covered == 1
 
-    files = [file for source in sources for file in source.files]
-    if not any(map(needs_all, steps)) or _has_boxes(layout, files):
+    if not any(map(needs_all, steps)) or _has_boxes(source):
         return steps
     return tuple(dataclasses.replace(s, min_object_covered=0) if needs_all(s) else s for s in steps)
 
 
 def problems(plan: Plan) -> Iterator[str]:
-    layout = plan_steps.innermost(plan.layout)
-    for step in plan_steps.unfused(plan.steps):
-        name = plan_steps.name_of(step)
+    for step in plan.steps:
         is_stuck = isinstance(step, crops.CropRule) and step.min_object_covered > step.max_area
-        if (is_stuck or isinstance(step, _NEED_BOXES)) and not _has_boxes(layout, plan.files):
+        if (is_stuck or step.needs_boxes) and not _has_boxes(plan.source):
             cure = "Set min_object_covered: 0." if is_stuck else "Remove it."
-            yield f"{name} would never act, since the records have no boxes. {cure}"
+            yield f"{step.name} would never act, since the records have no boxes. {cure}"
+    layout = plan.source.layout if isinstance(plan.source, RecordSource) else None
     if not isinstance(layout, DetectionLayout):
         return
     lists = {
@@ -87,20 +74,18 @@ def problems(plan: Plan) -> Iterator[str]:
         "load_track_id": layout.track_ids and detection.TRACK,
     }
     for field, key in lists.items():
-        if key and _is_absent(plan.files, key):
+        if key and _is_absent(plan.records.files, key):
             yield f"{field} is set, but no record has {key}. Write them with it, or unset {field}."
     if layout.classes and plan.on_bad_annotation is not OnBadAnnotation.DROP:
-        yield from _unmatched(plan.files, layout.classes)
+        yield from _unmatched(plan.records.files, layout.classes)
 
 
 def require_room(plan: Plan, limit: int) -> None:
     """Raises if a sample of the records has more boxes than a limit that the user did not set."""
-    layout, steps = plan_steps.innermost(plan.layout), list(plan_steps.unfused(plan.steps))
-    merges = any(isinstance(step, FastTransform) and step.transform.merge_boxes for step in steps)
-    drops = any(isinstance(s, boxes.DropLabelProbabilistically | boxes.RemapClasses) for s in steps)
-    if merges or drops or not isinstance(layout, DetectionLayout):
+    layout = plan.records.layout
+    if any(step.drops_boxes for step in plan.steps) or not isinstance(layout, DetectionLayout):
         return
-    for name, features in sampling.head(plan.files):
+    for name, features in sampling.head(plan.records.files):
         count, texts = len(_values(features, _BOXES)), _values(features, _TEXT)
         if layout.classes and texts:
             count = sum(text in layout.classes.by_bytes for text in texts)
@@ -109,13 +94,11 @@ def require_room(plan: Plan, limit: int) -> None:
             raise DataError(f"{name}: {finding}")
 
 
-def _has_boxes(layout: Layout, files: Sequence[RecordFile]) -> bool:
+def _has_boxes(source: Source) -> bool:
     """An image without objects has empty lists, so a sample is enough to tell."""
-    if isinstance(layout := plan_steps.innermost(layout), DetectionLayout):
-        return any(_BOXES in features for _, features in sampling.head(files))
-    return isinstance(layout, SequenceLayout) or F.groundtruth_boxes in getattr(
-        layout, "shapes", ()
-    )
+    if isinstance(source, RecordSource) and isinstance(source.layout, DetectionLayout):
+        return any(_BOXES in features for _, features in sampling.head(source.files))
+    return F.groundtruth_boxes in source.specs()
 
 
 def _is_absent(files: Sequence[RecordFile], key: str) -> bool:

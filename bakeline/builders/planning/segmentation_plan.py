@@ -7,20 +7,25 @@ import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import tensorflow as tf
-
 from bakeline.builders.config import segmentation_config
-from bakeline.builders.planning import engine_options, image_options, reader_plan, step_builder
+from bakeline.builders.planning import (
+    draw_ids,
+    engine_options,
+    image_options,
+    plan_checks,
+    reader_plan,
+    step_builder,
+)
 from bakeline.data.core import keys
-from bakeline.data.core.plan import Engine, Order, Plan, Quota, Shard, Source
+from bakeline.data.core.plan import Engine, FileSet, Order, Plan, Quota, RecordSource, Shard
 from bakeline.data.core.records import RecordFile
+from bakeline.data.core.step import Step
 from bakeline.data.layouts import segmentation
 from bakeline.data.steps.segmentation import label_maps
 from bakeline.data.steps.segmentation.label_maps import BlockSize, FitToBlock
-from bakeline.data.storage import framing, record_files, sampling
-from bakeline.data.tf.example import Step
-from bakeline.data.tf.layouts import noise
+from bakeline.data.storage import files, framing, record_files, sampling
 from bakeline.errors import ConfigError
+from bakeline.protos import record_pb2
 from bakeline.protos.segmentation_pipeline_pb2 import EvalInputType
 from bakeline.protos.segmentation_reader_pb2 import INPUT_IMAGE, InputReader, TFRecordInputReader
 from bakeline.protos.segmentation_steps_pb2 import PreprocessorStep
@@ -39,9 +44,9 @@ Shape = str | Sequence[int | None]
 
 
 class _Block(NamedTuple):
-    source: Source
+    source: FileSet
     size: BlockSize
-    samples: Sequence[tf.train.Features]
+    samples: Sequence[record_pb2.Features]
 
 
 def to_plan(
@@ -52,9 +57,10 @@ def to_plan(
     steps: Sequence[PreprocessorStep] = (),
     eval_input_type: EvalInputType | None = None,
     pad_to_shape: Shape | None = None,
-    input_context: tf.distribute.InputContext | None = None,
+    input_context: Any = None,
     start_step: int = 0,
     state: Any = None,
+    prefers_batch_engine: bool = False,
 ) -> Plan:
     """Returns the plan of a reader. The arguments are those of `dataset_builder.build`.
 
@@ -68,6 +74,7 @@ def to_plan(
         input_context: each pipeline gets its own part of each epoch. batch_size is then the size
             over all replicas.
         start_step: as for the main InputReader, like state. Both need engine BATCH.
+        prefers_batch_engine: whether that is the default, wherever it can run the reader.
     """
     _check(reader, num_epoch)
     batch_size = reader_plan.replica_batch_size(batch_size, input_context)
@@ -87,17 +94,17 @@ def to_plan(
     engine = engine_options.engine_of(reader, (), segmentation_config.BATCH_ONLY)
     batching = reader_plan.batching_of(reader, batch_size, is_endless=epochs <= 0)
     plan = Plan(
-        sources=sources,
-        layout=dataclasses.replace(layout, decoding=image_options.decoding(reader)),
+        source=RecordSource(
+            sources, dataclasses.replace(layout, options=image_options.of_reader(reader))
+        ),
         order=Order(
             epochs=epochs if epochs > 0 else None,
             shuffle=reader.shuffle,
             record_buffer=_shuffle_buffer(reader, sources),
         ),
         shard=input_context and _shard(input_context, sources),
-        steps=(FitToBlock(sizes), *later),
         batching=batching and dataclasses.replace(batching, ignore_label=ignore_label),
-        batch_fn=segmentation.with_input_image_names if renames else None,
+        form=segmentation.InputImageNames() if renames else None,
         seed=reader.seed if reader.HasField("seed") else None,
         strict=reader.strict,
         parallelism=_first_set(reader, "num_parallel_calls", "num_readers") or reader.num_readers,
@@ -105,13 +112,16 @@ def to_plan(
         index_dir=reader.index_dir or None,
         kernel_device=engine_options.kernel_device(reader),
     )
+    if prefers_batch_engine and engine_options.suits_batch_engine(reader, plan.source):
+        engine = Engine.BATCH
     if engine is Engine.BATCH:
         plan = engine_options.on_batch_engine(plan, reader, input_context)
     elif start_step:
         raise ConfigError(
             "start_step needs engine: BATCH in a segmentation reader. Or save the iterator in a "
-            "tf.train.Checkpoint."
+            "record_pb2.Checkpoint."
         )
+    plan = plan_checks.checked(draw_ids.with_steps(plan, (FitToBlock(sizes), *later)))
     return engine_options.with_state(reader_plan.started_at(plan, start_step), state)
 
 
@@ -149,7 +159,7 @@ def _first_set(reader: InputReader, *names: str) -> int | None:
     return getattr(reader, given[0])
 
 
-def _shard(context: tf.distribute.InputContext, sources: Sequence[Source]) -> Shard:
+def _shard(context: Any, sources: Sequence[FileSet]) -> Shard:
     """Refuses to leave a worker without records, which an endless reader would wait for."""
     workers, total = context.num_input_pipelines, 0
     for source in sources:
@@ -163,7 +173,7 @@ def _shard(context: tf.distribute.InputContext, sources: Sequence[Source]) -> Sh
     return Shard.of(context)
 
 
-def _shuffle_buffer(reader: InputReader, sources: Sequence[Source]) -> int:
+def _shuffle_buffer(reader: InputReader, sources: Sequence[FileSet]) -> int:
     if not reader.shuffle:
         return 1
     fit = max(2, _BUFFER_BYTES // (1 + sum(source.record_bytes for source in sources)))
@@ -205,14 +215,14 @@ def _block(
         record = _noise_record(block, size, name)
         quota = Quota(count, block.repetitions)
         file = RecordFile(block.input_path[0], max_record_bytes=max_record_bytes)
-        source = Source((file,), len(record), 1.0, quota, record)
-        return _Block(source, size, [tf.train.Example.FromString(record).features])
+        source = FileSet((file,), len(record), 1.0, quota, record)
+        return _Block(source, size, [record_pb2.Example.FromString(record).features])
     found = record_files.find_record_files(block.input_path, max_record_bytes, strict=strict)
     if mixed and not count:
         _LOG.info("%s has no num_examples, so its records are being counted.", name)
         count = sum(1 for file in found for _ in framing.payloads(file))
     sample = sampling.sample(found)
-    source = Source(found, sample.record_bytes, quota=Quota(count, block.repetitions))
+    source = FileSet(found, sample.record_bytes, quota=Quota(count, block.repetitions))
     return _Block(source, size, sample.features)
 
 
@@ -230,13 +240,13 @@ def _size(block: TFRecordInputReader, name: str) -> BlockSize:
 
 
 def _names_noise(path: str) -> bool:
-    return path.endswith(".dist") and not tf.io.gfile.exists(path)
+    return path.endswith(".dist") and not files.exists(path)
 
 
 def _noise_record(block: TFRecordInputReader, size: BlockSize, name: str) -> bytes:
     kind = os.path.basename(block.input_path[0]).removesuffix(".dist").lower()
-    if kind not in noise.KINDS or len(block.input_path) > 1:
-        choices = ", ".join(f"{known}.dist" for known in noise.KINDS)
+    if kind not in segmentation.NOISE_KINDS or len(block.input_path) > 1:
+        choices = ", ".join(f"{known}.dist" for known in segmentation.NOISE_KINDS)
         raise ConfigError(f"{name}: a noise source is a block with one path, of {choices}.")
     if not (block.num_examples and size.height):
         raise ConfigError(f"{name} is generated, so it needs num_examples, height and width.")

@@ -1,14 +1,15 @@
 """The step messages of either dialect to steps."""
 
 import dataclasses
+import inspect
 import logging
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 from google.protobuf.message import Message
 
-from bakeline.data.core.kernel_step import KernelStep
 from bakeline.data.core.keys import IGNORE_LABEL
+from bakeline.data.core.step import Step
 from bakeline.data.steps.image import (
     boxes,
     colors,
@@ -25,9 +26,8 @@ from bakeline.data.steps.image import (
     values,
 )
 from bakeline.data.steps.segmentation import label_maps
-from bakeline.data.steps.user_step import TensorStep, UserStep
+from bakeline.data.steps.user_step import UserStep
 from bakeline.data.steps.volume import intensity, targets, warps
-from bakeline.data.tf.example import FilterStep, Step
 from bakeline.errors import ConfigError, did_you_mean
 from bakeline.protos.segmentation_steps_pb2 import PreprocessorStep
 
@@ -35,83 +35,84 @@ from bakeline.protos.segmentation_steps_pb2 import PreprocessorStep
 UserSteps: TypeAlias = Mapping[str, Callable[..., Any]] | None
 
 # Each step takes its message's fields as keyword arguments.
-STEPS: dict[str, Callable[..., Step | FilterStep | KernelStep]] = {
-    "adjust_gamma": colors.AdjustGamma,
-    "random_adjust_brightness": colors.RandomAdjustBrightness,
-    "random_adjust_contrast": colors.RandomAdjustContrast,
-    "random_adjust_hue": colors.RandomAdjustHue,
-    "random_adjust_saturation": colors.RandomAdjustSaturation,
-    "random_distort_color": colors.RandomDistortColor,
-    "random_jpeg_quality": colors.RandomJpegQuality,
-    "random_rgb_to_gray": colors.RandomRGBtoGray,
-    "rgb_to_gray": colors.RGBtoGray,
-    "random_crop_image": crops.RandomCropImage,
-    "random_crop_to_aspect_ratio": crops.RandomCropToAspectRatio,
-    "ssd_random_crop": crops.SSDRandomCrop,
-    "ssd_random_crop_fixed_aspect_ratio": crops.SSDRandomCropFixedAspectRatio,
-    "random_horizontal_flip": flips.RandomHorizontalFlip,
-    "random_rotation90": flips.RandomRotation90,
-    "random_vertical_flip": flips.RandomVerticalFlip,
-    "convert_class_logits_to_softmax": boxes.ConvertClassLogitsToSoftmax,
-    "drop_label_probabilistically": boxes.DropLabelProbabilistically,
-    "random_jitter_boxes": boxes.RandomJitterBoxes,
-    "remap_labels": boxes.RemapLabels,
-    "scale_boxes_to_pixel_coordinates": boxes.ScaleBoxesToPixelCoordinates,
-    "random_absolute_pad_image": pads.RandomAbsolutePadImage,
-    "random_crop_pad_image": pads.RandomCropPadImage,
-    "random_pad_image": pads.RandomPadImage,
-    "random_self_concat_image": pads.RandomSelfConcatImage,
-    "ssd_random_crop_pad": pads.SSDRandomCropPad,
-    "ssd_random_crop_pad_fixed_aspect_ratio": pads.SSDRandomCropPadFixedAspectRatio,
-    "random_downscale_to_target_pixels": scales.RandomDownscaleToTargetPixels,
-    "random_image_scale": scales.RandomImageScale,
-    "random_resize_method": scales.RandomResizeMethod,
-    "random_scale_crop_and_pad_to_square": scales.RandomScaleCropAndPadToSquare,
-    "random_square_crop_by_scale": scales.RandomSquareCropByScale,
-    "resize_image": scales.ResizeImage,
-    "letterbox": fitting.Letterbox,
-    "resize_shortest_edge": fitting.ResizeShortestEdge,
-    "center_crop": fitting.CenterCrop,
-    "random_affine": distortions.RandomAffine,
-    "random_blur": distortions.RandomBlur,
-    "rand_augment": policies.RandAugment,
-    "autoaugment_image": policies.AutoAugmentImage,
-    "random_mosaic": mixes.RandomMosaic,
-    "random_mixup": mixes.RandomMixup,
-    "random_copy_paste": mixes.RandomCopyPaste,
-    "remap_classes": boxes.RemapClasses,
-    "normalize_image": values.NormalizeImage,
-    "random_black_patches": values.RandomBlackPatches,
-    "random_patch_gaussian": values.RandomPatchGaussian,
-    "random_pixel_value_scale": values.RandomPixelValueScale,
-    "subtract_channel_mean": values.SubtractChannelMean,
-    "random_crop_volume": warps.RandomCropVolume,
-    "random_flip_volume": warps.RandomFlipVolume,
-    "random_affine_volume": warps.RandomAffineVolume,
-    "random_elastic_volume": warps.RandomElasticVolume,
-    "random_brightness_volume": intensity.RandomBrightnessVolume,
-    "random_contrast_volume": intensity.RandomContrastVolume,
-    "random_noise_volume": intensity.RandomNoiseVolume,
-    "random_invert_volume": intensity.RandomInvertVolume,
-    "normalize_volume": intensity.NormalizeVolume,
-    "resample_volume": warps.ResampleVolume,
-    "random_quarter_turns_volume": warps.RandomQuarterTurnsVolume,
-    "random_rotation_volume": warps.RandomRotationVolume,
-    "random_gamma_volume": intensity.RandomGammaVolume,
-    "random_blur_volume": intensity.RandomBlurVolume,
-    "random_missing_slices_volume": intensity.RandomMissingSlicesVolume,
-    "foreground_mask": targets.ForegroundMask,
-    "boundary_mask": targets.BoundaryMask,
-    "affinities": targets.Affinities,
-    "boundary_distance": targets.BoundaryDistance,
-    "bake_skeleton": targets.BakeSkeleton,
-    "skeleton_to_mask": targets.SkeletonToMask,
-    "estimate_foreground": matting.EstimateForeground,
-    "composite_background": matting.CompositeBackground,
-    "compute_entropy": entropy.ComputeEntropy,
-    "filter_by_entropy": entropy.FilterByEntropy,
-}
-SEGMENTATION_STEPS: dict[str, Callable[..., Step]] = {
+_CLASSES: tuple[type[Step], ...] = (
+    boxes.ConvertClassLogitsToSoftmax,
+    boxes.DropLabelProbabilistically,
+    boxes.RandomJitterBoxes,
+    boxes.RemapClasses,
+    boxes.RemapLabels,
+    boxes.ScaleBoxesToPixelCoordinates,
+    colors.AdjustGamma,
+    colors.RandomAdjustBrightness,
+    colors.RandomAdjustContrast,
+    colors.RandomAdjustHue,
+    colors.RandomAdjustSaturation,
+    colors.RandomDistortColor,
+    colors.RandomJpegQuality,
+    colors.RandomRgbToGray,
+    colors.RgbToGray,
+    crops.RandomCropImage,
+    crops.RandomCropToAspectRatio,
+    crops.SSDRandomCrop,
+    crops.SSDRandomCropFixedAspectRatio,
+    distortions.RandomAffine,
+    distortions.RandomBlur,
+    entropy.ComputeEntropy,
+    entropy.FilterByEntropy,
+    fitting.CenterCrop,
+    fitting.Letterbox,
+    fitting.ResizeShortestEdge,
+    flips.RandomHorizontalFlip,
+    flips.RandomRotation90,
+    flips.RandomVerticalFlip,
+    intensity.NormalizeVolume,
+    intensity.RandomBlurVolume,
+    intensity.RandomBrightnessVolume,
+    intensity.RandomContrastVolume,
+    intensity.RandomGammaVolume,
+    intensity.RandomInvertVolume,
+    intensity.RandomMissingSlicesVolume,
+    intensity.RandomNoiseVolume,
+    matting.CompositeBackground,
+    matting.EstimateForeground,
+    mixes.RandomCopyPaste,
+    mixes.RandomMixup,
+    mixes.RandomMosaic,
+    pads.RandomAbsolutePadImage,
+    pads.RandomCropPadImage,
+    pads.RandomPadImage,
+    pads.RandomSelfConcatImage,
+    pads.SSDRandomCropPad,
+    pads.SSDRandomCropPadFixedAspectRatio,
+    policies.AutoAugmentImage,
+    policies.RandAugment,
+    scales.RandomDownscaleToTargetPixels,
+    scales.RandomImageScale,
+    scales.RandomResizeMethod,
+    scales.RandomScaleCropAndPadToSquare,
+    scales.RandomSquareCropByScale,
+    scales.ResizeImage,
+    targets.Affinities,
+    targets.BakeSkeleton,
+    targets.BoundaryDistance,
+    targets.BoundaryMask,
+    targets.ForegroundMask,
+    targets.SkeletonToMask,
+    values.NormalizeImage,
+    values.RandomBlackPatches,
+    values.RandomPatchGaussian,
+    values.RandomPixelValueScale,
+    values.SubtractChannelMean,
+    warps.RandomAffineVolume,
+    warps.RandomCropVolume,
+    warps.RandomElasticVolume,
+    warps.RandomFlipVolume,
+    warps.RandomQuarterTurnsVolume,
+    warps.RandomRotationVolume,
+    warps.ResampleVolume,
+)
+STEPS = {step.config_name(): step for step in _CLASSES}
+SEGMENTATION_STEPS: dict[str, type[Step]] = {
     "aspect_ratio_image_resize": label_maps.AspectRatioImageResize,
     "random_horizontal_flip": flips.RandomHorizontalFlip,
     "random_hue": colors.RandomAdjustHue,
@@ -121,7 +122,6 @@ SEGMENTATION_STEPS: dict[str, Callable[..., Step]] = {
     "salt_and_pepper": label_maps.SaltAndPepper,
     "set_fixed_image_size": label_maps.SetFixedImageSize,
 }
-_PADDING_STEPS = ("aspect_ratio_image_resize", "random_image_scale")
 
 
 _LOG = logging.getLogger("bakeline")
@@ -131,12 +131,12 @@ def build_all(
     configs: Iterable[Any],
     inherited: Mapping[str, Mapping[str, Any]] | None = None,
     user_steps: UserSteps = None,
-) -> list[Step | FilterStep | KernelStep]:
+) -> list[Step]:
     """A reader's steps. A filter by entropy gets the step that computes it, if none came before.
 
     inherited holds, by step name, the settings that come from the reader's own fields.
     """
-    steps: list[Step | FilterStep | KernelStep] = []
+    steps: list[Step] = []
     has_entropy = False
     for config in configs:
         if config.HasField("user_step"):
@@ -161,7 +161,7 @@ def require_places(user_steps: UserSteps, steps: Iterable[Any]) -> None:
         )
 
 
-def _user_step(name: str, user_steps: UserSteps) -> list[UserStep | TensorStep]:
+def _user_step(name: str, user_steps: UserSteps) -> list[Step]:
     if user_steps is None:
         _LOG.warning('The user_step "%s" is left out, since only a program can give it.', name)
         return []
@@ -174,7 +174,11 @@ def _user_step(name: str, user_steps: UserSteps) -> list[UserStep | TensorStep]:
         raise ConfigError(
             f'The user_step "{name}" names a device, but must follow the reader\'s kernel_device.'
         )
-    return [function if isinstance(function, UserStep) else TensorStep(name, function)]
+    if isinstance(function, UserStep):
+        return [function]
+    from bakeline.data.tf.steps.user_step import TensorStep
+
+    return [TensorStep(name, function)]
 
 
 def build_for_segmentation(configs: Iterable[Message], ignore_label: int) -> tuple[Step, ...]:
@@ -214,7 +218,7 @@ def read(
     settings = plain_fields(getattr(config, name))
     if settings.pop("int_seed", None) is not None:
         _LOG.warning("int_seed has no effect. The reader's seed replaces it.")
-    if table is SEGMENTATION_STEPS and name in _PADDING_STEPS:
+    if "ignore_label" in inspect.signature(table[name]).parameters:
         settings["ignore_label"] = ignore_label
 
     def make(**settings: Any) -> Any:

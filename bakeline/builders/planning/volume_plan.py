@@ -7,16 +7,14 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from bakeline.builders import plan_steps
-from bakeline.data.core.plan import Layout, Source
-from bakeline.data.core.records import RecordFile
+from bakeline.data.core.plan import RecordSource
 from bakeline.data.layouts.volume import VolumeLayout
-from bakeline.data.layouts.volume_files import Grid, VolumeFiles
 from bakeline.data.steps.volume.intensity import NormalizeVolume
 from bakeline.data.steps.volume.targets import Target
 from bakeline.data.steps.volume.volume_pass import GeometricStep, VolumeStep
 from bakeline.data.steps.volume.warps import LeastValid, RandomCropVolume
 from bakeline.data.volumes.regions import Entry, Needs, Regions
+from bakeline.data.volumes.source import Grid, VolumeSource
 from bakeline.data.volumes.volume import Files
 from bakeline.errors import ConfigError
 from bakeline.kernels.checks import MAX_AXIS
@@ -30,6 +28,7 @@ _FOR_RECORDS = (
     *("load_", "label_map", "use_", "expand_", "mask_type", "num_keypoints", "num_additional"),
     *("sample_from", "identity_", "feature", "layout", "input_type", "max_", "apply_", "keep_"),
     *("keypoint_", "include_source", "include_true", "frame_", "approximate", "compact", "jpeg_"),
+    "group_by_",
 )
 _MOST_CROPS = 2**40
 
@@ -42,7 +41,7 @@ def with_grid_defaults(reader: InputReader) -> InputReader:
     return merged
 
 
-def of_reader(reader: InputReader, steps: Steps) -> tuple[tuple[Source, ...], VolumeFiles, Steps]:
+def of_reader(reader: InputReader, steps: Steps) -> tuple[VolumeSource, Steps]:
     """Opens the volumes, and computes what is not cached. Returns the steps that apply, too."""
     config = reader.volume_input_reader
     for field, value in reader.ListFields():
@@ -58,11 +57,11 @@ def of_reader(reader: InputReader, steps: Steps) -> tuple[tuple[Source, ...], Vo
         if config.crops_per_epoch or is_weighted:
             _LOG.info("With a grid, crops_per_epoch and weight play no part.")
         entries = [dataclasses.replace(entry, weight=None) for entry in entries]
-        steps = _without(steps, _is_random, "a grid")
+        steps = _without(steps, lambda step: step.is_random, "a grid")
     if not entries[0].files.labels:
         for step in (step for step in steps if isinstance(step, Target) and not grid):
             raise ConfigError(
-                f"{plan_steps.name_of(step)} needs volumes with labels. Give those, or remove the "
+                f"{step.name} needs volumes with labels. Give those, or remove the "
                 "step. To predict with the same steps, give the reader a grid."
             )
         steps = _without(steps, lambda step: isinstance(step, Target), "no labels")
@@ -70,24 +69,26 @@ def of_reader(reader: InputReader, steps: Steps) -> tuple[tuple[Source, ...], Vo
         if config.load_skeletons:
             raise ConfigError("load_skeletons needs volumes with labels.")
     regions = Regions(entries, _needs(steps, config.load_skeletons), reader.index_dir or None)
-    files = tuple(RecordFile(entry.files.image) for entry in entries)
     drawn = next((i for i, s in enumerate(steps) if not isinstance(s, GeometricStep)), len(steps))
-    layout = VolumeFiles(regions, 0 if grid else config.crops_per_epoch, grid)
-    return (Source(files, 1),), layout, (*steps[:drawn], *_with_filters(steps[drawn:]))
+    source = VolumeSource(regions, 0 if grid else config.crops_per_epoch, grid)
+    return source, (*steps[:drawn], *_with_filters(steps[drawn:]))
 
 
-def of_records(reader: InputReader, layout: Layout, steps: Steps) -> tuple[Layout, Steps]:
+def of_records(
+    reader: InputReader, source: RecordSource, steps: Steps
+) -> tuple[RecordSource, Steps]:
     if any(isinstance(step, NormalizeVolume) and step.whole_volume for step in steps):
         raise ConfigError(
             "whole_volume needs a volume_input_reader. To normalise a whole record, put "
             "normalize_volume before the crop."
         )
     filtered = _with_filters(steps)
-    if isinstance(layout, VolumeLayout) and (reader.include_valid_mask or filtered != steps):
-        return dataclasses.replace(layout, has_valid_mask=True), filtered
+    if isinstance(source.layout, VolumeLayout) and (reader.include_valid_mask or filtered != steps):
+        layout = dataclasses.replace(source.layout, has_valid_mask=True)
+        return dataclasses.replace(source, layout=layout), filtered
     if reader.include_valid_mask or filtered != steps:
         raise ConfigError("include_valid_mask and min_valid_fraction need volume records.")
-    return layout, steps
+    return source, steps
 
 
 def _with_filters(steps: Steps) -> Steps:
@@ -150,7 +151,7 @@ def _grid(config: Any, steps: Steps) -> Grid:
             f"The grid's overlap is {list(overlap)}; give three numbers from 0 up, each below its "
             f"side of {list(shape)}."
         )
-    kept = [step for step in steps if not _is_random(step)]
+    kept = [step for step in steps if not step.is_random]
     if any(
         isinstance(b, GeometricStep) and not isinstance(a, GeometricStep)
         for a, b in itertools.pairwise(kept)
@@ -159,12 +160,8 @@ def _grid(config: Any, steps: Steps) -> Grid:
     return Grid(shape, overlap)
 
 
-def _is_random(step: Any) -> bool:
-    return plan_steps.name_of(step).startswith("random_")
-
-
 def _without(steps: Steps, unwanted: Any, reason: str) -> Steps:
-    if names := [plan_steps.name_of(step) for step in steps if unwanted(step)]:
+    if names := [step.name for step in steps if unwanted(step)]:
         _LOG.info("With %s, these steps are left out: %s.", reason, ", ".join(names))
     return tuple(step for step in steps if not unwanted(step))
 

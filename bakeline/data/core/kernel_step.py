@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
-import tensorflow as tf
 
 from bakeline.data.core.records import Origin
+from bakeline.data.core.specs import Specs
+from bakeline.data.core.step import Step
 from bakeline.data.core.warning_log import Finding, WarningLog
 from bakeline.errors import BakelineError, ConfigError, DataError, DeviceError, did_you_mean
 from bakeline.kernels.runtime import devices, streams
@@ -19,7 +20,6 @@ from bakeline.kernels.runtime.streams import StreamContext
 
 _LOG = logging.getLogger("bakeline")
 
-Specs = Mapping[str, tf.TensorSpec]
 Random: TypeAlias = Any  # a NumPy Generator, or the part of one that order.draws.Draws has
 
 
@@ -144,7 +144,7 @@ class Workspace:
             self._moved.pop(key, None)
 
 
-class OutputSpecs:
+class DeclaredResults:
     """What a step declared that it writes, in a form that is quick to check.
 
     A wrong static shape would go unnoticed by TensorFlow until it corrupts a later op.
@@ -154,9 +154,9 @@ class OutputSpecs:
         self.specs = specs
         self._plain = {
             key: (
-                np.dtype(spec.dtype.as_numpy_dtype),
-                spec.shape.rank,
-                [(axis, size) for axis, size in enumerate(spec.shape or ()) if size is not None],
+                spec.dtype,
+                spec.rank,
+                [item for item in enumerate(spec.shape) if item[1] is not None],
             )
             for key, spec in specs.items()
         }
@@ -174,16 +174,21 @@ class OutputSpecs:
                 each = f" for each of {batch_shape[0]} example(s)" if batch_shape else ""
                 raise DataError(
                     f'it returned "{key}" as {array.dtype} {list(array.shape)} but declared '
-                    f"{spec.dtype.name} {spec.shape}{each}."
+                    f"{spec}{each}."
                 )
 
 
-class KernelStep(abc.ABC):
+class KernelStep(Step, abc.ABC):
     """A step that runs on arrays, outside TensorFlow. It must be pure and thread-safe."""
 
     # Whether its GPU work may go into a driver.CommandQueue. Of CuPy's own operations, it may
     # then use only those that allocate their result: none in place, and no `get`.
     deferrable: ClassVar[bool] = False
+
+    @property
+    def sees_batches(self) -> bool:
+        """Whether it must be given the very batches that are delivered."""
+        return False
 
     @property
     def takes_batches(self) -> bool:
@@ -210,31 +215,26 @@ class KernelStep(abc.ABC):
     def run(self, work: Workspace) -> Mapping[str, Array]:
         """Computes the new arrays. They may lie on either side of the bridge."""
 
-    @property
-    def name(self) -> str:
-        return type(self).__name__
+    def specs(self, specs: Specs) -> Specs:
+        for key in (key for key in self.reads(specs) if key not in specs):
+            raise ConfigError(
+                f'Step {self.name} needs the key "{key}", but the example has only '
+                f"{sorted(specs)}.{did_you_mean(key, specs)}"
+            )
+        return {**specs, **self.writes(specs)}
 
 
-def signature(steps: Sequence[KernelStep], example: Specs) -> tuple[list[str], list[OutputSpecs]]:
+def signature(steps: Sequence[KernelStep], specs: Specs) -> tuple[list[str], list[DeclaredResults]]:
     """The keys that the steps need from the example, and what each step writes."""
-    specs = dict(example)
-    reads: list[str] = []
-    output_specs: list[OutputSpecs] = []
+    reads, declared = list[str](), list[DeclaredResults]()
     for step in steps:
-        for key in step.reads(specs):
-            if key not in specs:
-                raise ConfigError(
-                    f'Step {step.name} needs the key "{key}", but the example has only '
-                    f"{sorted(specs)}.{did_you_mean(key, specs)}"
-                )
-            if key not in reads and not any(key in declared.specs for declared in output_specs):
-                reads.append(key)
-        output_specs.append(OutputSpecs(step.writes(specs)))
-        specs.update(output_specs[-1].specs)
-    return reads, output_specs
+        before, specs = specs, step.specs(specs)
+        reads += [key for key in step.reads(before) if all(key not in d.specs for d in declared)]
+        declared.append(DeclaredResults(step.writes(before)))
+    return list(dict.fromkeys(reads)), declared
 
 
-def run_step(step: KernelStep, declared: OutputSpecs, work: Workspace, record: str) -> None:
+def run_step(step: KernelStep, declared: DeclaredResults, work: Workspace, record: str) -> None:
     """Updates work. An error names the step and, unless it is "", the record."""
     try:
         results = step.run(work)

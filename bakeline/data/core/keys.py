@@ -6,6 +6,7 @@ listed pass through every step unchanged.
 
 import enum
 from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 from bakeline.data.standard_fields import InputDataFields as F
 
@@ -106,3 +107,23 @@ PER_PIXEL_KINDS = (Kind.IMAGE, Kind.LAYER, Kind.CLASS_MASKS, Kind.LABEL_MAP)
 def of_kind(example: Iterable[str], *kinds: Kind) -> list[str]:
     """The example's keys that are of one of these kinds."""
     return [key for key in example if KINDS.get(key) in kinds]
+
+
+class Grid(NamedTuple):
+    """How a kind stores its pixels, on three axes."""
+
+    axis: int  # of the height; the width follows it
+    smooth: bool  # whether values may be interpolated; if so, the layout is [H, W, channels]
+
+    def spread(self, y: Any, x: Any, other: Any) -> list[Any]:
+        """One item for each axis."""
+        return [other, y, x] if self.axis else [y, x, other]
+
+
+GRIDS: dict[Kind, Grid] = {
+    Kind.IMAGE: Grid(axis=0, smooth=True),
+    Kind.LAYER: Grid(axis=0, smooth=True),
+    Kind.CLASS_MASKS: Grid(axis=0, smooth=False),
+    Kind.LABEL_MAP: Grid(axis=0, smooth=False),
+    Kind.MASKS: Grid(axis=1, smooth=False),
+}

@@ -1,18 +1,18 @@
 """The frozen description of a pipeline. Every config dialect is turned into one."""
 
+import abc
 import enum
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any
 
-import tensorflow as tf
-
-from bakeline.data.core.kernel_step import KernelDevice, KernelStep
+from bakeline.data.core.kernel_step import KernelDevice
 from bakeline.data.core.keys import IGNORE_LABEL
-from bakeline.data.core.records import RecordFile
+from bakeline.data.core.records import Origin, RecordFile
+from bakeline.data.core.specs import Spec, Specs
+from bakeline.data.core.step import Numbered, Step
 from bakeline.data.core.warning_log import OnBadAnnotation, WarningLog
-from bakeline.data.tf.example import Example, FilterStep, SplitStep, Step
 
 
 class Engine(enum.Enum):
@@ -20,16 +20,36 @@ class Engine(enum.Enum):
     BATCH = enum.auto()
 
 
-class Layout(Protocol):
-    def decode(self, record: tf.Tensor) -> Example:
-        """Turns one serialized record into an example."""
+class Layout(abc.ABC):
+    """How an example is stored in a record."""
+
+    @abc.abstractmethod
+    def specs(self) -> Specs:
+        """Those of a decoded example."""
+
+    @property
+    def own_shapes(self) -> Mapping[str, tuple[int, ...]]:
+        """If the keys are the user's own, the shape of each. -1 is a size that varies."""
+        return {}
+
+
+class Source(abc.ABC):
+    """Where examples come from: a RecordSource, or the VolumeSource of `volumes/source.py`."""
+
+    @abc.abstractmethod
+    def specs(self) -> Specs:
+        """Those of an example before the steps."""
+
+    @abc.abstractmethod
+    def name_of(self, origin: Origin) -> str:
+        """For errors and warnings."""
 
 
 @dataclass(frozen=True)
 class Quota:
-    """What a source gives to each epoch, in place of a weight."""
+    """What a set of files gives to each epoch, in place of a weight."""
 
-    count: int = 0  # its records, as declared; 0, for unknown, suits only a lone source
+    count: int = 0  # its records, as declared; 0, for unknown, suits only a lone set
     repetitions: int = 1
 
     @property
@@ -38,12 +58,51 @@ class Quota:
 
 
 @dataclass(frozen=True)
-class Source:
+class FileSet:
+    """The files of one input_path, if several are mixed; or else all files."""
+
     files: tuple[RecordFile, ...]
     record_bytes: int  # the size of a typical record, which bounds buffers and read-ahead
-    weight: float = 1.0  # its share in a mix of sources
-    quota: Quota | None = None  # all sources of a plan have one, or none
+    weight: float = 1.0  # its share in the mix
+    quota: Quota | None = None  # all sets of a source have one, or none
     generated: bytes = b""  # if set, its one file is only a name, and each record is this
+
+
+@dataclass(frozen=True)
+class RecordSource(Source):
+    sets: tuple[FileSet, ...]
+    layout: Layout
+    identity: str = ""  # an int64 feature that examples also hold, for identity_batches
+
+    def specs(self) -> Specs:
+        return {
+            **({self.identity: Spec([], "int64")} if self.identity else {}),
+            **self.layout.specs(),
+        }
+
+    def name_of(self, origin: Origin) -> str:
+        return origin.name(self.files)
+
+    @functools.cached_property
+    def files(self) -> tuple[RecordFile, ...]:
+        """Those of all sets, in the order that an example's origin counts them."""
+        return tuple(file for each in self.sets for file in each.files)
+
+    def file_numbers(self, set_index: int) -> range:
+        """Where one set's files stand among all."""
+        first = sum(len(each.files) for each in self.sets[:set_index])
+        return range(first, first + len(self.sets[set_index].files))
+
+    @property
+    def record_bytes(self) -> int:
+        """The size of a typical record of the set that has the largest."""
+        return max(each.record_bytes for each in self.sets)
+
+    @property
+    def shares(self) -> list[float]:
+        """The sets' weights, scaled to sum to 1."""
+        total = sum(each.weight for each in self.sets)
+        return [each.weight / total for each in self.sets]
 
 
 @dataclass(frozen=True)
@@ -54,7 +113,8 @@ class Shard:
     count: int = 1
 
     @classmethod
-    def of(cls, context: tf.distribute.InputContext) -> "Shard":
+    def of(cls, context: Any) -> "Shard":
+        """Of a tf.distribute.InputContext."""
         return cls(context.input_pipeline_id, context.num_input_pipelines)
 
 
@@ -100,17 +160,29 @@ class Batching:
     padding_class: int = 0
 
 
+class Form(abc.ABC):
+    """What a batch looks like to its consumer, if it is not a flat dict."""
+
+    gives_lists = False  # which only a Python iterable can deliver
+
+    @abc.abstractmethod
+    def arrange(self, batch: Mapping[str, Any]) -> Any:
+        """Puts the values, of any type, into nested dicts and tuples. It may leave some out."""
+
+    def as_lists(self, arranged: Any) -> Any:
+        return arranged
+
+
 @dataclass(frozen=True)
 class Plan:
-    sources: tuple[Source, ...]
-    layout: Layout
+    source: Source
     order: Order = Order()
     shard: Shard | None = None
-    steps: tuple[Step | FilterStep | SplitStep | KernelStep, ...] = ()
-    regroup: Callable[[tf.data.Dataset], tf.data.Dataset] | None = None  # after the steps
-    transform: Callable[[Example], Any] | None = None  # the last change to an example
+    numbered: tuple[Numbered, ...] = ()  # the steps, as the config lists them
+    regroup: Callable[[Any], Any] | None = None  # maps the dataset after them; graph engine only
+    transform: Callable[[Any], Any] | None = None  # a user's last change to an example's tensors
     batching: Batching | None = None
-    batch_fn: Callable[..., Any] | None = None  # maps each batch; for what is too large to copy
+    form: Form | None = None
     seed: int | None = None
     strict: bool = False  # whether a data warning is an error
     skip_bad_records: bool = False
@@ -120,40 +192,30 @@ class Plan:
     kernel_device: KernelDevice = field(default_factory=KernelDevice)
     parallelism: int = 64  # the most records decoded at once
     prefetch: int = 2
+    approximate_pixels: bool = False  # lets the graph engine decode JPEGs roughly, for a model
     engine: Engine = Engine.GRAPH  # the fields below are the batch engine's
     output_on_gpu: bool = False
     cache_bytes: int = 0
     jpeg_decoder: str = "FASTEST"
     threads: int = 0  # 0 goes by the cores
-    unstack: Callable[[Any], Any] | None = None  # maps each batch that `build_on_device` gives
     state: Any = None  # where to start: a state_dict(), or one of each worker
 
-    @functools.cached_property
-    def files(self) -> tuple[RecordFile, ...]:
-        """The files of all sources, in the order that an example's origin counts them."""
-        return tuple(file for source in self.sources for file in source.files)
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        return tuple(step for _, step in self.numbered)
+
+    @property
+    def records(self) -> RecordSource:
+        """For what only records can have, such as the graph engine."""
+        assert isinstance(self.source, RecordSource)
+        return self.source
 
     def new_log(self) -> WarningLog:
-        return WarningLog(self.files, strict=self.strict, on_bad_annotation=self.on_bad_annotation)
-
-    def file_numbers(self, source_index: int) -> range:
-        """Where one source's files stand among all."""
-        first = sum(len(source.files) for source in self.sources[:source_index])
-        return range(first, first + len(self.sources[source_index].files))
-
-    @property
-    def record_bytes(self) -> int:
-        """The size of a typical record of the source that has the largest."""
-        return max(source.record_bytes for source in self.sources)
-
-    @property
-    def shares(self) -> list[float]:
-        """The sources' weights, scaled to sum to 1."""
-        total = sum(source.weight for source in self.sources)
-        return [source.weight / total for source in self.sources]
+        policy = self.on_bad_annotation
+        return WarningLog(self.source.name_of, strict=self.strict, on_bad_annotation=policy)
 
     @property
     def shuffle_buffer_bytes(self) -> int:
         if self.order.is_global or not self.order.shuffle:
             return 0
-        return self.order.record_buffer * sum(source.record_bytes for source in self.sources)
+        return self.order.record_buffer * sum(each.record_bytes for each in self.records.sets)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from bakeline.data.core.records import BORROWED, Origin, RecordFile
+from bakeline.data.core.records import BORROWED, Origin
 from bakeline.errors import DataError
 
 _LOG = logging.getLogger("bakeline")
@@ -65,12 +65,12 @@ class WarningLog:
 
     def __init__(
         self,
-        files: Sequence[RecordFile] = (),
+        name_of: Callable[[Origin], str] = str,
         *,
         strict: bool = False,
         on_bad_annotation: OnBadAnnotation = OnBadAnnotation.KEEP,
     ) -> None:
-        self.files, self.strict, self.on_bad_annotation = files, strict, on_bad_annotation
+        self.name_of, self.strict, self.on_bad_annotation = name_of, strict, on_bad_annotation
         # Checks whose evidence comes from a service worker, by the key that carries it.
         self.deferred: dict[str, Callable[..., Iterable[Finding]]] = {}
         self._tallies: dict[WarningKind, _Tally] = {}
@@ -86,7 +86,7 @@ class WarningLog:
         return self.on_bad_annotation in kind.refused_by or (self.strict and not kind.intended)
 
     def describe(self, finding: Finding, origin: Origin | None) -> str:
-        return f"{origin.name(self.files)}: {finding}" if origin else str(finding)
+        return f"{self.name_of(origin)}: {finding}" if origin else str(finding)
 
     def add(self, finding: Finding, origin: Origin | None) -> None:
         if origin and origin.epoch == BORROWED:  # It is counted in its own turn.

@@ -1,1 +1,1 @@
-"""The batch engine: our own threads, a batch at a time. docs/architecture.md gives its shape."""
+"""The batch engine: runs a plan on its own threads, many examples at a time, without TensorFlow."""

@@ -4,14 +4,16 @@ import functools
 import math
 
 import numpy as np
-import tensorflow as tf
 
-from bakeline.data.core.plan import Plan
+from bakeline.data.codecs import images
+from bakeline.data.core.plan import Layout
+from bakeline.data.core.specs import STRING
 from bakeline.data.engine.features import Features, Schema
 from bakeline.data.layouts.declared import DeclaredLayout
+from bakeline.data.layouts.detection import DetectionLayout
+from bakeline.data.layouts.segmentation import SegmentationLayout
 from bakeline.data.order.stream import Mixture
 from bakeline.data.storage.random_access import Records
-from bakeline.data.tf.codecs import exif
 from bakeline.errors import ConfigError
 
 WINDOW = 1024  # positions that are sorted together. Saved states depend on it, and on the next.
@@ -24,15 +26,15 @@ class ByAspectRatio:
 
     unit = 1
 
-    def __init__(self, order: Mixture, plan: Plan, files: Records) -> None:
-        layout, key = getattr(plan.layout, "layout", plan.layout), "image/encoded"
+    def __init__(self, order: Mixture, layout: Layout, files: Records) -> None:
+        key = "image/encoded"
         if isinstance(layout, DeclaredLayout):
             key = next((feature.key for feature in layout.features if feature.type == "IMAGE"), "")
-        if not (key and hasattr(layout, "decoding")):
+        if not (key and isinstance(layout, DeclaredLayout | DetectionLayout | SegmentationLayout)):
             raise ConfigError("group_by_aspect_ratio needs records that hold one image file each.")
         self._order, self._files, self.length = order, files, order.length
-        self._key, self._turns = key, layout.decoding.apply_exif_orientation
-        self._schema = Schema({}, {key: tf.string})
+        self._key, self._turns = key, layout.options.apply_exif_orientation
+        self._schema = Schema({}, {key: STRING})
         self._groups = np.full(files.starts[-1], _UNKNOWN, np.int8)
         self._window = functools.lru_cache(8)(self._sorted)
 
@@ -58,12 +60,12 @@ class ByAspectRatio:
         starts = self._files.starts
         files = starts.searchsorted(records, "right") - 1
         read = self._files.read(files, records - starts[files])
-        images = Features(self._schema, read.data, read.spans).string(self._key)
+        images = Features(self._schema, read).string(self._key)
         self._groups[records] = list(map(self._group, images))
 
     def _group(self, file: bytes) -> int:
         """A bad image counts as square, and is reported in its turn."""
-        size, orientation = exif.header(file) or ((1, 1), None)
+        size, orientation = images.header(file) or ((1, 1), None)
         sign = -1 if self._turns and orientation in (5, 6, 7, 8) else 1
         return sign * min(
             max(round(_GROUPS_FOR_A_DOUBLING * math.log2(size[1] / size[0])), -99), 99

@@ -1,46 +1,48 @@
-"""Runs a chunk's examples one by one: reports their findings, and skips or refuses the bad ones."""
+"""Reports the findings of a chunk's examples, and skips or refuses the bad ones."""
 
-import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from bakeline.data.core import drops
 from bakeline.data.core.plan import Plan
+from bakeline.data.core.record_issues import RecordIssues
 from bakeline.data.core.warning_log import Finding, WarningLog
 from bakeline.data.engine.chunk import Chunk, Progress
-from bakeline.data.engine.image_run import Outcome
-from bakeline.data.tf.graph import guard
 from bakeline.errors import DataError
 from bakeline.kernels.runtime.arrays import Array
 
 Results = list[dict[str, Array]]  # of one example: none if it is dropped, several if it is split
 
 
-class DamageError(DataError):
-    """Its message names the record already."""
-
-
 class BadRecords:
     def __init__(self, plan: Plan, log: WarningLog) -> None:
         self._plan, self._log = plan, log
 
-    def settle(self, chunk: Chunk, outcome: Outcome, redo: Callable[[int], Results]) -> Chunk:
-        """Reports the findings of a batch form, and runs its unusual examples in graph form."""
-        unusual, findings = outcome.remarks.unusual, outcome.remarks.findings
-        work_bytes = max(outcome.decoded_bytes, chunk.work_bytes)
-        made = dataclasses.replace(chunk, columns=outcome.columns, work_bytes=work_bytes)
-        if not (unusual.any() or any(self._log.refuses(finding.kind) for _, finding in findings)):
+    def without_bad(self, chunk: Chunk, issues: RecordIssues) -> Chunk:
+        """Reports what a stage has found in the examples that it made."""
+        errors, findings = issues.errors, issues.findings
+        if not (errors or any(self._log.refuses(finding.kind) for _, finding in findings)):
             for i, finding in sorted(findings, key=lambda item: item[0]):
                 self._log.add(finding, chunk.origin(i))
-            return made
+            return chunk
 
         def each(i: int) -> Results:
-            if unusual[i]:
-                (example,) = redo(i)
-                return [{key: example[key].view(c.dtype) for key, c in made.columns.items()}]
+            if i in errors:
+                raise DataError(errors[i])
             self._log.report_all((each for owner, each in findings if owner == i), chunk.origin(i))
-            return [made.example(i)]
+            return [chunk.example(i)]
 
-        return self.for_each(made, each, may_skip=True)
+        return self.for_each(chunk, each, may_skip=True)
+
+    def of_results(self, chunk: Chunk, results: Sequence[Any], *, may_skip: bool = True) -> Chunk:
+        """Each result is an example, or a DataError."""
+
+        def each(i: int) -> Results:
+            if isinstance(results[i], DataError):
+                raise results[i]
+            return [results[i]]
+
+        return self.for_each(chunk, each, may_skip=may_skip)
 
     def for_each(self, chunk: Chunk, run: Callable[[int], Results], *, may_skip: bool) -> Chunk:
         """A bad record is skipped, or ends the chunk with an error that names it."""
@@ -53,7 +55,7 @@ class BadRecords:
                 if refusal := self._skip_or_refuse(failure, chunk, i, may_skip):
                     error = refusal
                     break
-                dropped_by = guard.ALL_BAD
+                dropped_by = drops.ALL_BAD
                 continue
             sources += [i] * len(results)
             examples += results
@@ -65,12 +67,12 @@ class BadRecords:
 
     def _skip_or_refuse(self, error: DataError, chunk: Chunk, i: int, may_skip: bool) -> Any:
         origin = chunk.origin(i)
-        name = origin.name(self._plan.files)
+        name = self._log.name_of(origin)
         cause = str(error).removeprefix(f"{name}: ")
         if not (may_skip and self._plan.skip_bad_records):
-            return DataError(cause if isinstance(error, DamageError) else f"{name}: {cause}")
+            return DataError(cause if cause.startswith(name) else f"{name}: {cause}")
         cause = cause.removeprefix(name).lstrip()
-        return self._report(Finding(guard.SKIPPED, 1, hint=f" The cause: {cause}"), origin)
+        return self._report(Finding(drops.SKIPPED, 1, hint=f" The cause: {cause}"), origin)
 
     def _report(self, finding: Finding, origin: Any) -> DataError | None:
         try:

@@ -1,26 +1,21 @@
-"""Decodes a chunk's files, each with the quickest decoder that gives what the graph form gives.
+"""Decodes a chunk's image files: plain JPEGs on the GPU if there is one, and the rest on all cores."""
 
-Plain JPEGs go to nvJPEG, other sound ones to libjpeg-turbo, and all else to TensorFlow's codecs.
-"""
-
-import contextlib
 import functools
 import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-import simplejpeg
-import tensorflow as tf
 
-from bakeline.data.core.warning_log import WarningLog
-from bakeline.data.tf.codecs import image_headers, images
-from bakeline.data.tf.fallback import GraphFunction
+from bakeline.data.codecs import images
+from bakeline.data.codecs.images import ImageOptions
 from bakeline.errors import DataError, DeviceError
 from bakeline.kernels.images import jpeg_headers, nvjpeg
 from bakeline.kernels.runtime import pinned, streams, threads
 from bakeline.kernels.runtime.arrays import Array
 from bakeline.kernels.runtime.devices import OutOfMemoryError
+
+Decoded = list[Any]  # an array for each file, or its DataError
 
 _LOG = logging.getLogger("bakeline")
 
@@ -33,10 +28,10 @@ def gpu_decoder(executor: streams.Executor, choice: str) -> nvjpeg.Decoder | Non
     if isinstance(executor, streams.Cpu):
         raise DeviceError(f"jpeg_decoder is {choice}, but kernel steps run on the CPU. Remove it.")
     if choice != "FASTEST":
-        return nvjpeg.decoder(executor, on_chips=choice == "NVJPEG_HARDWARE")
-    for on_chips in (True, False):
+        return nvjpeg.decoder(executor, in_hardware=choice == "NVJPEG_HARDWARE")
+    for in_hardware in (True, False):
         try:
-            return nvjpeg.decoder(executor, on_chips=on_chips)
+            return nvjpeg.decoder(executor, in_hardware=in_hardware)
         except OutOfMemoryError:
             raise
         except DeviceError as error:
@@ -46,78 +41,51 @@ def gpu_decoder(executor: streams.Executor, choice: str) -> nvjpeg.Decoder | Non
 
 
 class ImageDecoder:
-    """A file that fails gives None. Threads may share it."""
+    """Threads may share it."""
 
-    def __init__(self, on_gpu: nvjpeg.Decoder | None, decoding: images.Decoding) -> None:
-        self._on_gpu, self._decoding = on_gpu, decoding
-        self._most_pixels = min(decoding.max_pixels, (image_headers.JPEG_VALUES - 1) // 3)
+    def __init__(self, on_gpu: nvjpeg.Decoder | None, options: ImageOptions) -> None:
+        self._on_gpu, self.options = None if options.keep_16_bits else on_gpu, options
 
-    def images(self, data: np.ndarray, spans: np.ndarray) -> list[Array | None]:
-        """uint8 [H, W, 3] for each data[start:stop], on the host or the GPU."""
-        found = jpeg_headers.describe(data, spans, self._decoding.apply_exif_orientation)
-        sizes = found[:, 1:]
-        sorts = np.where(sizes.prod(axis=1) > self._most_pixels, jpeg_headers.UNUSUAL, found[:, 0])
+    def images(self, data: np.ndarray, spans: np.ndarray) -> Decoded:
+        """[H, W, 3] for each data[start:stop], on the host or the GPU."""
         decoded: list[Array | None] = [None] * len(spans)
-        if self._on_gpu and len(plain := (sorts == jpeg_headers.PLAIN).nonzero()[0]):
-            arrays = self._on_gpu.decode(data, spans[plain], sizes[plain])
-            for i, array in zip(plain.tolist(), arrays, strict=True):
-                decoded[i] = array
-
-        def decode(i: int) -> np.ndarray:
-            file = data[slice(*spans[i])]
-            if sorts[i] != jpeg_headers.UNUSUAL:
-                with contextlib.suppress(ValueError):  # Even a warning is left to TensorFlow.
-                    return self._jpeg(file, sizes[i].tolist())
-            return self._image(file.tobytes())
-
+        if self._on_gpu:
+            found, options = jpeg_headers.describe(data, spans), self.options
+            suits = found[:, 0] == jpeg_headers.HARDWARE_OK
+            suits &= found[:, 1:3].prod(axis=1) <= options.max_pixels
+            suits &= (found[:, 3] == 1) | (not options.apply_exif_orientation)
+            if len(chosen := suits.nonzero()[0]):
+                arrays = self._on_gpu.decode(data, spans[chosen], found[chosen, 1:3])
+                for i, array in zip(chosen.tolist(), arrays, strict=True):
+                    decoded[i] = array
         rest = [i for i, array in enumerate(decoded) if array is None]
-        for i, array in zip(rest, _each(decode, rest), strict=True):
+        files = [data[start:stop] for start, stop in spans[rest].tolist()]
+        for i, array in zip(rest, self.each(images.decode_image, files), strict=True):
             decoded[i] = array
         return decoded
 
-    def masks(self, files: Sequence[np.ndarray]) -> list[np.ndarray | None]:
-        """uint8 [N, H, W] for each array of N strings."""
-        return _each(self._masks, files)
+    def each(
+        self, decode: Callable[[Any, ImageOptions], np.ndarray], items: Sequence[Any]
+    ) -> Decoded:
+        """On all cores, since a few chunks at most are in work when their images are large."""
+        results: Decoded = [None] * len(items)
+        pool, options = pinned.host_pool.get(), self.options
 
-    def labels(self, files: Sequence[np.ndarray]) -> list[np.ndarray | None]:
-        """uint8 [H, W, 1] for each array of one string."""
-        return _each(self._labels, files)
+        def work(start: int, stop: int) -> None:
+            pinned.host_pool.set(pool)
+            for i in range(start, stop):
+                try:
+                    results[i] = decode(items[i], options)
+                except DataError as error:
+                    results[i] = error
 
-    def _jpeg(self, file: np.ndarray, size: list[int]) -> np.ndarray:
-        buffer = pinned.host_empty((*size, 3), np.dtype(np.uint8))
-        is_fast = self._decoding.dct_method == "INTEGER_FAST"
-        simplejpeg.decode_jpeg(file, fastdct=is_fast, buffer=buffer)
-        return buffer
-
-    @functools.cached_property
-    def _image(self) -> Callable[[Any], np.ndarray]:
-        return _traced(lambda f: images.decode_image(f, self._decoding), [])
-
-    @functools.cached_property
-    def _masks(self) -> Callable[[Any], np.ndarray]:
-        return _traced(lambda files: images.decode_masks(files, 0, 0, self._decoding), [None])
-
-    @functools.cached_property
-    def _labels(self) -> Callable[[Any], np.ndarray]:
-        return _traced(lambda files: images.decode_labels(files[0], self._decoding), [None])
+        threads.split(work, len(items), elements=1 << 62)
+        return results
 
 
-def _traced(decode: Callable[[tf.Tensor], tf.Tensor], shape: list) -> Callable[[Any], np.ndarray]:
-    spec = {"": tf.TensorSpec(shape, tf.string)}
-    function = GraphFunction(lambda v, _: {"": decode(v[""])}, spec, WarningLog(), has_origin=False)
-    return lambda files: function({"": files})[0][""]
-
-
-def _each(decode: Callable[[Any], np.ndarray], items: Sequence[Any]) -> list[np.ndarray | None]:
-    """On all cores, since a few chunks at most are in work when their images are large."""
-    results: list[np.ndarray | None] = [None] * len(items)
-    pool = pinned.host_pool.get()
-
-    def work(start: int, stop: int) -> None:
-        pinned.host_pool.set(pool)
-        for i in range(start, stop):
-            with contextlib.suppress(DataError):
-                results[i] = decode(items[i])
-
-    threads.split(work, len(items), elements=1 << 62)
-    return results
+def decode_masks(files: Sequence[Any], options: ImageOptions) -> np.ndarray:
+    """uint8 [N, H, W], of one example's N files."""
+    masks = [images.decode_mask(file, options) for file in files]
+    if len(sizes := sorted({mask.shape for mask in masks})) > 1:
+        raise DataError(f"Its masks have several sizes, such as {sizes[0]} and {sizes[1]}.")
+    return np.stack(masks) if masks else np.zeros((0, 0, 0), np.uint8)

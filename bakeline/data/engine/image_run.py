@@ -1,110 +1,124 @@
-"""Runs neighbouring image steps on a whole chunk: decode, draw, move the annotations, render."""
+"""Runs neighbouring image steps on a whole chunk: draw, move the annotations, and render once."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from bakeline.data.core.column import Column
-from bakeline.data.core.kernel_step import Specs
-from bakeline.data.core.warning_log import OnBadAnnotation
-from bakeline.data.engine.cache import Cache
+from bakeline.data.core.record_issues import RecordIssues
+from bakeline.data.core.specs import STRING, Specs
+from bakeline.data.core.step import Numbered, Step, specs_after
 from bakeline.data.engine.chunk import Chunk
-from bakeline.data.engine.features import Features
-from bakeline.data.engine.image_decoder import ImageDecoder
-from bakeline.data.engine.image_records import Parser
+from bakeline.data.engine.image_decoder import Decoded, ImageDecoder, decode_masks
+from bakeline.data.engine.stage import Resources, Stage, names_of
 from bakeline.data.order.draws import BatchDraws
 from bakeline.data.standard_fields import InputDataFields as F
 from bakeline.data.steps import batch_pixels
 from bakeline.data.steps.batch_pixels import PIXEL_KEYS, Pixels
-from bakeline.data.steps.image_batch import MASKS, ImageBatch, Remarks
+from bakeline.data.steps.detection.model_steps import DecodePixels
+from bakeline.data.steps.image_batch import MASKS, ImageBatch
+from bakeline.data.steps.image_step import ImageStep, MixingStep, with_image
 from bakeline.data.storage import random_access
-from bakeline.kernels.runtime.streams import Executor
+from bakeline.errors import DataError
 
 
-class Outcome(NamedTuple):
-    columns: dict[str, Column]  # in which the rows of unusual examples mean nothing
-    remarks: Remarks
-    decoded_bytes: int
+def runs_on_batches(step: Step, specs: Specs) -> bool:
+    if not isinstance(step, ImageStep) or isinstance(step, MixingStep):
+        return False
+    is_held = batch_pixels.accepts(specs, decodes=isinstance(step, DecodePixels))
+    return is_held and step.has_batch_form(specs)
+
+
+def leading(
+    steps: Sequence[Numbered], specs: Specs, wanted: Callable[[Step, Specs], bool]
+) -> Sequence[Numbered]:
+    """The first steps, as far as each is wanted with the specs that it meets."""
+    for count, (_, step) in enumerate(steps):
+        if not wanted(step, specs):
+            return steps[:count]
+        specs = step.specs(specs)
+    return steps
 
 
 class ImageRun:
-    """specs are those of the steps' graph form."""
+    """specs are those of its results."""
 
-    def __init__(
+    def __init__(self, steps: Sequence[Numbered], specs: Specs, resources: Resources) -> None:
+        self._steps: Sequence[tuple[int, Any]] = steps
+        self._before, self._resources, self._executor = specs, resources, resources.use_device()
+        # A label picture keeps a size of its own, unless a step has to move it with the image.
+        moves = any(s.moves_pixels or s.changes_size or not s.on_graph for _, s in self._steps)
+        self._moved = PIXEL_KEYS if moves else (F.image, MASKS)
+        if moves and specs[F.image].dtype != STRING:
+            specs = with_image(specs, specs[F.image].shape[:2])
+        self.specs = specs_after((step for _, step in steps), specs)
+
+    def checked(
+        self, decoded: dict[str, Decoded], issues: RecordIssues
+    ) -> tuple[Pixels, np.ndarray]:
+        """Notes the errors among decoded. Returns usable pixels, and the images' sizes."""
+        for arrays in decoded.values():
+            for i in [i for i, array in enumerate(arrays) if isinstance(array, DataError)]:
+                issues.errors.setdefault(i, str(arrays[i]))
+                arrays[i] = None
+        return decoded, batch_pixels.checked(decoded, self._before, issues, self._moved)
+
+    def batch(
         self,
-        steps: Sequence[tuple[int, Any]],
-        specs: Specs,
-        executor: Executor,
-        decoder: ImageDecoder | None,
-        on_bad_annotation: OnBadAnnotation,
-    ) -> None:
-        self._steps, self._executor, self._decoder = steps, executor, decoder
-        self._specs, self._policy = specs, on_bad_annotation
+        chunk: Chunk,
+        columns: dict[str, Column],
+        pixels: Pixels,
+        sizes: np.ndarray,
+        issues: RecordIssues,
+    ) -> ImageBatch:
+        columns |= {key: Column(pixels.pop(key)) for key in pixels.keys() - self._moved}
+        policy = self._resources.plan.on_bad_annotation
+        return ImageBatch(columns, pixels, sizes, chunk.origins[:, 2], issues, policy)
 
-    def of_records(
-        self, chunk: Chunk, parser: Parser, features: Features, cache: Cache | None, ids: list[int]
-    ) -> Outcome:
-        """ids name the records in the cache."""
-        known: list[Any] = list(map(cache.get, ids)) if cache else [None] * len(ids)
-        wanted = [i for i, example in enumerate(known) if example is None]
-        decoded: Pixels = {}
-        for key, stored in parser.files.items() if wanted else ():
-            counts, spans = (
-                features.counts(stored),
-                features.table(stored, features.width(stored) or 1),
-            )
-            if key == F.image:
-                decoded[key] = self._codec.images(features.data, spans[wanted, 0])
-            else:
-                files = [
-                    features.strings(spans[i, : counts[i] if key == MASKS else 1]) for i in wanted
-                ]
-                decoded[key] = (self._codec.masks if key == MASKS else self._codec.labels)(files)
-        if cache:
-            for place, i in enumerate(wanted):
-                known[i] = example = {key: arrays[place] for key, arrays in decoded.items()}
-                if all(array is not None for array in example.values()):
-                    known[i] = cache.offer(ids[i], example)
-            decoded = {key: [example[key] for example in known] for key in parser.files}
-        sizes = batch_pixels.checked(decoded, features.remarks)
-        columns = parser.columns(features, sizes)
-        batch = ImageBatch(
-            columns, decoded, sizes, chunk.origins[:, 2], features.remarks, self._policy
-        )
-        parser.mend(batch)
-        return self._run(chunk, batch)
-
-    def of_examples(self, chunk: Chunk) -> Outcome:
-        """All but its pixels must be on the host."""
-        columns, remarks = dict(chunk.columns), Remarks(len(chunk))
-        is_encoded = {key: c.dtype.hasobject for key, c in columns.items()}
-        pixels = {key: list(columns.pop(key).rows) for key in PIXEL_KEYS if key in columns}
-        if is_encoded[F.image]:
-            data, spans, _ = random_access.joined([row.item() for row in pixels[F.image]])
-            pixels[F.image] = self._codec.images(data, spans)
-        if is_encoded.get(MASKS):
-            pixels[MASKS] = self._codec.masks(pixels[MASKS])
-        sizes = batch_pixels.checked(pixels, remarks)
-        columns.setdefault(F.original_image_spatial_shape, Column(None, sizes.astype(np.int32)))
-        files = chunk.origins[:, 2]
-        return self._run(chunk, ImageBatch(columns, pixels, sizes, files, remarks, self._policy))
-
-    @property
-    def _codec(self) -> ImageDecoder:
-        assert self._decoder
-        return self._decoder
-
-    def _run(self, chunk: Chunk, batch: ImageBatch) -> Outcome:
-        decoded_bytes = 3 * int(batch.sizes.prod(axis=1).sum())
+    def run(self, chunk: Chunk, batch: ImageBatch) -> Chunk:
+        work_bytes = max(3 * int(batch.sizes.prod(axis=1).sum()), chunk.work_bytes)
         with np.errstate(all="ignore"):  # of padding, and of boxes that have been reported
-            for index, step in self._steps:
-                step.on_batch(batch, BatchDraws(chunk.origins, index))
+            for draw_id, step in self._steps:
+                step.apply(batch, BatchDraws(chunk.origins, draw_id))
                 if batch.cut is not None:
                     self._executor.run(lambda stream: batch_pixels.drop_emptied(batch, stream))
         columns = batch.finish()
         columns |= self._executor.run(
-            lambda stream: batch_pixels.rendered(batch, columns, self._specs, stream)
+            lambda stream: batch_pixels.rendered(batch, columns, self.specs, stream)
         )
-        wanted = {key: columns[key] for key in self._specs}
-        return Outcome(wanted, batch.remarks, decoded_bytes)
+        wanted = {key: columns[key] for key in self.specs}
+        made = dataclasses.replace(chunk, columns=wanted, work_bytes=work_bytes)
+        return self._resources.bad.without_bad(made, batch.issues)
+
+
+def stage(steps: Sequence[Numbered], specs: Specs, resources: Resources) -> Stage:
+    """For examples that an earlier stage has made. A first step DecodePixels decodes them."""
+    run, first = ImageRun(steps, specs, resources), steps[0].step
+    decoder = resources.decoder(first.options) if isinstance(first, DecodePixels) else None
+
+    def work(chunk: Chunk) -> Chunk:
+        columns, issues = dict(annotations_on_host(chunk, resources).columns), RecordIssues()
+        decoded = {key: list(columns.pop(key).rows) for key in PIXEL_KEYS if key in columns}
+        pixels, sizes = run.checked(
+            _decoded(decoded, specs, decoder) if decoder else decoded, issues
+        )
+        if decoder:
+            columns.setdefault(F.original_image_spatial_shape, Column(None, sizes.astype(np.int32)))
+        return run.run(chunk, run.batch(chunk, columns, pixels, sizes, issues))
+
+    return Stage(names_of(steps), work, run.specs)
+
+
+def annotations_on_host(chunk: Chunk, resources: Resources) -> Chunk:
+    return resources.on_host(chunk, [key for key in chunk.columns if key not in PIXEL_KEYS])
+
+
+def _decoded(pixels: Pixels, specs: Specs, decoder: ImageDecoder) -> dict[str, Decoded]:
+    if specs[F.image].dtype == STRING:
+        data, spans, _ = random_access.joined([row.item() for row in pixels[F.image]])
+        pixels[F.image] = decoder.images(data, spans)
+    if MASKS in specs and specs[MASKS].dtype == STRING:
+        pixels[MASKS] = decoder.each(decode_masks, pixels[MASKS])
+    return pixels

@@ -8,7 +8,8 @@ import numpy as np
 
 from bakeline.data.core import kernel_step
 from bakeline.data.core.column import Column, Shape
-from bakeline.data.core.kernel_step import KernelStep, OutputSpecs, Specs, Workspace
+from bakeline.data.core.kernel_step import DeclaredResults, KernelStep, Workspace
+from bakeline.data.core.specs import Specs
 from bakeline.data.core.warning_log import WarningLog
 from bakeline.data.engine.chunk import Chunk, concatenate
 from bakeline.data.order import draws
@@ -18,10 +19,10 @@ from bakeline.kernels.runtime.streams import StreamContext, stack_rows
 
 
 class _DrawingWorkspace(Workspace):
-    index = 0  # of the running step
+    draw_id = 0  # of the running step
 
     def draws(self, member: int = 0) -> Sequence[Any]:
-        return draws.for_step(self._origins, self.index + member)
+        return draws.for_step(self._origins, self.draw_id + member)
 
 
 class BatchWorkspace(_DrawingWorkspace):
@@ -82,50 +83,53 @@ class BatchWorkspace(_DrawingWorkspace):
 
 
 class KernelSteps:
-    """Neighbouring kernel steps, each with the index in the config of its first member."""
+    """Neighbouring kernel steps, each with the draw id of its first member."""
 
-    def __init__(
-        self, steps: Sequence[tuple[int, KernelStep]], specs: Specs, log: WarningLog
-    ) -> None:
+    def __init__(self, steps: Sequence[tuple[int, Any]], specs: Specs, log: WarningLog) -> None:
         _, declared = kernel_step.signature([step for _, step in steps], specs)
-        self._steps, self._log, self._files, self.specs = [], log, log.files, dict(specs)
+        self._steps, self._log, self.specs = [], log, dict(specs)
         self.parts = [step for _, step in steps]
-        for (index, step), outputs in zip(steps, declared, strict=True):
-            self._steps.append((index, step, outputs, step.same_shape_keys(self.specs)))
+        for (draw_id, step), outputs in zip(steps, declared, strict=True):
+            self._steps.append((draw_id, step, outputs, step.same_shape_keys(self.specs)))
             self.specs.update(outputs.specs)
 
     def run(self, chunk: Chunk, stream: StreamContext) -> BatchWorkspace:
         """An error names its record only if the chunk has no other."""
         work = BatchWorkspace(chunk, stream, self._log)
-        for index, step, outputs, keys in self._steps:
+        for draw_id, step, outputs, keys in self._steps:
             stream.defer(step.deferrable)
             sorts: list[Any] = [work.columns[key].shapes for key in keys]
             sorts += [list(map(bytes, work.rows_on_host(key))) for key in step.same_value_keys()]
             if step.takes_batches and all(len(set(each)) == 1 for each in sorts):
-                self._run_together(index, step, outputs, work, chunk)
+                self._run_together(draw_id, step, outputs, work, chunk)
                 continue
             current = Chunk(chunk.origins, chunk.progress, work.columns)
             if step.takes_batches:
-                columns = self._run_in_groups(index, step, outputs, sorts, current, stream)
+                columns = self._run_in_groups(draw_id, step, outputs, sorts, current, stream)
             else:
-                columns = self._run_singly(index, step, outputs, current, stream)
+                columns = self._run_singly(draw_id, step, outputs, current, stream)
             work = BatchWorkspace(
                 Chunk(chunk.origins, chunk.progress, work.columns | columns), stream, self._log
             )
         return work
 
     def _run_together(
-        self, index: int, step: KernelStep, outputs: OutputSpecs, work: BatchWorkspace, chunk: Chunk
+        self,
+        draw_id: int,
+        step: KernelStep,
+        outputs: DeclaredResults,
+        work: BatchWorkspace,
+        chunk: Chunk,
     ) -> None:
-        work.index = index
-        name = chunk.origin(0).name(self._files) if len(chunk) == 1 else ""
+        work.draw_id = draw_id
+        name = self._log.name_of(chunk.origin(0)) if len(chunk) == 1 else ""
         kernel_step.run_step(step, outputs, work, name)
 
     def _run_in_groups(
         self,
-        index: int,
+        draw_id: int,
         step: KernelStep,
-        outputs: OutputSpecs,
+        outputs: DeclaredResults,
         sorts: Sequence[Sequence[Any]],
         chunk: Chunk,
         stream: StreamContext,
@@ -137,7 +141,7 @@ class KernelSteps:
         for members in groups.values():
             part = chunk.take(members)
             work = BatchWorkspace(part, stream, self._log)
-            self._run_together(index, step, outputs, work, part)
+            self._run_together(draw_id, step, outputs, work, part)
             part.columns = {key: work.columns[key] for key in outputs.specs}
             done.append(part)
         places = np.argsort(np.concatenate(list(groups.values())))
@@ -145,17 +149,17 @@ class KernelSteps:
 
     def _run_singly(
         self,
-        index: int,
+        draw_id: int,
         step: KernelStep,
-        outputs: OutputSpecs,
+        outputs: DeclaredResults,
         chunk: Chunk,
         stream: StreamContext,
     ) -> dict[str, Column]:
         done = []
         for i, origin in enumerate(chunk.origins):
             done.append(_DrawingWorkspace(chunk.example(i), stream, self._log, origin[None]))
-            done[-1].index = index
-            kernel_step.run_step(step, outputs, done[-1], chunk.origin(i).name(self._files))
+            done[-1].draw_id = draw_id
+            kernel_step.run_step(step, outputs, done[-1], self._log.name_of(chunk.origin(i)))
         return {key: Column([_as_array(work[key]) for work in done]) for key in outputs.specs}
 
     def find_fault(self, chunk: Chunk, run: Any, error: DataError) -> tuple[int, DataError]:
@@ -166,7 +170,7 @@ class KernelSteps:
             except DataError as own:
                 return i, own
         return 0, DataError(
-            f"In the batch that starts with {chunk.origin(0).name(self._files)}, {error}"
+            f"In the batch that starts with {self._log.name_of(chunk.origin(0))}, {error}"
         )
 
 

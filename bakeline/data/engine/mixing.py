@@ -9,41 +9,42 @@ from collections.abc import Callable
 import numpy as np
 
 from bakeline.data.core.column import Column
-from bakeline.data.core.kernel_step import Specs
 from bakeline.data.core.plan import Plan
 from bakeline.data.core.records import BORROWED
+from bakeline.data.core.specs import Specs
 from bakeline.data.engine.chunk import Chunk, Progress
 from bakeline.data.order.draws import BatchDraws
 from bakeline.data.steps import batch_pixels
-from bakeline.data.steps.batch_step import MixingStep
+from bakeline.data.steps.image_step import MixingStep
 from bakeline.kernels.runtime.streams import Executor, StreamContext
 
 
 class Mixing:
-    """starts has the number of records before each file, and specs are those of the results."""
+    """starts has the number of records before each file, and specs are those of the examples."""
 
     def __init__(
         self,
-        index: int,
+        draw_id: int,
         step: MixingStep,
         plan: Plan,
         starts: np.ndarray,
         specs: Specs,
         executor: Executor,
     ) -> None:
-        self._index, self._step, self._specs, self._executor = index, step, specs, executor
+        self._draw_id, self._step, self._executor = draw_id, step, executor
+        self._before, self.specs = specs, step.specs(specs)
         self._policy = plan.on_bad_annotation
-        files = [plan.file_numbers(source) for source in range(len(plan.sources))]
+        files = list(map(plan.records.file_numbers, range(len(plan.records.sets))))
         self._starts, self._firsts = starts, starts[[each.start for each in files]]
         self._sizes = starts[[each.stop for each in files]] - self._firsts
-        self._ends = np.cumsum(plan.shares * (self._sizes > 0))
+        self._ends = np.cumsum(plan.records.shares * (self._sizes > 0))
 
     def run(self, prepare: Callable[[Chunk], Chunk], chunk: Chunk) -> Chunk:
         """Takes a chunk without columns. If a borrowed record is dropped, its host stands in."""
         count = self._step.copies
         origins = np.repeat(chunk.origins[:, None], count, axis=1)
         wanted = np.ones(origins.shape[:2], bool)
-        wanted[:, 1:] = self._chosen(draws := BatchDraws(chunk.origins, self._index))[:, None]
+        wanted[:, 1:] = self._chosen(draws := BatchDraws(chunk.origins, self._draw_id))[:, None]
         if self._ends[-1]:
             origins[:, 1:] = self._borrowed(draws.keys, count - 1)
         asked = np.flatnonzero(wanted)
@@ -70,7 +71,7 @@ class Mixing:
         return draws.random() < self._step.probability
 
     def _borrowed(self, keys: np.ndarray, count: int) -> np.ndarray:
-        """Origins [B, count, 4], of sources drawn by their weights."""
+        """Origins [B, count, 4], of sets drawn by their weights."""
         draws = BatchDraws(
             np.column_stack([keys.repeat(count), np.tile(range(count), len(keys))]), 0
         )
@@ -81,9 +82,11 @@ class Mixing:
         return np.column_stack(columns).reshape(len(keys), count, 4)
 
     def _mixed(self, parts: Chunk, result: Chunk, stream: StreamContext) -> dict[str, Column]:
-        batch = batch_pixels.batch_of(parts.columns, parts.origins[:, 2], self._policy)
-        draws = BatchDraws(result.origins, self._index)
+        batch = batch_pixels.batch_of(
+            parts.columns, self._before, parts.origins[:, 2], self._policy
+        )
+        draws = BatchDraws(result.origins, self._draw_id)
         with np.errstate(all="ignore"):
-            columns = self._step.mix(batch, self._chosen(draws), draws, self._specs, stream)
+            columns = self._step.mix(batch, self._chosen(draws), draws, self.specs, stream)
         stream.download([])  # waits, since another stream may come next
-        return {key: columns[key] for key in self._specs}
+        return {key: columns[key] for key in self.specs}

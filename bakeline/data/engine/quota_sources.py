@@ -2,25 +2,27 @@
 
 import numpy as np
 
+from bakeline.data.core import drops
 from bakeline.data.core.plan import Plan, Quota
 from bakeline.data.core.warning_log import Finding, WarningLog
 from bakeline.data.order import stream
 from bakeline.data.storage import random_access
 from bakeline.data.storage.random_access import IndexedFiles, Payloads
-from bakeline.data.tf.graph.readers import quotas
 
 
 class PartlyGenerated:
     """Like IndexedFiles, for a plan in which some files are only the names of generated sources."""
 
     def __init__(self, plan: Plan, log: WarningLog) -> None:
-        owners = [source for source in plan.sources for _ in source.files]
+        owners = [source for source in plan.records.sets for _ in source.files]
         self._made = [source.generated for source in owners]
         self._is_stored = np.array([not record for record in self._made])
         self._places = self._is_stored.cumsum() - 1  # among the stored files
         counts = np.array([(source.quota or Quota()).count for source in owners])
         self._stored = None
-        if stored := [file for file, made in zip(plan.files, self._made, strict=True) if not made]:
+        if stored := [
+            file for file, made in zip(plan.records.files, self._made, strict=True) if not made
+        ]:
             self._stored = IndexedFiles(stored, plan.index_dir, log, skips=False)
             counts[self._is_stored] = np.diff(self._stored.starts)
         self.starts = np.concatenate([[0], counts.cumsum()])
@@ -50,10 +52,10 @@ class PartlyGenerated:
 
 def order_of(plan: Plan, sizes: tuple[int, ...], log: WarningLog) -> stream.Quotas:
     """Also reports each num_examples that proves wrong."""
-    is_cut, counts, repetitions = len(plan.sources) > 1, [], []
-    for source, size in zip(plan.sources, sizes, strict=True):
+    is_cut, counts, repetitions = len(plan.records.sets) > 1, [], []
+    for source, size in zip(plan.records.sets, sizes, strict=True):
         quota = source.quota or Quota()
-        missing, spare = quotas.wrong_count_kinds(source, is_cut=is_cut)
+        missing, spare = drops.wrong_count_kinds(source, is_cut=is_cut)
         if quota.count and quota.count != size:
             log.report(
                 Finding(spare, 1) if size > quota.count else Finding(missing, quota.count - size)

@@ -6,7 +6,7 @@ Version 1 holds these keys:
     seed, order_seed  of the draws, and of the order. They differ only among unseeded workers
     files             IndexedFiles.fingerprint, and the number of records
     order             the settings that decide which record has which position
-    workers, start, pending    a shares.Deal
+    workers, start, pending    a shares.ShardAssignment
     worker, taken, parts       whose state it is, and its chunk.Progress
     to_pass           see Position
 """
@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 from bakeline.data.core.plan import Shard
 from bakeline.data.engine.chunk import Progress
 from bakeline.data.order import draws
-from bakeline.data.order.shares import Deal
+from bakeline.data.order.shares import ShardAssignment
 from bakeline.errors import ConfigError
 
 VERSION = 1
@@ -30,7 +30,7 @@ _COUNTS = ("workers", "start", "worker", "taken", "parts", "to_pass")
 class Position(NamedTuple):
     seed: int
     order_seed: int
-    deal: Deal
+    assignment: ShardAssignment
     progress: Progress = Progress()
     to_pass: int = 0  # examples before the first, for a start_step whose place must be searched
 
@@ -48,10 +48,10 @@ class StateFormat:
     keeps_all: bool  # whether each record gives one example, so that workers stay level
 
     def first(self, seed: int, order_seed: int) -> Position:
-        return Position(seed, order_seed, Deal(self.shard.count, rotates=self.rotates))
+        return Position(seed, order_seed, ShardAssignment(self.shard.count, rotates=self.rotates))
 
     def save(self, position: Position) -> Json:
-        deal = position.deal
+        assignment = position.deal
         return {
             "version": VERSION,
             "draws": draws.VERSION,
@@ -59,9 +59,9 @@ class StateFormat:
             "order_seed": position.order_seed,
             "files": dict(self.files),
             "order": dict(self.order),
-            "workers": deal.workers,
-            "start": deal.start,
-            "pending": list(deal.pending),
+            "workers": assignment.workers,
+            "start": assignment.start,
+            "pending": list(assignment.pending),
             "worker": self.shard.index,
             **position.progress._asdict(),
             "to_pass": position.to_pass,
@@ -73,7 +73,9 @@ class StateFormat:
         for state in states:
             self._check(state)
         first = states[0]
-        deal = Deal(first["workers"], first["start"], tuple(first["pending"]), self.rotates)
+        assignment = ShardAssignment(
+            first["workers"], first["start"], tuple(first["pending"]), self.rotates
+        )
         by_worker = {state["worker"]: state for state in states}
         if any(
             s[key] != first[key]
@@ -81,20 +83,20 @@ class StateFormat:
             for key in ("order_seed", "workers", "start", "pending")
         ):
             raise ConfigError("The states are of different runs. Give those of one moment.")
-        if deal.workers == self.shard.count and (own := by_worker.get(self.shard.index)):
+        if assignment.workers == self.shard.count and (own := by_worker.get(self.shard.index)):
             return Position(
                 own["seed"],
                 own["order_seed"],
-                deal,
+                assignment,
                 Progress(own["taken"], own["parts"]),
                 own["to_pass"],
             )
-        position = Position(first["seed"], first["order_seed"], deal)
-        taken = self._taken_by_all(by_worker, deal.workers)
-        if deal.workers == self.shard.count:
+        position = Position(first["seed"], first["order_seed"], assignment)
+        taken = self._taken_by_all(by_worker, assignment.workers)
+        if assignment.workers == self.shard.count:
             return position._replace(progress=Progress(taken[self.shard.index]))
         rounds = [count // self.unit for count in taken]
-        return position._replace(deal=deal.after(rounds, self.shard.count))
+        return position._replace(assignment=assignment.after(rounds, self.shard.count))
 
     def _taken_by_all(self, by_worker: Mapping[int, Json], workers: int) -> Sequence[int]:
         if any(state["parts"] or state["to_pass"] for state in by_worker.values()):

@@ -1,6 +1,6 @@
 """The first stage of a volume_input_reader: draws where each crop lies, and reads that part.
 
-The pass that follows samples the part. To the runner, crops are records and volumes are files.
+The pass that follows samples the part.
 """
 
 import itertools
@@ -11,21 +11,26 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import tensorflow as tf
 
-from bakeline.data.core.keys import INTENSITY_RANGE, VALID_MASK
+from bakeline.data.core.keys import INTENSITY_RANGE
 from bakeline.data.core.records import Origin
-from bakeline.data.core.warning_log import Finding, WarningLog
+from bakeline.data.core.specs import STRING, Spec
+from bakeline.data.core.step import Numbered
+from bakeline.data.core.warning_log import Finding
+from bakeline.data.engine import sources
 from bakeline.data.engine.cache import Cache
-from bakeline.data.layouts.volume_files import VolumeFiles
-from bakeline.data.order import draws
+from bakeline.data.engine.chunk import Chunk
+from bakeline.data.engine.stage import Resources, Stage
+from bakeline.data.order import draws, stream
 from bakeline.data.steps.volume import targets, volume_pass
 from bakeline.data.steps.volume.volume_pass import Drawn, GeometricStep, IntensityStep
 from bakeline.data.steps.volume.warps import RandomCropVolume
 from bakeline.data.volumes import instances
 from bakeline.data.volumes.regions import Region
+from bakeline.data.volumes.source import VolumeSource
 from bakeline.errors import ConfigError, DataError
 from bakeline.kernels import Warp, resample_nearest
+from bakeline.kernels.runtime import streams
 from bakeline.kernels.runtime.arrays import Array
 from bakeline.kernels.volumes import reorder
 
@@ -53,9 +58,12 @@ class VolumeCrops:
             count for the first.
     """
 
-    def __init__(self, layout: VolumeFiles, steps: Sequence[Any], log: WarningLog) -> None:
-        self._volumes, self._grid, self._log = layout.volumes, layout.grid, log
-        self._regions, self._filling = layout.volumes.regions, threading.Lock()
+    is_mixed = False
+
+    def __init__(self, source: VolumeSource, resources: Resources) -> None:
+        steps: Sequence[Any] = resources.plan.steps
+        self._volumes, self._grid, self._resources = source.volumes, source.grid, resources
+        self._regions, self._filling = source.volumes.regions, threading.Lock()
         self.geometry = list(itertools.takewhile(lambda s: isinstance(s, GeometricStep), steps))
         later = steps[len(self.geometry) :]
         self._crops = [
@@ -71,7 +79,7 @@ class VolumeCrops:
         )
         bakes = [step for step in unmoved if isinstance(step, targets.BakeSkeleton)]
         shape = (
-            self._grid.shape if self._grid else volume_pass.static_shape(self.geometry, [None] * 3)
+            self._grid.shape if self._grid else volume_pass.static_shape(self.geometry, (None,) * 3)
         )
         title = " + ".join(step.name for step in self.geometry) or "volume_input_reader"
         is_smoothed = any(bake.smoothing == "INSTANCE" for bake in bakes)
@@ -82,15 +90,19 @@ class VolumeCrops:
         self._weights = None if None in weights else np.cumsum(weights)
         self._voxels = np.cumsum([math.prod(frame.shape) for frame in self._frames])
         self._instances = np.cumsum([len(region.instances) for region in self._regions])
-        self._draws_volumes = bool(self._crops or layout.crops_per_epoch or any(weights))
+        self._draws_volumes = bool(self._crops or source.crops_per_epoch or any(weights))
         self._tiles = [self._tiles_of(frame) for frame in self._frames]
         counts = [math.prod(map(len, sides)) for sides in self._tiles]
         if self._draws_volumes:
             fitting = (
                 -(-self._voxels[-1] // math.prod(self._crops[-1][1].shape)) if self._crops else 0
             )
-            counts = [layout.crops_per_epoch or int(fitting) or len(counts), *[0] * len(counts[1:])]
-        self.starts = np.cumsum([0, *counts])
+            counts = [source.crops_per_epoch or int(fitting) or len(counts), *[0] * len(counts[1:])]
+        self.starts, order = np.cumsum([0, *counts]), resources.plan.order
+        self.order_settings = sources.common_settings(order)
+        self.positions: sources.Positions = stream.Mixture(
+            (sum(counts),), (1,), order.epochs, order.shuffle, order.keep_one_in
+        )
         if not (self._crops or self._grid):
             self._check_whole(any(isinstance(step, RandomCropVolume) for step in later))
 
@@ -115,24 +127,16 @@ class VolumeCrops:
         if crops_later and size > _WORTH_A_WARNING:
             _LOG.warning("%s", problem)
 
-    @property
-    def specs(self) -> dict[str, tf.TensorSpec]:
-        volumes, region, three = self._volumes, self._regions[0], tf.TensorSpec([3], tf.int64)
-        specs = {
-            "image": tf.TensorSpec([None, None, None, volumes.channels], volumes.image_dtype),
-            VALID_MASK: tf.TensorSpec([None] * 3, tf.uint8),
-            **dict.fromkeys(("crop_begin", "origin", "volume_shape"), three),
-            "voxel_size": tf.TensorSpec([3], tf.float32),
-            **dict.fromkeys(("name", volume_pass.WARP), tf.TensorSpec([], tf.string)),
-        }
-        if volumes.label_dtype is not None:
-            specs["instance_labels"] = tf.TensorSpec([None] * 3, volumes.label_dtype)
-        if region.table:
-            specs["skeleton_points"] = tf.TensorSpec([None, 3], tf.float32)
-            specs["skeleton_ids"] = tf.TensorSpec([None], volumes.label_dtype)
-        if region.intensity_range is not None:
-            specs[INTENSITY_RANGE] = tf.TensorSpec([volumes.channels, 2], tf.float32)
-        return specs
+    def first_stage(self, steps: Sequence[Numbered]) -> tuple[Stage, Sequence[Numbered]]:
+        resources, count = self._resources, len(self.geometry)
+        for_gpu, cache = isinstance(resources.use_device(), streams.Gpu), resources.cache()
+
+        def work(chunk: Chunk) -> Chunk:
+            each = lambda i: [self.example(chunk.origins[i], cache, for_gpu)]  # noqa: E731
+            return resources.bad.for_each(chunk, each, may_skip=True)
+
+        specs = {**resources.plan.source.specs(), volume_pass.WARP: Spec([], STRING)}
+        return Stage(["read"], work, specs), [Numbered(count - 1, self.drawn), *steps[count:]]
 
     def fingerprint(self) -> str:
         return self._volumes.fingerprint()
@@ -141,14 +145,14 @@ class VolumeCrops:
         self._volumes.check_unchanged()
 
     def sizes(self, files: np.ndarray, numbers: np.ndarray) -> np.ndarray:
-        return np.zeros_like(files)  # The runner goes by the chunks that it has seen.
+        return np.zeros_like(files)  # The engine goes by the chunks that it has seen.
 
     def example(self, origin: np.ndarray, cache: Cache | None, for_gpu: bool) -> dict[str, Array]:
-        """Writes the crop's volume into its origin, as the file."""
+        """Writes the crop's volume into its origin."""
         crop = self._valid_crop(origin)
         region, warp = self._regions[crop.volume], crop.warp
         for finding in crop.findings:
-            self._log.add(finding, Origin(*origin.tolist()))
+            self._resources.log.add(finding, Origin(*origin.tolist()))
         needed = volume_pass.widened(warp) if self.drawn.with_margin else warp
         box, _ = needed.narrow(region.shape, tightly=True)
         if (size := self._volumes.bytes_of(instances.voxels_in(box))) > _MOST_BYTES:

@@ -1,21 +1,20 @@
 """Records with a user's own keys, which the config declares one by one."""
 
-import math
 from dataclasses import dataclass
+from typing import Any
 
-import tensorflow as tf
+import numpy as np
 
+from bakeline.data.codecs.images import DEFAULT_OPTIONS, ImageOptions
 from bakeline.data.core import keys
 from bakeline.data.core.keys import Kind
-from bakeline.data.layouts import annotation_checks
+from bakeline.data.core.plan import Layout
+from bakeline.data.core.specs import STRING, Spec, Specs, dtype_named, stored_image
+from bakeline.data.layouts.reviewed import with_reviewed_boxes
 from bakeline.data.standard_fields import InputDataFields as F
-from bakeline.data.tf.assertions import checked
-from bakeline.data.tf.codecs import images, label_png
-from bakeline.data.tf.example import Example
-from bakeline.data.tf.layouts import parsing
 from bakeline.errors import ConfigError
 
-_STORED_AS = {"INT64": tf.int64, "FLOAT": tf.float32, "BYTES": tf.string}
+STORED_AS = {"INT64": np.int64, "FLOAT": np.float32, "BYTES": STRING}
 
 
 @dataclass(frozen=True)
@@ -47,81 +46,53 @@ class Feature:
             if applies:
                 raise ConfigError(f'The feature "{self.key}" {problem}.')
         try:
-            tf.as_dtype(self.dtype or "string")
+            dtype_named(self.dtype or "string")
         except TypeError:
             raise ConfigError(
                 f'The feature "{self.key}" has the unknown dtype "{self.dtype}".'
             ) from None
 
     @property
-    def stored_as(self) -> tf.DType:
-        return _STORED_AS.get(self.type, tf.string)
+    def stored_as(self) -> Any:
+        return STORED_AS.get(self.type, STRING)
 
-    def decode(self, values: tf.Tensor, decoding: images.Decoding) -> tf.Tensor:
-        """From the record's list, which is empty if the record lacks the key."""
-        if self.type in _STORED_AS:
-            return self._shaped(values, self.shape)
-        data = self._shaped(values, ())
-        static = [None if size < 0 else size for size in self.shape]
+    @property
+    def output_key(self) -> str:
+        return self.name or self.key
+
+    @property
+    def holds_ids(self) -> bool:
+        """Whether it is an IMAGE that gives a palette's indices in place of its colours."""
+        is_map = keys.KINDS.get(self.output_key) in (Kind.CLASS_MASKS, Kind.LABEL_MAP)
+        return is_map and self.channels == 1
+
+    def spec(self, options: ImageOptions = DEFAULT_OPTIONS) -> Spec:
+        shape = [None if size < 0 else size for size in self.shape]
         if self.type == "IMAGE":
-            image = self._image(data, decoding)
-            return tf.ensure_shape(image, [*(static or [None, None]), self.channels])
-        if self.type == "TENSOR":
-            return tf.ensure_shape(tf.io.parse_tensor(data, tf.as_dtype(self.dtype)), static)
-        return self._shaped(tf.io.decode_raw(data, tf.as_dtype(self.dtype)), self.shape or (-1,))
-
-    def _image(self, data: tf.Tensor, decoding: images.Decoding) -> tf.Tensor:
-        def picture() -> tf.Tensor:
-            return images.decode_image(data, decoding, channels=self.channels)
-
-        def indices() -> tf.Tensor:
-            return tf.cast(images.decode_labels(data, decoding), decoding.dtype)
-
-        holds_ids = keys.KINDS.get(self.name or self.key) in (Kind.CLASS_MASKS, Kind.LABEL_MAP)
-        if holds_ids and self.channels == 1:
-            return tf.cond(label_png.has_palette(data), indices, picture)
-        return picture()
-
-    def _shaped(self, values: tf.Tensor, shape: tuple[int, ...]) -> tf.Tensor:
-        size, unit = tf.size(values), abs(math.prod(shape))
-        rows = size // unit if -1 in shape else 1
-        words = (f'"{self.key}" has', size, f"value(s), which do not fill the shape {list(shape)}.")
-        values = checked(values, tf.equal(size, rows * unit), *words)
-        if not shape:
-            return values[0]
-        # Given a constant shape, the graph optimizer takes it on trust and drops the check above.
-        sides = [rows if side < 0 else tf.minimum(side, size + unit) for side in shape]
-        shaped = tf.reshape(values, sides)
-        shaped.set_shape([None if side < 0 else side for side in shape])
-        return shaped
+            size = shape or [None, None]
+            spec = stored_image([*size, self.channels], options.dtype, is_decoded=True)
+            return spec if self.output_key == F.image else spec.but(range=None)
+        dtype = dtype_named(self.dtype or self.stored_as)
+        shape = [None] if self.type == "RAW" and not shape else shape
+        return stored_image(shape, dtype) if self.output_key == F.image else Spec(shape, dtype)
 
 
 @dataclass(frozen=True)
-class DeclaredLayout:
+class DeclaredLayout(Layout):
     features: tuple[Feature, ...]
-    decoding: images.Decoding = images.PLAIN
+    options: ImageOptions = DEFAULT_OPTIONS
 
     def __post_init__(self) -> None:
-        names = [feature.name or feature.key for feature in self.features]
+        names = [feature.output_key for feature in self.features]
         if repeated := [name for name in names if names.count(name) > 1]:
             raise ConfigError(f'Two features are both called "{repeated[0]}". Give one a name.')
 
     @property
-    def shapes(self) -> dict[str, tuple[int, ...]]:
-        """Each key's shape, in which -1 is a size that varies."""
+    def own_shapes(self) -> dict[str, tuple[int, ...]]:
         return {
-            f.name or f.key: (*(f.shape or (-1, -1)), f.channels) if f.type == "IMAGE" else f.shape
+            f.output_key: (*(f.shape or (-1, -1)), f.channels) if f.type == "IMAGE" else f.shape
             for f in self.features
         }
 
-    @tf.autograph.experimental.do_not_convert
-    def decode(self, record: tf.Tensor) -> Example:
-        lists = {feature.key: parsing.list_of(feature.stored_as) for feature in self.features}
-        stored = tf.io.parse_single_example(record, lists)
-        example = {f.name or f.key: f.decode(stored[f.key], self.decoding) for f in self.features}
-        pictures = [f.name or f.key for f in self.features if f.type == "IMAGE"]
-        for key in keys.of_kind(pictures, *keys.PER_PIXEL_KINDS) if F.image in pictures else ():
-            if key != F.image:
-                size = tf.shape(example[F.image])[:2]
-                example[key] = annotation_checks.upright(example[key], 0, size)
-        return example
+    def specs(self) -> Specs:
+        return with_reviewed_boxes({f.output_key: f.spec(self.options) for f in self.features})

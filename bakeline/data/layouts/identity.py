@@ -1,30 +1,12 @@
 """The integer feature by which `identity_batches` groups records of any layout."""
 
-from dataclasses import dataclass
-
 import numpy as np
-import tensorflow as tf
 from tqdm import tqdm
 
-from bakeline.data.core.plan import Identities, Layout
+from bakeline.data.core.plan import Identities
 from bakeline.data.core.records import RecordFile
 from bakeline.data.storage import framing
-from bakeline.data.tf.example import Example
 from bakeline.errors import DataError, did_you_mean
-
-
-@dataclass(frozen=True)
-class WithIdentity:
-    """A layout whose examples also hold the identity, under its feature's name."""
-
-    layout: Layout
-    feature: str
-
-    def decode(self, record: tf.Tensor) -> Example:
-        stored = tf.io.parse_single_example(
-            record, {self.feature: tf.io.FixedLenFeature([], tf.int64)}
-        )
-        return {**stored, **self.layout.decode(record)}
 
 
 def read_labels(files: tuple[RecordFile, ...], groups: Identities, workers: int) -> np.ndarray:

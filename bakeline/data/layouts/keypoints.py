@@ -1,16 +1,13 @@
-"""Shapes a detection record's flat lists of keypoints and DensePose points."""
+"""How a detection record stores keypoints and DensePose points: as flat lists."""
 
-import math
 from dataclasses import dataclass
+from typing import Any
 
-import tensorflow as tf
+import numpy as np
 
-from bakeline.data.layouts import annotation_checks
+from bakeline.data.core.specs import STRING, Spec, Specs
 from bakeline.data.layouts.vocabulary import Vocabulary
 from bakeline.data.standard_fields import InputDataFields as F
-from bakeline.data.tf.assertions import checked
-from bakeline.data.tf.example import Example
-from bakeline.data.tf.layouts.parsing import either, rows_of, stack_columns
 
 Y = "image/object/keypoint/y"
 X = "image/object/keypoint/x"
@@ -20,14 +17,15 @@ DEPTHS = {
     F.groundtruth_keypoint_depths: "image/object/keypoint/z",
     F.groundtruth_keypoint_depth_weights: "image/object/keypoint/z/weights",
 }
+UNEVEN_NAMES = f"{TEXT} needs one name for each point, and each box must store as many points."
 
 POSE_COUNT = "image/object/densepose/num"
-_POSE_PART = "image/object/densepose/part_index"
-_POSE_COORDINATES = tuple(f"image/object/densepose/{name}" for name in "yxvu")
+POSE_PART = "image/object/densepose/part_index"
+POSE_COORDINATES = tuple(f"image/object/densepose/{name}" for name in "yxvu")
 DENSE_POSE_LISTS = {
-    POSE_COUNT: tf.int64,
-    _POSE_PART: tf.int64,
-    **dict.fromkeys(_POSE_COORDINATES, tf.float32),
+    POSE_COUNT: np.int64,
+    POSE_PART: np.int64,
+    **dict.fromkeys(POSE_COORDINATES, np.float32),
 }
 
 
@@ -38,96 +36,26 @@ class Keypoints:
     slots: Vocabulary | None = None  # by the points' names; each slot is below count
 
     @property
-    def lists(self) -> dict[str, tf.DType]:
+    def lists(self) -> dict[str, Any]:
         """The record keys that are read."""
-        lists = {Y: tf.float32, X: tf.float32, VISIBILITY: tf.int64}
+        lists: dict[str, Any] = {Y: np.float32, X: np.float32, VISIBILITY: np.int64}
         if self.depths:
-            lists |= dict.fromkeys(DEPTHS.values(), tf.float32)
+            lists |= dict.fromkeys(DEPTHS.values(), np.float32)
         if self.slots:
-            lists[TEXT] = tf.string
+            lists[TEXT] = STRING
         return lists
 
-    def decode(self, stored: Example, boxes: tf.Tensor) -> Example:
-        """Gives [N, K, 2] points, NaN where not visible, and their [N, K] keys. boxes is N."""
-        points = stack_columns([stored[Y], stored[X]], "image/object/keypoint/y and x")
-        x, code = stored[X], stored[VISIBILITY]
-
-        def if_complete(values: tf.Tensor, otherwise: tf.Tensor) -> tf.Tensor:
-            return either(tf.equal(tf.size(values), tf.size(x)), values, otherwise)
-
-        visible = if_complete(tf.equal(code, 1) | tf.equal(code, 2), ~tf.math.is_nan(x))
-        flat = {F.groundtruth_keypoints: points, F.groundtruth_keypoint_visibilities: visible}
-        if self.depths:
-            flat |= {key: if_complete(stored[z], tf.zeros_like(x)) for key, z in DEPTHS.items()}
-
-        sources = self._sources(stored, boxes)
-        example = {key: tf.gather(_with_blank_row(value), sources) for key, value in flat.items()}
-        shown = example[F.groundtruth_keypoint_visibilities][..., None]
-        points = tf.where(shown, example[F.groundtruth_keypoints], math.nan)
-        return {**example, F.groundtruth_keypoints: points}
-
-    def checks(self, stored: Example) -> list[annotation_checks.Check]:
-        """Notices what `decode` leaves out."""
-        lengths = {key: tf.size(stored[key]) for key in self.lists}
-        checks = [
-            annotation_checks.list_lengths(
-                annotation_checks.UNEVEN_KEYPOINT_LIST, lengths, lengths[X]
-            )
-        ]
-        if self.slots:
-            text, kind = stored[TEXT], annotation_checks.KEYPOINT_NAMES
-            checks.append(
-                annotation_checks.known_names(kind, self.slots, text, self.slots.lookup(text))
-            )
-        return checks
-
-    def _sources(self, stored: Example, boxes: tf.Tensor) -> tf.Tensor:
-        """int32 [N, K]: the stored point that each slot takes, counted from 1; or 0 for none."""
-        total = tf.size(stored[X])
-        numbers = tf.range(1, total + 1)
-        if self.slots:
-            named = tf.size(stored[TEXT]) > 0
-            by_name = _by_name(self.slots.lookup(stored[TEXT]), total, boxes, self.count)
-            numbers = either(named, by_name, numbers)
-        return rows_of(numbers, self.count, X, "num_keypoints")
+    def specs(self) -> Specs:
+        each = [None, self.count]
+        return {
+            F.groundtruth_keypoints: Spec([*each, 2]),
+            F.groundtruth_keypoint_visibilities: Spec(each, bool),
+            **dict.fromkeys(DEPTHS if self.depths else (), Spec(each)),
+        }
 
 
-def _by_name(slots: tf.Tensor, total: tf.Tensor, boxes: tf.Tensor, count: int) -> tf.Tensor:
-    """Flat [boxes * count] sources, from the slot of each named point. Slot -1 is dropped."""
-    names = tf.size(slots)
-    per_box = names // tf.maximum(boxes, 1)
-    slots = checked(
-        tf.cast(slots, tf.int32),
-        tf.equal(names, 0) | (tf.equal(names, total) & tf.equal(per_box * boxes, names)),
-        f"{TEXT} needs one name for each point, and each box must store as many points.",
-    )
-    index = tf.range(names)
-    targets = tf.where(slots >= 0, index // tf.maximum(per_box, 1) * count + slots, -1)
-    return tf.maximum(tf.math.unsorted_segment_max(index + 1, targets, boxes * count), 0)
-
-
-def _with_blank_row(values: tf.Tensor) -> tf.Tensor:
-    return tf.concat([tf.zeros([1, *values.shape[1:]], values.dtype), values], axis=0)
-
-
-def decode_dense_pose(stored: Example) -> Example:
-    """Splits the flat lists by each box's count, and pads with 0 to the largest count."""
-    counts = tf.cast(stored[POSE_COUNT], tf.int32)
-    parts = tf.cast(stored[_POSE_PART], tf.int32)
-    points = stack_columns(
-        [stored[key] for key in _POSE_COORDINATES], "image/object/densepose/y, x, v and u"
-    )
-    lengths = tf.stack([tf.size(parts), tf.shape(points)[0]])
-    counts = checked(
-        counts,
-        tf.reduce_all(counts >= 0) & tf.reduce_all(tf.equal(lengths, tf.reduce_sum(counts))),
-        f"{POSE_COUNT} must add up to the length of each of the other DensePose lists.",
-    )
-    place = tf.range(tf.maximum(tf.reduce_max(counts), 0))
-    starts = tf.cumsum(counts, exclusive=True)
-    sources = tf.where(place < counts[:, None], starts[:, None] + place + 1, 0)
-    return {
-        F.groundtruth_dp_num_points: counts,
-        F.groundtruth_dp_part_ids: tf.gather(_with_blank_row(parts), sources),
-        F.groundtruth_dp_surface_coords: tf.gather(_with_blank_row(points), sources),
-    }
+DENSE_POSE_SPECS = {
+    F.groundtruth_dp_num_points: Spec([None], np.int32),
+    F.groundtruth_dp_part_ids: Spec([None, None], np.int32),
+    F.groundtruth_dp_surface_coords: Spec([None, None, 4]),
+}

@@ -1,22 +1,19 @@
-"""Checks the boxes of records whose keys are the user's own, as those of detection records are."""
+"""Boxes under a user's own keys are checked and mended as those of detection records are."""
 
-from dataclasses import dataclass
+import numpy as np
 
-import tensorflow as tf
-
-from bakeline.data.core.plan import Layout
-from bakeline.data.layouts import annotation_checks
+from bakeline.data.core import keys
+from bakeline.data.core.specs import Specs
 from bakeline.data.standard_fields import InputDataFields as F
-from bakeline.data.tf.example import Example
 
 
-@dataclass(frozen=True)
-class WithReviewedBoxes:
-    layout: Layout
+def has_boxes(specs: Specs) -> bool:
+    """Of a usable form. The steps refuse any other."""
+    boxes = specs.get(F.groundtruth_boxes)
+    return boxes is not None and boxes.dtype == np.float32 and boxes.fits([None, 4])
 
-    def decode(self, record: tf.Tensor) -> Example:
-        example = self.layout.decode(record)
-        boxes = example[F.groundtruth_boxes]
-        if boxes.dtype != tf.float32 or not boxes.shape.is_compatible_with([None, 4]):
-            return example  # which the steps refuse
-        return annotation_checks.reviewed(example)
+
+def with_reviewed_boxes(specs: Specs) -> Specs:
+    """Some may be dropped."""
+    listed = keys.of_kind(specs, *keys.PER_BOX_KINDS) if has_boxes(specs) else []
+    return {**specs, **{k: specs[k].but(shape=[None, *specs[k].shape[1:]]) for k in listed}}

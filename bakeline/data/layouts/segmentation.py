@@ -3,20 +3,27 @@
 What `encode` writes is DeepLab's layout with two more keys, VERSION_KEY and CONSTANT_LABEL.
 """
 
-from collections.abc import Collection, Sequence
+import re
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-import tensorflow as tf
+import numpy as np
 
 from bakeline.data import cityscapes
+from bakeline.data.codecs.images import DEFAULT_OPTIONS, ImageOptions
 from bakeline.data.core import keys
-from bakeline.data.dataset_util import bytes_feature, int64_feature
+from bakeline.data.core.plan import Form, Layout
+from bakeline.data.core.specs import (
+    STRING,
+    Spec,
+    Specs,
+    stored_image,
+)
+from bakeline.data.layouts.lists import Words
 from bakeline.data.standard_fields import InputDataFields as F
-from bakeline.data.tf import data_warnings
-from bakeline.data.tf.assertions import checked
-from bakeline.data.tf.codecs import images
-from bakeline.data.tf.example import Example
-from bakeline.data.tf.layouts import noise
+from bakeline.errors import DataError
+from bakeline.protos import record_pb2
 
 VERSION = 1
 VERSION_KEY = "bakeline/segmentation/version"
@@ -24,14 +31,16 @@ CONSTANT_LABEL = "bakeline/segmentation/constant_label"  # of each pixel, if the
 UNLABELLED = 254  # the constant label's default
 
 IMAGE_KEY, NAME_KEY = "image/encoded", "image/filename"
-_HEIGHT, _WIDTH = "image/height", "image/width"
+HEIGHT, WIDTH = "image/height", "image/width"
 LABELS_KEY, _LABELS_FORMAT = "image/segmentation/class/encoded", "image/segmentation/class/format"
-_LABELS_PATH = "image/segmentation/filename"
+LABELS_PATH = "image/segmentation/filename"
 NOISE_KEY = "bakeline/segmentation/noise"
-_OTHER_FORMATS = r".*\.(avif|bmp|gif|jpe?g|mat|nii|nii\.gz|np[yz]|p[bgp]m|tiff?|webp)"
+OTHER_FORMATS = r".*\.(avif|bmp|gif|jpe?g|mat|nii|nii\.gz|np[yz]|p[bgp]m|tiff?|webp)"
+NOISE_KINDS = ("normal", "uniform", "perlin")
+NO_IMAGE = f"The record has no image: it needs {IMAGE_KEY}, or a path in {NAME_KEY}."
 
-TEXTS = (IMAGE_KEY, NAME_KEY, LABELS_KEY, _LABELS_PATH, NOISE_KEY)
-NUMBERS = {_HEIGHT: 0, _WIDTH: 0, VERSION_KEY: VERSION, CONSTANT_LABEL: UNLABELLED}
+TEXTS = (IMAGE_KEY, NAME_KEY, LABELS_KEY, LABELS_PATH, NOISE_KEY)
+NUMBERS = {HEIGHT: 0, WIDTH: 0, VERSION_KEY: VERSION, CONSTANT_LABEL: UNLABELLED}
 
 INPUT_IMAGE_NAMES = {
     F.image: "input_image",
@@ -59,109 +68,89 @@ def encode(
         LABELS_KEY: labels,
         _LABELS_FORMAT: b"png",
     }
-    numbers = {_HEIGHT: height, _WIDTH: width, "image/channels": 3, VERSION_KEY: VERSION}
+    numbers = {HEIGHT: height, WIDTH: width, "image/channels": 3, VERSION_KEY: VERSION}
     return _serialized(texts, numbers if labels else {**numbers, CONSTANT_LABEL: constant_label})
 
 
 def noise_record(kind: str, height: int, width: int) -> bytes:
-    """A record that decodes to fresh noise each time, of one of noise.KINDS."""
+    """A record that decodes to fresh noise each time, of one of NOISE_KINDS."""
     texts = {NOISE_KEY: kind.encode(), NAME_KEY: f"{kind.title()}/rand".encode()}
-    numbers = {_HEIGHT: height, _WIDTH: width, CONSTANT_LABEL: cityscapes.OOD_LABEL}
+    numbers = {HEIGHT: height, WIDTH: width, CONSTANT_LABEL: cityscapes.OOD_LABEL}
     return _serialized(texts, numbers)
 
 
 def _serialized(texts: dict[str, bytes], numbers: dict[str, int]) -> bytes:
-    features = {key: bytes_feature(text) for key, text in texts.items()}
-    features |= {key: int64_feature(number) for key, number in numbers.items()}
-    example = tf.train.Example(features=tf.train.Features(feature=features))
+    example = record_pb2.Example()
+    for key, text in texts.items():
+        example.features.feature[key].bytes_list.value.append(text)
+    for key, number in numbers.items():
+        example.features.feature[key].int64_list.value.append(number)
     return example.SerializeToString(deterministic=True)
 
 
 def recognizes(record_keys: Collection[str]) -> bool:
     """Whether a record with these keys is for segmentation. One with boxes too is not."""
-    labelled = any(key in record_keys for key in (LABELS_KEY, _LABELS_FORMAT, _LABELS_PATH))
+    labelled = any(key in record_keys for key in (LABELS_KEY, _LABELS_FORMAT, LABELS_PATH))
     return labelled and not any(key.startswith("image/object/") for key in record_keys)
 
 
-def with_input_image_names(example: Example) -> Example:
-    return {INPUT_IMAGE_NAMES.get(key, key): value for key, value in example.items()}
+def names_labels(path: bytes, image_path: bytes) -> bool:
+    """Writers mark an unlabelled image with its own path, or with one that names no picture."""
+    if re.fullmatch(OTHER_FORMATS.encode(), path.lower()) and path != image_path:
+        raise DataError(" ".join(not_png(path.decode(errors="replace"))))
+    return path.lower().endswith(b".png")
+
+
+def too_new(version: Any) -> Words:
+    return "The record is of version", version, "and needs a newer bakeline."
+
+
+def not_png(path: Any) -> Words:
+    return "The labels", path, "are no PNG file. Save them as one."
+
+
+def other_size(labels: Any, image: Any) -> Words:
+    cure = "pixels. Pair them anew or, if an EXIF tag turns one, change apply_exif_orientation."
+    return (
+        "The labels are",
+        labels[0],
+        "x",
+        labels[1],
+        "but the image is",
+        image[0],
+        "x",
+        image[1],
+        cure,
+    )
+
+
+class InputImageNames(Form):
+    """What `key_names: INPUT_IMAGE` asks for."""
+
+    def arrange(self, batch: Mapping[str, Any]) -> dict[str, Any]:
+        return {INPUT_IMAGE_NAMES.get(key, key): value for key, value in batch.items()}
 
 
 @dataclass(frozen=True)
-class SegmentationLayout:
+class SegmentationLayout(Layout):
     """Gives `image` uint8 [H, W, 3], `labels_class` uint8 [H, W, 1] and `image_name`."""
 
     with_size: bool = True  # adds the stored image's `height` and `width`, int64
     with_noise: bool = False
-    decoding: images.Decoding = images.PLAIN
+    options: ImageOptions = DEFAULT_OPTIONS
 
     @classmethod
-    def from_samples(cls, samples: Sequence[tf.train.Features]) -> "SegmentationLayout":
+    def from_samples(cls, samples: Sequence[record_pb2.Features]) -> "SegmentationLayout":
         """Only the programs that read embedded pixels expect the size."""
         return cls(
             with_size=any(IMAGE_KEY in sample.feature for sample in samples),
             with_noise=any(NOISE_KEY in sample.feature for sample in samples),
         )
 
-    def decode(self, record: tf.Tensor) -> Example:
-        stored = _parse(record)
-        image = self._image(stored)
-        size = tf.shape(image)[:2]
-        labels = _labels(stored, size, self.decoding)
-        example = {F.image: image, keys.LABELS: labels, "image_name": stored[NAME_KEY]}
-        if self.with_size:
-            example["height"], example["width"] = tf.unstack(tf.cast(size, tf.int64), 2)
-        return example
-
-    def _image(self, stored: Example) -> tf.Tensor:
-        def read() -> tf.Tensor:
-            embedded, path = stored[IMAGE_KEY], stored[NAME_KEY]
-            path = checked(
-                path,
-                tf.not_equal(embedded, "") | tf.not_equal(path, ""),
-                f"The record has no image: it needs {IMAGE_KEY}, or a path in {NAME_KEY}.",
-            )
-            return images.decode_image(_embedded_or_read(embedded, path), self.decoding)
-
-        def generate() -> tf.Tensor:
-            size = tf.cast(tf.stack([stored[_HEIGHT], stored[_WIDTH]]), tf.int32)
-            return noise.generate(stored[NOISE_KEY], size, data_warnings.ambient_context())
-
-        return (
-            tf.cond(tf.equal(stored[NOISE_KEY], ""), read, generate) if self.with_noise else read()
-        )
-
-
-def _parse(record: tf.Tensor) -> Example:
-    features = {key: tf.io.FixedLenFeature([], tf.string, "") for key in TEXTS}
-    features |= {key: tf.io.FixedLenFeature([], tf.int64, n) for key, n in NUMBERS.items()}
-    stored = tf.io.parse_single_example(record, features)
-    version = tf.cast(stored[VERSION_KEY], tf.int32)
-    newer = ("The record is of version", version, "and needs a newer bakeline.")
-    return {**stored, NAME_KEY: checked(stored[NAME_KEY], version <= VERSION, *newer)}
-
-
-def _embedded_or_read(embedded: tf.Tensor, path: tf.Tensor) -> tf.Tensor:
-    return tf.cond(tf.equal(embedded, ""), lambda: tf.io.read_file(path), lambda: embedded)
-
-
-def _labels(stored: Example, size: tf.Tensor, decoding: images.Decoding) -> tf.Tensor:
-    embedded, path = stored[LABELS_KEY], stored[_LABELS_PATH]
-    ending = tf.strings.lower(tf.strings.substr(b"......." + path, -7, 7))
-    # Writers mark an unlabelled image with its own path, or with one that names no picture.
-    is_other = tf.strings.regex_full_match(ending, _OTHER_FORMATS) & tf.not_equal(
-        path, stored[NAME_KEY]
-    )
-    labelled = tf.not_equal(embedded, "") | tf.equal(tf.strings.substr(ending, 3, 4), ".png")
-    labelled = checked(
-        labelled, labelled | ~is_other, "The labels", path, "are no PNG file. Save them as one."
-    )
-    labels = tf.cond(
-        labelled,
-        lambda: images.decode_labels(_embedded_or_read(embedded, path), decoding),
-        lambda: tf.fill([size[0], size[1], 1], tf.cast(stored[CONSTANT_LABEL], tf.uint8)),
-    )
-    own = tf.shape(labels)[:2]
-    words = ("The labels are", own[0], "x", own[1], "but the image is", size[0], "x", size[1])
-    cure = "pixels. Pair them anew or, if an EXIF tag turns one, change apply_exif_orientation."
-    return checked(labels, tf.reduce_all(tf.equal(own, size)), *words, cure)
+    def specs(self) -> Specs:
+        return {
+            F.image: stored_image([None, None, 3], self.options.dtype, is_decoded=True),
+            keys.LABELS: Spec([None, None, 1], np.uint8),
+            "image_name": Spec([], STRING),
+            **dict.fromkeys(("height", "width") if self.with_size else (), Spec([], np.int64)),
+        }

@@ -1,20 +1,23 @@
-"""The volume layout: an image, its instance labels and their skeletons in one tf.train.Example.
+"""The volume layout: an image, its instance labels and their skeletons in one record_pb2.Example.
 
 docs/records.md describes the stored features.
 """
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 from numpy.typing import ArrayLike
 
 from bakeline.bools import plain_bools
 from bakeline.data.core import keys
+from bakeline.data.core.plan import Layout
+from bakeline.data.core.specs import STRING, Spec, Specs, stored_volume
 from bakeline.data.volumes import statistics
 from bakeline.errors import DataError
+from bakeline.protos import record_pb2
 
 VERSION = 2  # which adds the mask. A record without one is written as version 1.
 VERSION_KEY = "bakeline/volume/version"
@@ -22,11 +25,10 @@ MASK_KEY = "valid_mask/data"
 
 _MAX_RECORD_BYTES = 2**31 - 2**16  # protobuf's limit, less room for the small features
 
-# decode_raw lacks these two, but bitcast reinterprets the signed twin without a copy.
-_SIGNED_TWIN = {tf.uint32: tf.int32, tf.uint64: tf.int64}
 
-_LOST_MASK = "It holds a valid_mask, and the first records do not. Set include_valid_mask: true."
-_LABEL_DTYPES = (tf.uint8, tf.int8, tf.uint16, tf.int16, tf.uint32, tf.int32, tf.uint64, tf.int64)
+TOO_NEW = "Upgrade bakeline to read volume records of version"
+LOST_MASK = "It holds a valid_mask, and the first records do not. Set include_valid_mask: true."
+_LABEL_DTYPES = tuple(np.dtype(f"{kind}{size}") for size in (1, 2, 4, 8) for kind in "ui")
 
 
 def encode(
@@ -59,7 +61,7 @@ def encode(
     if len(voxel_size) != 3 or len(origin) != 3:
         raise DataError(f"voxel_size {voxel_size} and origin {origin} need three values each.")
 
-    example = tf.train.Example()
+    example = record_pb2.Example()
     features = example.features.feature
     features[VERSION_KEY].int64_list.value.append(1 if valid is None else VERSION)
     if valid is not None:
@@ -113,17 +115,17 @@ def _check_arrays(
 
 
 @dataclass(frozen=True)
-class VolumeLayout:
+class VolumeLayout(Layout):
     """Decodes volume records whose images share a dtype and a channel count."""
 
-    image_dtype: tf.DType
+    image_dtype: np.dtype
     channels: int
-    label_dtype: tf.DType
+    label_dtype: np.dtype
     has_valid_mask: bool = False  # A record that holds none is then valid everywhere.
     image_range: tuple[float, float] | None = None  # of nearly all values in a sample
 
     @classmethod
-    def from_samples(cls, samples: Sequence[tf.train.Features]) -> "VolumeLayout":
+    def from_samples(cls, samples: Sequence[record_pb2.Features]) -> "VolumeLayout":
         """Takes the first sample's image type, and a label dtype that holds every sample's."""
         for sample in samples:
             version = max(sample.feature[VERSION_KEY].int64_list.value, default=VERSION)
@@ -137,9 +139,9 @@ class VolumeLayout:
             labels = [v["labels/dtype"].bytes_list.value[0].decode() for v in volumes]
             common = np.result_type(*labels)
             return cls(
-                image_dtype=tf.as_dtype(volumes[0]["image/dtype"].bytes_list.value[0].decode()),
+                image_dtype=np.dtype(volumes[0]["image/dtype"].bytes_list.value[0].decode()),
                 channels=volumes[0]["volume/shape"].int64_list.value[3],
-                label_dtype=tf.as_dtype(common if common.kind in "iu" else labels[0]),
+                label_dtype=np.dtype(common if common.kind in "iu" else labels[0]),
                 has_valid_mask=any(MASK_KEY in volume for volume in volumes),
                 image_range=statistics.usual_range(map(_stored_values, volumes)),
             )
@@ -149,84 +151,33 @@ class VolumeLayout:
                 "Write it with `bakeline convert --format=volume`."
             ) from error
 
-    def decode(self, record: tf.Tensor) -> dict[str, tf.Tensor]:
-        text = tf.io.FixedLenFeature([], tf.string)
-        stored = tf.io.parse_single_example(
-            record,
-            {
-                VERSION_KEY: tf.io.FixedLenFeature([], tf.int64),
-                "volume/name": text,
-                "volume/shape": tf.io.FixedLenFeature([4], tf.int64),
-                "volume/voxel_size": tf.io.FixedLenFeature([3], tf.float32),
-                "volume/origin": tf.io.FixedLenFeature([3], tf.int64),
-                "image/dtype": text,
-                "image/data": text,
-                "labels/dtype": text,
-                "labels/data": text,
-                "skeleton/points": text,
-                "skeleton/ids": text,
-                MASK_KEY: tf.io.FixedLenFeature([], tf.string, ""),
-            },
-        )
-        with tf.control_dependencies(self._checks(stored)):
-            shape = tf.identity(stored["volume/shape"])
-            image = _from_bytes(stored["image/data"], self.image_dtype)
-            labels, ids = self._labels_and_ids(stored)
-        points = tf.reshape(_from_bytes(stored["skeleton/points"], tf.float32), [-1, 3])
-        example = {
-            "image": tf.reshape(image, [shape[0], shape[1], shape[2], self.channels]),
-            "instance_labels": tf.reshape(labels, shape[:3]),
-            "skeleton_points": points,
-            "skeleton_ids": tf.reshape(ids, [tf.shape(points)[0]]),
-            "voxel_size": stored["volume/voxel_size"],
-            "origin": stored["volume/origin"],
-            "name": stored["volume/name"],
+    def specs(self) -> Specs:
+        return {
+            "image": stored_volume(self.channels, self.image_dtype, self.image_range),
+            "instance_labels": Spec([None] * 3, self.label_dtype),
+            "skeleton_points": Spec([None, 3]),
+            "skeleton_ids": Spec([None], self.label_dtype),
+            "voxel_size": Spec([3]),
+            "origin": Spec([3], np.int64),
+            "name": Spec([], STRING),
+            **({keys.VALID_MASK: Spec([None] * 3, np.uint8)} if self.has_valid_mask else {}),
         }
-        if self.has_valid_mask:
-            example[keys.VALID_MASK] = tf.cond(
-                tf.strings.length(stored[MASK_KEY]) > 0,
-                lambda: tf.reshape(tf.io.decode_raw(stored[MASK_KEY], tf.uint8), shape[:3]),
-                lambda: tf.ones(shape[:3], tf.uint8),
-            )
-        return example
 
-    def readable_label_dtypes(self) -> list[tf.DType]:
-        wide = self.label_dtype.as_numpy_dtype
-        return [dtype for dtype in _LABEL_DTYPES if np.can_cast(dtype.as_numpy_dtype, wide)]
+    @functools.cached_property
+    def label_dtypes_by_name(self) -> dict[str, np.dtype]:
+        """Those that records may store."""
+        return {
+            dtype.name: dtype for dtype in _LABEL_DTYPES if np.can_cast(dtype, self.label_dtype)
+        }
 
-    def _labels_and_ids(self, stored: dict[str, tf.Tensor]) -> list[tf.Tensor]:
-        def widened(dtype: tf.DType) -> list[tf.Tensor]:
-            names = ("labels/data", "skeleton/ids")
-            return [tf.cast(_from_bytes(stored[key], dtype), self.label_dtype) for key in names]
-
-        dtypes = self.readable_label_dtypes()
-        matches = tf.equal(stored["labels/dtype"], [dtype.name for dtype in dtypes])
-        return tf.switch_case(
-            tf.argmax(matches, output_type=tf.int32),
-            [lambda dtype=dtype: widened(dtype) for dtype in dtypes],
+    @property
+    def other_types(self) -> str:
+        """The start of the error for a record that is unlike the others."""
+        return (
+            f"This dataset has {self.image_dtype} images of {self.channels} channels and "
+            f"{self.label_dtype} labels. Convert its volumes in one run, so that they agree. "
+            "This record's image dtype, channels and label dtype are"
         )
-
-    def _checks(self, stored: dict[str, tf.Tensor]) -> list[tf.Operation]:
-        label_dtypes = [dtype.name for dtype in self.readable_label_dtypes()]
-        same_types = (
-            tf.equal(stored["image/dtype"], self.image_dtype.name)
-            & tf.equal(stored["volume/shape"][3], self.channels)
-            & tf.reduce_any(tf.equal(stored["labels/dtype"], label_dtypes))
-        )
-        other_types = [
-            f"This dataset has {self.image_dtype.name} images of {self.channels} channels and "
-            f"{self.label_dtype.name} labels. Convert its volumes in one run, so that they agree. "
-            "This record's image dtype, channels and label dtype are",
-            stored["image/dtype"],
-            stored["volume/shape"][3],
-            stored["labels/dtype"],
-        ]
-        too_new = ["Upgrade bakeline to read volume records of version", stored[VERSION_KEY]]
-        return [
-            tf.debugging.Assert(stored[VERSION_KEY] <= VERSION, too_new),
-            tf.debugging.Assert(same_types, other_types),
-            tf.debugging.Assert(self.has_valid_mask | tf.equal(stored[MASK_KEY], ""), [_LOST_MASK]),
-        ]
 
 
 def _stored_values(features: Any) -> np.ndarray:
@@ -234,11 +185,3 @@ def _stored_values(features: Any) -> np.ndarray:
     data = b"".join(features["image/data"].bytes_list.value)
     dtype = np.dtype(features["image/dtype"].bytes_list.value[0].decode())
     return np.frombuffer(data, dtype, len(data) // dtype.itemsize)
-
-
-def _from_bytes(data: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
-    if dtype in _SIGNED_TWIN:
-        return tf.bitcast(tf.io.decode_raw(data, _SIGNED_TWIN[dtype]), dtype)
-    if dtype == tf.bool:  # An older record may hold Pillow's True, the byte 255.
-        return tf.not_equal(tf.io.decode_raw(data, tf.uint8), 0)
-    return tf.io.decode_raw(data, dtype)

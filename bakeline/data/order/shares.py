@@ -1,4 +1,4 @@
-"""Deals the positions of one stream out to workers, and deals them anew for another number."""
+"""Assigns the positions of one stream to workers, and assigns them anew for another number."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -10,8 +10,8 @@ _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
 @dataclass(frozen=True)
-class Deal:
-    """What is still to be dealt: the pending units, and then every one from start on.
+class ShardAssignment:
+    """What is still to be assigned: the pending units, and then every one from start on.
 
     A unit is one position, or one batch of identities. In each round every worker gets one.
     """
@@ -27,11 +27,11 @@ class Deal:
         if self.rotates:
             shifts = (rounds.astype(np.uint64) * _GOLDEN >> np.uint64(40)).astype(np.int64)
             seats = (worker + shifts) % self.workers  # type: ignore[assignment]
-        dealt = rounds * self.workers + seats
-        units = dealt + (self.start - len(self.pending))
+        assigned = rounds * self.workers + seats
+        units = assigned + (self.start - len(self.pending))
         if self.pending:
-            is_early = dealt < len(self.pending)
-            units[is_early] = np.array(self.pending)[dealt[is_early]]
+            is_early = assigned < len(self.pending)
+            units[is_early] = np.array(self.pending)[assigned[is_early]]
         return units
 
     def rounds(self, worker: int, length: int) -> int:
@@ -40,11 +40,11 @@ class Deal:
         whole = left // self.workers
         return whole + int(self.units(worker, np.array([whole]))[0] < length)
 
-    def after(self, taken: Sequence[int], workers: int) -> "Deal":
+    def after(self, taken: Sequence[int], workers: int) -> "ShardAssignment":
         """What is left for new workers, once each of the old has taken that many rounds."""
         most = max(taken)
         behind = [self.units(w, np.arange(count, most)) for w, count in enumerate(taken)]
-        dealt = most * self.workers
-        pending = (*sorted(np.concatenate(behind).tolist()), *self.pending[dealt:])
-        start = self.start + max(dealt - len(self.pending), 0)
+        assigned = most * self.workers
+        pending = (*sorted(np.concatenate(behind).tolist()), *self.pending[assigned:])
+        start = self.start + max(assigned - len(self.pending), 0)
         return dataclasses.replace(self, workers=workers, start=start, pending=pending)

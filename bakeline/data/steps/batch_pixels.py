@@ -1,89 +1,118 @@
 """The pixels of an ImageBatch: which examples it can hold, their sources, and their rendering."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from bakeline.data.core import keys
 from bakeline.data.core.column import Column
-from bakeline.data.core.kernel_step import Specs
 from bakeline.data.core.keys import LABELS, Kind
-from bakeline.data.core.warning_log import OnBadAnnotation
+from bakeline.data.core.record_issues import RecordIssues
+from bakeline.data.core.specs import STRING, Spec, Specs
+from bakeline.data.core.warning_log import Finding, OnBadAnnotation
+from bakeline.data.layouts.annotation_checks import SIDEWAYS
 from bakeline.data.standard_fields import InputDataFields as F
-from bakeline.data.steps.image_batch import BOXES, MASKS, ImageBatch, Remarks
-from bakeline.data.tf.steps import geometry
-from bakeline.kernels.images import render
+from bakeline.data.steps.image_batch import BOXES, KEYPOINTS, MASKS, ImageBatch
+from bakeline.errors import ConfigError
+from bakeline.kernels.images import render, render_ops
+from bakeline.kernels.runtime import streams
+from bakeline.kernels.runtime.arrays import Array, move
 from bakeline.kernels.runtime.streams import StreamContext
 
 MAPS = (LABELS, keys.MASK, keys.COVERAGE)  # uint8 [H, W, 1], and never interpolated
-PIXEL_KEYS = (F.image, MASKS, *MAPS)
+LAYERS = (keys.ALPHA, keys.FOREGROUND, keys.BACKGROUND)
+PIXEL_KEYS = (F.image, MASKS, *MAPS, *LAYERS)
 
-Pixels = dict[str, list[Any]]  # by key, an array for each example, or None if it failed
+Pixels = dict[str, list[Any]]  # by key, an array for each example, or None if it has an error
 
-_NO_IMAGE = np.zeros((1, 1, 3), np.uint8)  # stands in for one of an unusual example
+_DTYPES = ("uint8", "uint16", "float32")
+_FORMS = {  # by key: the shapes that it may have after its first two axes, and its dtypes
+    F.image: ([(1,), (3,)], _DTYPES),
+    **dict.fromkeys(LAYERS, ([(), (1,), (3,)], _DTYPES)),
+    **dict.fromkeys(MAPS, ([(1,)], ("uint8",))),
+    KEYPOINTS: ([(2,)], ("float32",)),
+}
 
 
-def accepts(specs: Specs, *, decodes: bool) -> bool:
-    """Whether the batch forms can take such examples. decodes allows encoded pixels."""
+def accepts(specs: Specs, *, decodes: bool = False) -> bool:
+    """Whether an ImageBatch can hold such examples. decodes allows encoded pixels."""
 
-    def holds(key: str, shape: list[int | None], *dtypes: tf.DType) -> bool:
-        spec = specs[key]
-        if spec.dtype == tf.string:
-            return decodes and spec.shape.rank == (key == MASKS)
-        fits = spec.shape.rank == len(shape) and shape[-1] in (None, spec.shape[-1])
-        return fits and spec.dtype in dtypes
+    def holds(key: str, spec: Spec) -> bool:
+        if spec.dtype == STRING:
+            return decodes and spec.rank == (key == MASKS)
+        if key == BOXES:
+            return spec.shape[1:] == (4,) and spec.dtype == np.float32
+        if key == MASKS:
+            return spec.rank == 3 and spec.dtype in ("uint8", "float32")
+        ends, dtypes = _FORMS.get(key, ((), ()))
+        return len(spec.shape) >= 2 and spec.shape[2:] in ends and spec.dtype in dtypes
 
-    forms = {
-        F.image: ([None, None, 3], tf.uint8, tf.float32),
-        MASKS: ([None, None, None], tf.uint8, tf.float32),
-        **dict.fromkeys(MAPS, ([None, None, 1], tf.uint8)),
-        BOXES: ([None, 4], tf.float32),
-        F.groundtruth_keypoints: ([None, None, 2], tf.float32),
-    }
-    moved = keys.of_kind(specs, *geometry.GRIDS, *keys.COORDINATE_KINDS)
+    moved = keys.of_kind(specs, *keys.GRIDS, *keys.COORDINATE_KINDS)
     per_box = keys.of_kind(specs, *keys.PER_BOX_KINDS)
-    others = (specs[key].shape for key in per_box if key != MASKS)
+    others = (specs[key] for key in per_box if key != MASKS)
     return (
         F.image in specs
-        and F.multiclass_scores not in specs
-        and all(key in forms and holds(key, *forms[key]) for key in moved)  # type: ignore[arg-type]
+        and all(holds(key, specs[key]) for key in moved)
         and (BOXES in specs or not per_box)
-        and all(shape.rank and shape[1:].is_fully_defined() for shape in others)
-        and all(specs[key].shape.rank == 1 for key in keys.of_kind(specs, Kind.IMAGE_CLASSES))
+        and all(spec.rank and None not in spec.shape[1:] for spec in others)
+        and all(specs[key].rank == 1 for key in keys.of_kind(specs, Kind.IMAGE_CLASSES))
     )
 
 
-def checked(pixels: Pixels, remarks: Remarks) -> np.ndarray:
-    """Returns the images' sizes. What is missing, or of another size, is marked and replaced."""
+def require_accepted(specs: Specs) -> None:
+    if not accepts(specs):
+        found = ", ".join(f"{key} {spec}" for key, spec in specs.items() if key in keys.KINDS)
+        raise ConfigError(
+            "Detector steps and the output block need a gray or RGB image of uint8, uint16 or "
+            "float32, with at most boxes, masks, keypoints, matting layers and a uint8 label map: "
+            f"no further channels or DensePose points. The example has: {found}."
+        )
+
+
+def checked(
+    pixels: Pixels, specs: Specs, issues: RecordIssues, moved: Container[str] = PIXEL_KEYS
+) -> np.ndarray:
+    """Returns the images' sizes, brings the moved keys to them, and replaces what is missing."""
     images = pixels[F.image]
-    for i, image in enumerate(images):
-        if image is None or not image.size:
-            remarks.unusual[i], images[i] = True, _NO_IMAGE
+    for i in [i for i, image in enumerate(images) if image is None or not image.size]:
+        issues.errors.setdefault(i, "The image is empty.")
+        images[i] = np.zeros((1, 1, specs[F.image].shape[2] or 3), np.uint8)
     sizes = [image.shape[:2] for image in images]
-    for key, axis in {MASKS: 1, **dict.fromkeys(MAPS, 0)}.items():
-        for i, array in enumerate(pixels.get(key, ())):
+    for key in pixels.keys() - {F.image}:
+        axis = int(key == MASKS)
+        for i, array in enumerate(pixels[key]):
             if array is None or array.shape[axis : axis + 2] != sizes[i]:
-                remarks.unusual[i] |= array is None or array.shape != (0, 0, 0)
-                pixels[key][i] = np.zeros((0, *sizes[i]) if axis else (*sizes[i], 1), np.uint8)
+                if array is not None and array.shape[axis : axis + 2] == sizes[i][::-1]:
+                    issues.findings.append((i, Finding(SIDEWAYS, len(array) if axis else 1)))
+                if array is None or key in moved:
+                    pixels[key][i] = _aligned(key, array, sizes[i], i, issues)
     return np.array(sizes)
 
 
+def _aligned(key: str, array: Array, size: tuple[int, int], i: int, issues: RecordIssues) -> Array:
+    """Records may store masks and the like at another size than their image's."""
+    if array is None or not array.size:
+        if key != MASKS:
+            issues.errors.setdefault(i, f'"{key}" is empty.')
+        return np.zeros((0, *size) if key == MASKS else (*size, 1), np.uint8)
+    array, stream = move(array, None), streams.Cpu()
+    planes = array if key == MASKS else np.atleast_3d(array).transpose(2, 0, 1)
+    ops = [render_ops.resize(np.array([planes.shape[1:]]), np.array([size]), align_corners=False)]
+    if key in LAYERS:
+        return _layers([array], ops, Spec(array.shape, array.dtype), stream).rows[0]
+    chosen, shapes = np.arange(len(planes))[None], np.array([[len(planes), *size]])
+    (resized,) = render.planes([planes], chosen, shapes, ops, array.dtype, stream).each()
+    return resized if key == MASKS else resized[0, :, :, None]
+
+
 def batch_of(
-    columns: Mapping[str, Column], files: np.ndarray, policy: OnBadAnnotation
+    columns: Mapping[str, Column], specs: Specs, files: np.ndarray, policy: OnBadAnnotation
 ) -> ImageBatch:
     """Of decoded examples, all but whose pixels are on the host."""
-    others, remarks = dict(columns), Remarks(len(files))
+    others, issues = dict(columns), RecordIssues()
     pixels = {key: list(others.pop(key).rows) for key in PIXEL_KEYS if key in others}
-    return ImageBatch(others, pixels, checked(pixels, remarks), files, remarks, policy)
-
-
-def dtype_of(spec: tf.TensorSpec) -> np.dtype:
-    """bfloat16 pixels are given as their bits."""
-    return (
-        render.BFLOAT16_BITS if spec.dtype == tf.bfloat16 else np.dtype(spec.dtype.as_numpy_dtype)
-    )
+    return ImageBatch(others, pixels, checked(pixels, specs, issues), files, issues, policy)
 
 
 def fill_of(batch: ImageBatch, key: str) -> int:
@@ -118,24 +147,47 @@ def rendered(
     batch: ImageBatch, columns: Mapping[str, Column], specs: Specs, stream: StreamContext
 ) -> dict[str, Column]:
     """Those of specs that hold pixels. columns are the finished batch's."""
-    images, is_first = batch.pixels[F.image], batch.channels_first
     results = {
         key: Column(
-            *render.images(images, ops, dtype_of(specs[key]), stream, channels_first=is_first)
+            *render.images(
+                batch.pixels[F.image],
+                ops,
+                specs[key].dtype,
+                stream,
+                channels_first=batch.channels_first,
+                channels=batch.channels,
+            )
         )
         for key, ops in {F.image: batch.ops, **batch.copies}.items()
     }
     for key in batch.pixels.keys() & specs.keys() - {F.image}:
         if key == MASKS:
-            results[key] = Column(*masks(batch, columns[key], dtype_of(specs[key]), stream))
+            results[key] = Column(*masks(batch, columns[key], specs[key].dtype, stream))
+            continue
+        if key in LAYERS:  # Where alpha is padded with 0, the image shows the background.
+            ops = render_ops.for_layer(batch.ops, like_image=key == keys.BACKGROUND)
+            results[key] = _layers(batch.pixels[key], ops, specs[key], stream)
             continue
         sources = [None if each is None else each[None, :, :, 0] for each in batch.pixels[key]]
         first, shapes = np.zeros((len(batch), 1), int), np.insert(batch.sizes, 0, 1, axis=1)
         rows, stack = render.planes(
             sources, first, shapes, batch.ops, np.dtype(np.uint8), stream, fill_of(batch, key)
         )
-        part = (0, ..., None)[: specs[key].shape.rank]
+        part = (0, ..., None)[: specs[key].rank]
         results[key] = Column(
             rows and [row[part] for row in rows], None if rows else stack[(slice(None), *part)]
         )
     return results
+
+
+def _layers(
+    sources: list[Array], ops: list[render_ops.Op], spec: Spec, stream: StreamContext
+) -> Column:
+    if spec.dtype.kind == "u":
+        ops = [*ops, render_ops.round_values(len(sources))]
+    sources = [each if each.ndim == 3 else each[..., None] for each in sources]
+    channels = 3 if spec.shape[2:] == (3,) else 1
+    rows, stack = render.images(sources, ops, spec.dtype, stream, channels=channels)
+    if spec.rank == 3:
+        return Column(rows, stack)
+    return Column([row[..., 0] for row in rows]) if rows else Column(None, stack[..., 0])

@@ -1,8 +1,8 @@
 """A batch of images whose annotations are up to date, but whose pixels are still the sources'.
 
-A step's batch form, `on_batch(batch, draws)`, draws for all images at once and calls these methods.
-They move the annotations as geometry.py does, and note ops for kernels/images/render.py. Sizes and corners
-are int [B, 2], with y first.
+A step's `apply(batch, draws)` draws for all images at once and calls these methods. They move the
+annotations, and note ops for kernels/images/render.py. Sizes and corners are int [B, 2], with y
+first.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -13,7 +13,9 @@ import numpy as np
 from bakeline.data.core import keys
 from bakeline.data.core.column import Column
 from bakeline.data.core.keys import Kind
+from bakeline.data.core.record_issues import RecordIssues
 from bakeline.data.core.warning_log import Finding, OnBadAnnotation
+from bakeline.data.layouts import annotation_checks
 from bakeline.data.standard_fields import InputDataFields as F
 from bakeline.data.steps import padding, quadrilaterals
 from bakeline.data.steps.checks import MOST_PIXELS, MOST_SIDE
@@ -23,32 +25,11 @@ from bakeline.kernels.images import render_ops
 f32 = np.float32
 
 BOXES, MASKS, KEYPOINTS = F.groundtruth_boxes, F.groundtruth_instance_masks, F.groundtruth_keypoints
-
-
-class Remarks:
-    """What a batch form has to say of single examples.
-
-    Attributes:
-        unusual: bool [B]. These run in their graph form instead, which has each error's words.
-        findings: warnings, each with its example's index.
-    """
-
-    def __init__(self, count: int) -> None:
-        self.unusual = np.zeros(count, bool)
-        self.findings: list[tuple[int, Finding]] = []
-
-    def diagnose(self, suspects: np.ndarray, find: Callable[[int], Any]) -> None:
-        """Notes what find yields for each example for which bool [B] suspects is true."""
-        for i in suspects.nonzero()[0].tolist():
-            self.findings += [(i, finding) for finding in find(i) if finding.items]
-
-
-def has_batch_form(step: Any) -> bool:
-    return hasattr(step, "on_batch") and getattr(step, "has_batch_form", True)
+SCORES = F.multiclass_scores
 
 
 def scaled(sizes: np.ndarray, factors: Any) -> np.ndarray:
-    """As geometry.scaled."""
+    """sizes * factors in float32, truncated, and at least one pixel."""
     return np.maximum((sizes.astype(f32) * factors).astype(np.int64), 1)
 
 
@@ -66,6 +47,7 @@ class ImageBatch:
         has_rows: for each of those, bool [B]: false where the record lacks the list.
         kept: bool [B, N]: the boxes that exist and have not been dropped.
         cut: bool [B, N], or None: the objects that a step has cut, and whose masks may be empty.
+        score_counts: int [B], the scores of each box, if examples hold those as one flat list.
         mends: whether the reader drops the objects that cannot be used.
         pixels: the sources by key, an array for each image. A map of None is all ones.
         copies: further images by key, as the ops that make them of the sources.
@@ -77,10 +59,10 @@ class ImageBatch:
         pixels: dict[str, list[Any]],
         sizes: np.ndarray,
         files: np.ndarray,
-        remarks: Remarks,
+        issues: RecordIssues,
         on_bad_annotation: OnBadAnnotation,
     ) -> None:
-        self.pixels, self.sizes, self.files, self.remarks = pixels, sizes, files, remarks
+        self.pixels, self.sizes, self.files, self.issues = pixels, sizes, files, issues
         self.channels_first, self.mends = False, on_bad_annotation is not OnBadAnnotation.KEEP
         self.cut: np.ndarray | None = None
         if MASKS in pixels:
@@ -93,18 +75,53 @@ class ImageBatch:
         self.columns, self.rows, self.has_rows = dict(columns), dict[str, Any](), dict[str, Any]()
         counts = columns[BOXES].lengths if BOXES in columns else np.zeros(len(sizes), int)
         self.kept = is_inside(counts, counts.max())
+        self.channels, self.score_counts = pixels[F.image][0].shape[2], None
+        if SCORES in columns and len(columns[SCORES].shape) == 2:
+            self._unflatten_scores(counts)
+        lengths = {}
         for key in keys.of_kind(columns, *keys.PER_BOX_KINDS):
             column = self.columns.pop(key)
-            self.rows[key] = fit(column.padded(), self.kept.shape[1])
-            self.has_rows[key] = has_rows = column.lengths == counts
-            remarks.unusual |= ~has_rows & (column.lengths > 0)
+            self.rows[key], lengths[key] = fit(column.padded(), self.kept.shape[1]), column.lengths
+        if lengths:
+            self._check_lengths(lengths, counts)
+
+    def _unflatten_scores(self, boxes: np.ndarray) -> None:
+        column = self.columns[SCORES]
+        self.score_counts = column.lengths // boxes.clip(1)
+        is_even = self.score_counts * boxes == column.lengths
+        widths = np.where(is_even, self.score_counts, 1).clip(1).tolist()
+        self.columns[SCORES] = Column(
+            [r.reshape(-1, w) for r, w in zip(column.rows, widths, strict=True)]
+        )
+
+    def _check_lengths(self, lengths: Mapping[str, np.ndarray], boxes: np.ndarray) -> None:
+        """If the reader keeps an uneven list, it is cut, or padded with zeros."""
+        table = np.array(list(lengths.values()))
+        uneven, kind = (table != boxes) & (table > 0), annotation_checks.UNEVEN_BOX_LIST
+        self.has_rows = dict(zip(lengths, (table > 0) | (boxes == 0), strict=True))
+        self.issues.diagnose(
+            uneven.any(axis=0),
+            lambda i: annotation_checks.diagnose_lengths(
+                kind, list(lengths), table[:, i], boxes[i]
+            ),
+        )
+        if MASKS in lengths and not self.mends:
+            too_few = (lengths[MASKS] > 0) & (lengths[MASKS] < boxes)
+            self.issues.refuse(too_few, "It has fewer masks than boxes. Store one for each box.")
+
+    def require_rows(self, *wanted: str) -> None:
+        """Refuses each example that has boxes, but lacks one of these lists."""
+        for key in (key for key in wanted if key in self.rows):
+            self.issues.refuse(
+                ~self.has_rows[key], f"Each box needs a row of {key}, but there are 0."
+            )
 
     def __len__(self) -> int:
         return len(self.sizes)
 
     def shapes(self) -> Column:
         """int32: each image's height, width and channels."""
-        shapes = np.full((len(self), 3), 3, np.int32)
+        shapes = np.full((len(self), 3), self.channels, np.int32)
         shapes[:, :2] = self.sizes
         return Column(None, shapes)
 
@@ -166,16 +183,28 @@ class ImageBatch:
         if BOXES in self.rows:
             boxes = self.rows[BOXES] = self.rows[BOXES].copy()
             boxes[chosen, :, axis::2] = 1 - boxes[chosen, :, 2 + axis :: -2]
-        for key in keys.of_kind(self.rows, Kind.KEYPOINTS, Kind.PER_KEYPOINT):
-            values = self.rows[key] = self.rows[key].copy()
-            if keypoint_order:
-                values[chosen] = values[chosen][:, :, list(keypoint_order)]
-            if key == KEYPOINTS:
-                values[chosen, :, :, axis] = 1 - values[chosen, :, :, axis]
+        self._reorder_keypoints(chosen, keypoint_order)
+        if KEYPOINTS in self.rows:
+            points = self.rows[KEYPOINTS] = self.rows[KEYPOINTS].copy()
+            points[chosen, :, :, axis] = 1 - points[chosen, :, :, axis]
         if corners := self.columns.get(keys.CORNERS):
             self.columns[keys.CORNERS] = Column(None, points := corners.padded().copy())
             points[chosen, :, axis] = 1 - points[chosen, :, axis]
         self._note(render_ops.flip(self.sizes, axis, chosen))
+
+    def quarter_turn(self, chosen: np.ndarray, keypoint_order: Sequence[int]) -> None:
+        """Turns anticlockwise, so that (y, x) becomes (1 - x, y)."""
+        where = chosen[:, None, None]
+        self.move(lambda p: np.where(where, np.stack([1 - p[..., 1], p[..., 0]], axis=-1), p))
+        if (boxes := self.rows.get(BOXES)) is not None:
+            self.rows[BOXES] = np.where(where, boxes[..., [2, 1, 0, 3]], boxes)
+        self._reorder_keypoints(chosen, keypoint_order)
+        self._note(render_ops.quarter_turn(self.sizes, chosen))
+
+    def _reorder_keypoints(self, chosen: np.ndarray, order: Sequence[int]) -> None:
+        for key in keys.of_kind(self.rows, Kind.KEYPOINTS, Kind.PER_KEYPOINT) if order else ():
+            values = self.rows[key] = self.rows[key].copy()
+            values[chosen] = values[chosen][:, :, list(order)]
 
     def crop(
         self,
@@ -187,9 +216,11 @@ class ImageBatch:
         skip: Any = False,
         fill: Any = 0,
     ) -> None:
-        """As View.crop; but the window may reach beyond the image, where it is fill.
+        """Takes a window, which may reach beyond the image, where it is fill.
 
-        overlap, clip and skip are one value or [B].
+        A box stays if it meets the window, and the fraction `overlap` of it is inside. With clip,
+        boxes are clipped, and points outside are hidden. With skip, nothing changes. Those three
+        are one value or [B].
         """
         skip = np.reshape(skip, (-1, 1))
         self._move_into(np.where(skip, 0, corners), np.where(skip, self.sizes, sizes), fill)
@@ -243,7 +274,7 @@ class ImageBatch:
     def fix_rows(self, counts: np.ndarray, limit: int, *, is_default: bool = False) -> None:
         """Follows `compact`, and ends the rows: cuts them with a finding, and pads non-masks."""
         kind = padding.boxes_cut(limit, is_default=is_default)
-        self.remarks.diagnose(counts > limit, lambda i: [Finding(kind, int(counts[i]) - limit)])
+        self.issues.diagnose(counts > limit, lambda i: [Finding(kind, int(counts[i]) - limit)])
         counts = np.minimum(counts, limit)
         self.columns[F.num_groundtruth_boxes] = Column(None, counts.astype(np.int32))
         if MASKS in self.rows:
@@ -275,6 +306,9 @@ class ImageBatch:
             for key, values in self.rows.items():
                 lengths = counts * self.has_rows[key]
                 columns[key] = Column(None, values[:, : lengths.max()], lengths=lengths)
+            if self.score_counts is not None:
+                pairs = zip(columns[SCORES].rows, self.score_counts.tolist(), strict=True)
+                columns[SCORES] = Column([rows[:, :count].ravel() for rows, count in pairs])
             if BOXES in self.rows and F.num_groundtruth_boxes in columns:
                 columns[F.num_groundtruth_boxes] = Column(None, counts.astype(np.int32))
         return columns

@@ -1,24 +1,23 @@
 """A reader's output block: its first step, its last, and the form of its elements."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from bakeline.data.core import keys
 from bakeline.data.core.column import Column
-from bakeline.data.core.kernel_step import Specs
+from bakeline.data.core.plan import Form
+from bakeline.data.core.specs import Spec, Specs
 from bakeline.data.core.warning_log import BAD_OBJECT, Finding, WarningKind
 from bakeline.data.order.draws import BatchDraws
 from bakeline.data.standard_fields import InputDataFields as F
-from bakeline.data.steps import checks
-from bakeline.data.steps.batch_step import BatchStep, with_image
-from bakeline.data.steps.image_batch import BOXES, KEYPOINTS, MASKS, ImageBatch, fit
-from bakeline.data.tf.example import Context, Example
-from bakeline.data.tf.steps import geometry
+from bakeline.data.steps import checks, range_checks
+from bakeline.data.steps.image.entropy import ENTROPY
+from bakeline.data.steps.image_batch import BOXES, KEYPOINTS, MASKS, SCORES, ImageBatch, fit
+from bakeline.data.steps.image_step import ImageStep, check_channels, with_image
 from bakeline.errors import ConfigError
 from bakeline.kernels.images import render_ops
 
@@ -58,27 +57,29 @@ class Target(dict[str, Any]):
 
 
 @dataclass(frozen=True)
-class MarkOriginal:
+class MarkOriginal(ImageStep):
     """Adds keys that every step will move, to tell where the stored image has gone."""
 
     coverage: bool
 
-    def __call__(self, example: Example, context: Context) -> Example:
-        size, added = geometry.image_size(example), {keys.CORNERS: tf.constant(_CORNERS)}
-        if self.coverage:
-            added[keys.COVERAGE] = tf.ones([size[0], size[1], 1], tf.uint8)
-        if MASKS in example:
-            added[MASKS] = tf.cast(example[MASKS], tf.uint8)
-        return example | added
+    gives_floats = False
 
-    def on_batch(self, batch: ImageBatch, draws: BatchDraws) -> None:
+    def specs(self, specs: Specs) -> Specs:
+        specs, added = super().specs(specs), {keys.CORNERS: Spec([3, 2])}
+        if self.coverage:
+            added[keys.COVERAGE] = Spec([*specs[F.image].shape[:2], 1], np.uint8)
+        if MASKS in specs:
+            added[MASKS] = specs[MASKS].but(dtype=np.uint8)
+        return {**specs, **added}
+
+    def apply(self, batch: ImageBatch, draws: BatchDraws) -> None:
         batch.columns[keys.CORNERS] = Column(None, np.tile(_CORNERS, (len(batch), 1, 1)))
         if self.coverage:
             batch.pixels[keys.COVERAGE] = [None] * len(batch)
 
 
 @dataclass(frozen=True)
-class Output(BatchStep):
+class OutputBlock(ImageStep):
     form: str = "DICT"
     box_format: str = "YXYX"
     pixel_boxes: bool = False
@@ -113,6 +114,10 @@ class Output(BatchStep):
                 self, "padding_class", "that is a class, so give another, such as -1"
             )
 
+    @classmethod
+    def config_name(cls) -> str:
+        return "output"
+
     @property
     def normalizes(self) -> bool:
         return any(self.mean) or set(self.stddev) != {1}
@@ -123,25 +128,43 @@ class Output(BatchStep):
                 'The output block needs the keys that start with "bakeline/". Let your user_step '
                 "pass on the keys that it does not know."
             )
-        multiple, limit = self.pad_to_multiple, self.max_number_of_boxes
-        height, width = (side and side + -side % multiple for side in specs[F.image].shape[:2])
-        dtype = tf.as_dtype(self.image_dtype.lower())
-        result = dict(with_image(specs, (height, width), dtype))
+        if range_checks.are_in_pixels(specs):
+            raise ConfigError(
+                "Remove scale_boxes_to_pixel_coordinates, and set the output's pixel_boxes."
+            )
+        if SCORES in specs:
+            raise ConfigError("The output block has no place for multiclass scores. Unset them.")
+        check_channels(specs, "The mean or stddev", max(len(self.mean), len(self.stddev)))
+        multiple, limit, dtype = self.pad_to_multiple, self.max_number_of_boxes, self.image_dtype
+        *size, channels = super().specs(specs)[F.image].shape
+        height, width = (side and side + -side % multiple for side in size)
+        result = dict(with_image(specs, (height, width), dtype.lower()))
         if self.channels_first:
-            result[F.image] = tf.TensorSpec([3, height, width], dtype)
+            result[F.image] = Spec([channels, height, width], dtype.lower())
         if result.pop(keys.COVERAGE, None):
-            result[PIXEL_MASK] = tf.TensorSpec([height, width], tf.uint8)
+            result[PIXEL_MASK] = Spec([height, width], np.uint8)
         result[ORIGINAL_CORNERS] = result.pop(keys.CORNERS)
-        result[F.true_image_shape] = tf.TensorSpec([3], tf.int32)
+        result[F.true_image_shape] = Spec([3], np.int32)
         if KEYPOINTS in specs and self.form == "TORCHVISION":
-            result[KEYPOINTS] = tf.TensorSpec([None, specs[KEYPOINTS].shape[1], 3])
+            result[KEYPOINTS] = Spec([None, specs[KEYPOINTS].shape[1], 3])
         for key in set(keys.of_kind(result, *keys.PER_BOX_KINDS)) - {MASKS}:
-            result[key] = tf.TensorSpec([limit, *result[key].shape[1:]], result[key].dtype)
+            result[key] = Spec([limit, *result[key].shape[1:]], result[key].dtype)
         if BOXES in specs:
-            result[_COUNT] = tf.TensorSpec([], tf.int32)
+            result[_COUNT] = Spec([], np.int32)
         return result
 
-    def on_batch(self, batch: ImageBatch, draws: BatchDraws) -> None:
+    def problems(self, specs: Specs) -> Iterator[str]:
+        image = specs[F.image].range
+        if image and max(self.stddev) > 2 * image.width:
+            yield range_checks.wrong_amount(image, "The stddev of output", max(self.stddev))
+        yield from range_checks.means(image, self.name, self.mean)
+        if self.image_dtype == "UINT8":
+            claim = "output has image_dtype: UINT8"
+            yield from range_checks.white(image, 255, claim, "Give a float type.")
+        if self.form != "DICT":
+            yield from range_checks.lost(specs, ENTROPY, "entropy", f"form: {self.form}")
+
+    def apply(self, batch: ImageBatch, draws: BatchDraws) -> None:
         count, sizes = len(batch), batch.sizes[:, None].astype(np.float32)
         if BOXES in batch.rows:
             self._objects(batch, sizes)
@@ -170,10 +193,9 @@ class Output(BatchStep):
         if self.min_box_size:
             sides = (rows[BOXES][..., 2:] - rows[BOXES][..., :2]) * sizes
             batch.kept &= (sides >= self.min_box_size * (1 - 1e-4)).all(axis=2)
-        if _CLASSES in rows:
-            batch.remarks.unusual |= ~batch.has_rows[_CLASSES]
-            if self.dense_classes:
-                self._make_dense(batch)
+        batch.require_rows(_CLASSES)
+        if _CLASSES in rows and self.dense_classes:
+            self._make_dense(batch)
         boxes = rows[BOXES] * np.tile(unit, 2)
         rows[BOXES] = (boxes @ _TO_FORMAT[self.box_format].T).astype(np.float32)
         if KEYPOINTS in rows:
@@ -230,8 +252,19 @@ class Output(BatchStep):
             return classes
         return classes + 1 if self.class_ids is None else np.take(self.class_ids, classes)
 
-    def as_pair(self, batch: Mapping[str, Any]) -> tuple[Any, Any]:
-        """Only rearranges. For TORCHVISION, `as_lists` follows."""
+
+@dataclass(frozen=True)
+class ImagesAndTargets(Form):
+    """The forms KERAS and TORCHVISION."""
+
+    form: str
+    channels_first: bool
+
+    @property
+    def gives_lists(self) -> bool:  # type: ignore[override]
+        return self.form == "TORCHVISION"
+
+    def arrange(self, batch: Mapping[str, Any]) -> tuple[Any, Any]:
         if BOXES not in batch:
             if "label" not in batch:
                 raise ConfigError(f'form: {self.form} needs boxes, or a feature named "label".')
@@ -243,11 +276,11 @@ class Output(BatchStep):
             targets |= {key: batch[key] for key in (_COUNT, *PLACE_KEYS)}
         return batch[F.image], targets
 
-    def as_lists(self, pair: tuple[Any, Any]) -> tuple[Any, Any]:
+    def as_lists(self, arranged: Any) -> tuple[Any, Any]:
         """Views of each example, without the batch's padding."""
-        images, targets = pair
-        if not isinstance(targets, dict):
-            return pair
+        images, targets = arranged
+        if not (self.gives_lists and isinstance(targets, dict)):
+            return arranged
         counts, shapes = _as_list(targets.pop(_COUNT)), _as_list(targets[F.true_image_shape])
         listed: tuple[list[Any], list[Any]] = ([], [])
         for i, (count, (height, width, _)) in enumerate(zip(counts, shapes, strict=True)):
@@ -266,7 +299,7 @@ class Output(BatchStep):
 def _drop(batch: ImageBatch, chosen: np.ndarray, kind: WarningKind) -> None:
     """Drops and reports the objects for which bool [B, N] chosen is true."""
     ids = batch.rows.get(_CLASSES, np.zeros(chosen.shape, int))
-    batch.remarks.diagnose(
+    batch.issues.diagnose(
         np.count_nonzero(chosen, axis=1) > 0,
         lambda i: [Finding(kind, int(chosen[i].sum()), ids[i, chosen[i]].tolist())],
     )

@@ -17,14 +17,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from bakeline.data.core import nests
 from bakeline.data.core.plan import Plan
 from bakeline.data.core.records import Origin
-from bakeline.data.engine import handover
+from bakeline.data.engine.frameworks import Framework
 from bakeline.data.engine.loader import Batches, BatchIterator
 from bakeline.data.engine.state import Json
 from bakeline.data.order.stream import ENDLESS
-from bakeline.data.tf import callbacks, dlpack, gpu_dataset, tf_devices
+from bakeline.data.tf import callbacks, dlpack, fallback, gpu_dataset, handover, specs, tf_devices
 from bakeline.data.tf.example import Example
 from bakeline.errors import BakelineError, ConfigError
 from bakeline.kernels.runtime import pinned, streams
@@ -37,7 +36,9 @@ _plain = tf.autograph.experimental.do_not_convert
 def dataset(plan: Plan) -> tf.data.Dataset:
     """The result also has a `state_dict()`: the place after the last element that it gave out."""
     gpu = _tensorflow_gpu(plan) if plan.output_on_gpu else None
-    batches = Batches(plan, None if gpu is None else "array")  # which leaves even int32 there
+    batches = Batches(
+        plan, lambda: fallback, None if gpu is None else Framework()
+    )  # which leaves even int32 there
     length = batches.length
     if length is None and plan.order.epochs is None:
         length = tf.data.INFINITE_CARDINALITY
@@ -72,7 +73,7 @@ class _Source:
     """
 
     def __init__(self, batches: Batches) -> None:
-        self.batches, self.specs = batches, nests.flatten(batches.program.structure)
+        self.batches, self.specs = batches, specs.to_tf(batches.specs)
         self._waiting = weakref.WeakValueDictionary[bytes, BatchIterator]()
         self._lock = threading.Lock()
         self.length = batches.length
@@ -104,7 +105,7 @@ class _Source:
     def tensors(self, arrays: dict[str, np.ndarray]) -> list[tf.Tensor]:
         tensors = {key: _to_tensor(array) for key, array in arrays.items()}
         for key in self.batches.bfloat16_keys:
-            tensors[key] = handover.as_bfloat16(tensors[key], "tensorflow")
+            tensors[key] = handover.TENSORFLOW.as_bfloat16(tensors[key])
         return list(tensors.values())
 
     def _iterator_at(self, text: bytes) -> BatchIterator:
@@ -136,8 +137,8 @@ def _to_tensor(array: np.ndarray) -> tf.Tensor:
 
 
 def _on_host(source: _Source) -> tf.data.Dataset:
-    specs = source.specs
-    dtypes = [tf.string, tf.int8, tf.string, tf.int64, *(spec.dtype for spec in specs.values())]
+    flat = source.specs
+    dtypes = [tf.string, tf.int8, tf.string, tf.int64, *(spec.dtype for spec in flat.values())]
 
     @_plain
     def step(state: tuple[tf.Tensor, tf.Tensor], _: tf.Tensor) -> tuple[Any, Any]:
@@ -149,9 +150,9 @@ def _on_host(source: _Source) -> tf.data.Dataset:
     @_plain
     def shape(nothing: tf.Tensor, element: tuple[tf.Tensor, ...]) -> tuple[Any, Any]:
         _, *tensors = element
-        for tensor, spec in zip(tensors, specs.values(), strict=True):
+        for tensor, spec in zip(tensors, flat.values(), strict=True):
             tensor.set_shape(spec.shape)
-        return nothing, tf.nest.pack_sequence_as(source.batches.program.structure, tensors)
+        return nothing, source.batches.arrange(dict(zip(flat, tensors, strict=True)))
 
     elements = tf.data.Dataset.range(ENDLESS).scan((tf.constant(""), tf.zeros([1], tf.int8)), step)
     # A map in place of the second scan could be made parallel, and would then hold elements.
@@ -194,7 +195,7 @@ def _options(plan: Plan) -> tf.data.Options:
 
 def examples(plan: Plan) -> Iterator[tuple[Example, Origin]]:
     """Of a plan without batching, whose examples are flat."""
-    source = _Source(Batches(plan))
+    source = _Source(Batches(plan, lambda: fallback))
     iterator = iter(source.batches)
     with contextlib.closing(iterator), contextlib.suppress(StopIteration):
         while batch := iterator.next_batch():

@@ -1,19 +1,16 @@
-"""Gives a plan to its engine."""
+"""A plan as a tf.data.Dataset, on either engine."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
 import tensorflow as tf
 
 from bakeline.data.core.plan import Engine, Plan
 from bakeline.data.core.records import Origin
-from bakeline.data.engine import handover, loader
 from bakeline.data.tf import batch_dataset
 from bakeline.data.tf.example import Example
 from bakeline.data.tf.graph import pipeline
 from bakeline.data.tf.graph.stages import Stages
-from bakeline.errors import ConfigError
 
 
 def dataset(plan: Plan) -> tf.data.Dataset:
@@ -37,18 +34,9 @@ def with_tf1_methods(inner: tf.data.Dataset) -> tf.data.Dataset:
     return wrapped
 
 
-def on_device(plan: Plan, framework: str) -> Iterable[dict[str, Any]]:
-    handover.check_framework(framework)
-    if not plan.batching:
-        raise ConfigError("Results stay on the GPU a batch at a time; give a batch_size.")
-    if plan.engine is Engine.BATCH:
-        return loader.Batches(plan, framework)
-    return pipeline.run_resident(plan, framework)
-
-
 def examples(plan: Plan) -> Iterator[tuple[Example, Origin]]:
     """As they are after the plan's steps."""
-    plan = dataclasses.replace(plan, batching=None, batch_fn=None, transform=None, regroup=None)
+    plan = dataclasses.replace(plan, batching=None, form=None, transform=None, regroup=None)
     if plan.engine is Engine.BATCH:
         return batch_dataset.examples(plan)
     pairs = pipeline.examples(plan, Stages(plan))

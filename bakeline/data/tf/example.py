@@ -1,8 +1,6 @@
-"""What flows through a pipeline: an example, and the context that a step runs in."""
+"""What flows through a graph: an example, and the context that a step runs in."""
 
-import abc
-from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any
 
 import tensorflow as tf
 
@@ -18,9 +16,9 @@ def mix(*numbers: int | tf.Tensor) -> tf.Tensor:
 class Context:
     """A step's source of randomness, for one example."""
 
-    def __init__(self, origin: tf.Tensor, step_index: int) -> None:
+    def __init__(self, origin: tf.Tensor, draw_id: int) -> None:
         self._origin = origin
-        self._step_index = step_index
+        self._draw_id = draw_id
         self._draws = 0  # counts while tracing, so the graph itself holds no state
 
     @property
@@ -31,7 +29,7 @@ class Context:
     def seed(self) -> tf.Tensor:
         """Returns an int64 [2] seed for a stateless op, another one at each call."""
         self._draws += 1
-        return tf.stack([mix(self._origin), (self._step_index << 32) + self._draws])
+        return tf.stack([mix(self._origin), (self._draw_id << 32) + self._draws])
 
     def uniform(
         self, low: Any = 0, high: Any = 1, shape: Any = (), dtype: tf.DType = tf.float32
@@ -45,23 +43,3 @@ class Context:
     def chance(self, probability: float) -> tf.Tensor:
         """Draws a bool that is true with this probability."""
         return self.uniform() < probability
-
-
-Step = Callable[[Example, Context], Example]
-
-
-class SplitStep(abc.ABC):
-    """A step that makes any number of examples of one."""
-
-    @abc.abstractmethod
-    def split(self, example: Example) -> tf.data.Dataset: ...
-
-
-class FilterStep(abc.ABC):
-    """A step that drops some examples."""
-
-    reads: ClassVar[tuple[str, ...]]  # the keys that `keeps` needs
-
-    @abc.abstractmethod
-    def keeps(self, example: Example) -> tf.Tensor:
-        """Returns a bool scalar; or bool [B], for stacked NumPy arrays."""

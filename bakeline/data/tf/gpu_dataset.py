@@ -13,11 +13,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from bakeline.data.core import nests
 from bakeline.data.engine import handover
 from bakeline.data.engine.loader import Batches, BatchIterator
 from bakeline.data.engine.state import Json
 from bakeline.data.tf import callbacks
+from bakeline.data.tf.handover import TENSORFLOW
+from bakeline.data.tf.specs import to_tf
 from bakeline.errors import BakelineError
 
 _NUMBER = tf.TensorSpec([None, 0], tf.float32)
@@ -27,7 +28,7 @@ class _Source:
     """Holds a BatchIterator for each of TensorFlow's, by number."""
 
     def __init__(self, batches: Batches) -> None:
-        self._batches, self.specs = batches, nests.flatten(batches.program.structure)
+        self._batches, self.specs = batches, to_tf(batches.specs)
         self.strings = [key for key, spec in self.specs.items() if spec.dtype == tf.string]
         self.numbers = [key for key in self.specs if key not in self.strings]
         self._iterators: dict[int, BatchIterator] = {}
@@ -57,7 +58,7 @@ class _Source:
             raise ValueError(str(failure)) from None
         self._latest, self._texts[len(number)] = iterator, [arrays[key] for key in self.strings]
         bits = {key: _as_bits(arrays[key]) for key in self.numbers}
-        tensors = handover.hand_over(bits, "tensorflow")
+        tensors = handover.hand_over(bits, TENSORFLOW)
         return [number, *tensors.values()]
 
     def next_strings(self, number: tf.Tensor) -> list[tf.Tensor]:
@@ -91,20 +92,19 @@ def dataset(
 
     def arrange(_: tf.Tensor, *inputs: tf.Tensor) -> list[tf.Tensor]:
         tensors = dict(zip(source.numbers + source.strings, inputs, strict=True))
-        return [
-            tensors[key]
-            if tensors[key].dtype == spec.dtype
-            else tf.bitcast(tensors[key], spec.dtype)
-            for key, spec in source.specs.items()
-        ]
+        for key, spec in source.specs.items():
+            if tensors[key].dtype != spec.dtype:
+                tensors[key] = tf.bitcast(tensors[key], spec.dtype)
+        return tf.nest.flatten(batches.arrange(tensors))
 
     with tf.device(device):
         chain = _Chain(call(source.open, [_NUMBER]), call(source.close, [_NUMBER]))
         chain.map(call(source.next_numbers, given), given)
         if strings:
             chain.map(add_strings, given + strings, on_one_device=False)
-        chain.map(arrange, list(source.specs.values()))
-        result = tf.data.experimental.from_variant(chain.variant, batches.program.structure)
+        structure = batches.arrange(source.specs)
+        chain.map(arrange, tf.nest.flatten(structure))
+        result = tf.data.experimental.from_variant(chain.variant, structure)
         result = result.with_options(options)
     result.state_dict, result._chain = source.state_dict, chain
     if length is not None:  # assert_cardinality has no GPU form

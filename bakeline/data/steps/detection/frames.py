@@ -1,42 +1,64 @@
 """Cuts a decoded sequence into frames, each an example whose image is still encoded."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-
-import tensorflow as tf
+from typing import Any
 
 from bakeline.data.core import keys
+from bakeline.data.core.specs import Specs
+from bakeline.data.core.step import SplitStep
 from bakeline.data.standard_fields import InputDataFields as F
-from bakeline.data.tf.example import Context, Example, SplitStep
+from bakeline.data.steps.image_step import (
+    ImageStep,
+)
 from bakeline.errors import ConfigError
 
 _PER_FRAME = (F.image, F.source_id, F.is_annotated, F.num_groundtruth_boxes)
 
 
-def frame(sequence: Example, index: tf.Tensor) -> Example:
-    """One frame, with a copy of the context and without the rows that only pad its boxes."""
-    example = {**sequence, **{key: sequence[key][index] for key in _PER_FRAME if key in sequence}}
+def frame(sequence: Mapping[str, Any], index: Any) -> dict[str, Any]:
+    """One frame, with a copy of the context and without padding rows. Of arrays or tensors."""
+    example = {
+        **sequence,
+        **{key: sequence[key][index, ...] for key in _PER_FRAME if key in sequence},
+    }
     for key in keys.of_kind(sequence, *keys.PER_BOX_KINDS):
         example[key] = sequence[key][index, : example[F.num_groundtruth_boxes]]
     return example
 
 
 @dataclass(frozen=True)
-class OneFrame:
+class OneFrame(ImageStep):
     index: int = -1  # -1 draws one
+
+    on_graph = is_random = True
 
     def __post_init__(self) -> None:
         if self.index < -1:
             raise ConfigError(f"frame_index is {self.index}; give 0 or more, or -1 to draw one.")
 
-    def __call__(self, sequence: Example, context: Context) -> Example:
-        count = tf.size(sequence[F.image])
-        index = context.uniform(0, count, dtype=tf.int32) if self.index < 0 else self.index
-        problem = [f"frame_index is {self.index}, but the number of frames is", count]
-        with tf.control_dependencies([tf.debugging.Assert(index < count, problem)]):
-            return frame(sequence, tf.identity(index))
+    def specs(self, specs: Specs) -> Specs:
+        return _frame_specs(specs)
+
+    def has_batch_form(self, specs: Specs) -> bool:
+        return False
 
 
+@dataclass(frozen=True)
 class EveryFrame(SplitStep):
-    def split(self, example: Example) -> tf.data.Dataset:
-        indices = tf.data.Dataset.range(tf.size(example[F.image], tf.int64), output_type=tf.int32)
-        return indices.map(tf.autograph.experimental.do_not_convert(lambda i: frame(example, i)))
+    on_graph = True
+
+    def specs(self, specs: Specs) -> Specs:
+        return _frame_specs(specs)
+
+    @property
+    def counted_key(self) -> str:
+        return F.image
+
+    def part(self, example: Mapping[str, Any], index: Any) -> dict[str, Any]:
+        return frame(example, index)
+
+
+def _frame_specs(specs: Specs) -> Specs:
+    cut = [*specs.keys() & _PER_FRAME, *keys.of_kind(specs, *keys.PER_BOX_KINDS)]
+    return {**specs, **{key: specs[key].but(shape=specs[key].shape[1:]) for key in cut}}

@@ -1,26 +1,22 @@
-"""The stages between a decoded example and a model's input, in their order."""
+"""The settings that turn a decoded example into a model's input, and what both engines report."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import tensorflow as tf
-
+from bakeline.data.core.warning_log import BAD_OBJECT, WarningKind
 from bakeline.data.standard_fields import InputDataFields as F
 from bakeline.data.steps.detection.normalizing import Preprocess
 from bakeline.data.steps.detection.resizers import Resizer
-from bakeline.data.tf.example import Example
-from bakeline.data.tf.steps import labels
+from bakeline.errors import ConfigError
 
-_BFLOAT16_KEYS = (F.image, F.groundtruth_instance_masks, F.context_features)
+INVERTED_BOXES = "A box's maximum is below its minimum. As ymin, xmin, ymax, xmax, they are"
 
 
 @dataclass(frozen=True)
 class Transform:
-    """AutoGraph is kept out of every stage but those that call a user's functions."""
-
-    preprocess: Preprocess | Callable[[tf.Tensor], Any]  # a model's takes float32 [1, H, W, c]
-    resizer: Callable[..., Any]  # (image, masks) -> [image, masks if given, true shape]
+    preprocess: Preprocess | Callable[[Any], Any]  # a model's takes float32 [1, H, W, c]
+    resizer: Resizer | Callable[..., Any]  # (image, masks) -> [image, masks if given, true shape]
     num_classes: int
     merge_boxes: bool = False
     retain_original_image: bool = False
@@ -30,81 +26,34 @@ class Transform:
     empty_image_classes_are_all: bool = True
     least_class: int = 1  # 0 where the label map has a background class, whose rows are all 0
 
-    def __call__(self, example: Example, augment: Callable[[Example], Example]) -> Example:
-        example = self.prepare_labels(example)
-        example, copies = self.set_copies_aside(example)
-        example = augment(example)
-        example = self.resize(self.drop_strays(example))
-        return self.make_targets({**example, **copies})
 
-    @tf.autograph.experimental.do_not_convert
-    def prepare_labels(self, example: Example) -> Example:
-        """Touches no pixels, so images and masks may still be encoded."""
-        example = labels.encode_image_classes(
-            example, self.num_classes, empty_is_all=self.empty_image_classes_are_all
+def image_class_keys(empty_is_all: bool) -> dict[str, bool]:
+    """For each, whether an empty list stands for all classes."""
+    return {
+        F.groundtruth_image_classes: empty_is_all,
+        F.groundtruth_labeled_classes: True,
+        F.groundtruth_verified_neg_classes: False,
+        F.groundtruth_not_exhaustive_classes: False,
+    }
+
+
+def strays(num_classes: int) -> WarningKind:
+    return WarningKind(
+        f"box(es) with a class id outside 1 to {num_classes}",
+        "Check num_classes, and number the classes from 1.",
+        refused_by=BAD_OBJECT,
+        outcome="dropped",
+    )
+
+
+def stray_image_classes(key: str, num_classes: int) -> str:
+    """The ids follow."""
+    return f"{key} has an id outside 1 to num_classes ({num_classes}):"
+
+
+def check_keypoint_weights(weights: Sequence[float] | None, keypoints: int | None) -> None:
+    if weights is not None and len(weights) and keypoints not in (len(weights), None):
+        raise ConfigError(
+            f"keypoint_type_weight has {len(weights)} values for {keypoints} keypoints. Give one "
+            "for each."
         )
-        example = labels.shape_scores(example, self.num_classes)
-        return labels.drop_unusable_boxes(example)
-
-    @tf.autograph.experimental.do_not_convert
-    def set_copies_aside(self, example: Example) -> tuple[Example, Example]:
-        """Returns the example with all channels in its image, and the copies that stay unaugmented.
-
-        The copies are resized uint8 images: the additional channels, and the original if retained.
-        """
-        example, copies = dict(example), {}
-        image = example[F.image]
-        if self.retain_original_image:
-            copies[F.original_image] = tf.cast(self.resizer(image, None)[0], tf.uint8)
-        if (channels := example.pop(F.image_additional_channels, None)) is not None:
-            resizer = self.resizer
-            resizer = resizer.for_any_channels() if isinstance(resizer, Resizer) else resizer
-            copies[F.image_additional_channels] = tf.cast(resizer(channels, None)[0], tf.uint8)
-            example[F.image] = tf.concat([image, tf.cast(channels, image.dtype)], axis=2)
-        return example, copies
-
-    @tf.autograph.experimental.do_not_convert
-    def drop_strays(self, example: Example) -> Example:
-        """Follows the augmentations, which may change the ids."""
-        if F.groundtruth_classes not in example or (self.use_scores and not self.merge_boxes):
-            return example
-        return labels.drop_strays(example, self.least_class, self.num_classes)
-
-    def resize(self, example: Example, size: tf.Tensor | None = None) -> Example:
-        """Resizes and normalises the image, and resizes the masks.
-
-        size is the image's height and width, if it has been scaled down already.
-        """
-        image, masks = example[F.image], example.get(F.groundtruth_instance_masks)
-        size = tf.shape(image)[:2] if size is None else size
-        if isinstance(self.preprocess, Preprocess):
-            pixels, true_shape = self.preprocess(image, size)
-        else:
-            batched = self.preprocess(tf.expand_dims(tf.cast(image, tf.float32), 0))
-            pixels, true_shape = (tf.squeeze(part, 0) for part in batched)
-        resized = {F.image: pixels, F.true_image_shape: true_shape}
-        if masks is not None and isinstance(self.resizer, Resizer):
-            resized[F.groundtruth_instance_masks] = self.resizer.resize_masks(masks, size)
-        elif masks is not None:
-            resized[F.groundtruth_instance_masks] = self.resizer(image, masks)[1]
-        return {**example, **resized}
-
-    @tf.autograph.experimental.do_not_convert
-    def make_targets(self, example: Example) -> Example:
-        """Makes the targets of an example that has been resized."""
-        example = labels.move_to_padded_frame(example)
-        example = labels.weigh_keypoints(example, self.keypoint_type_weights)
-        if self.use_bfloat16:
-            example = _to_bfloat16(example)
-        # Merged boxes are k-hot in their ids, whatever their scores.
-        use_scores = self.use_scores and not self.merge_boxes
-        example = labels.encode_classes(example, self.num_classes, use_scores=use_scores)
-        if self.merge_boxes and F.groundtruth_boxes in example:
-            example = labels.merge_equal_boxes(example)
-        return labels.count_boxes(example)
-
-
-def _to_bfloat16(example: Example) -> Example:
-    """Casts the large tensors. Masks that are still uint8 are smaller as they are."""
-    large = [key for key in _BFLOAT16_KEYS if key in example and example[key].dtype.is_floating]
-    return {**example, **{key: tf.cast(example[key], tf.bfloat16) for key in large}}

@@ -3,19 +3,18 @@
 import bisect
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
-import tensorflow as tf
 from google.protobuf.message import DecodeError
 from PIL import Image
 
+from bakeline.data.codecs import images
+from bakeline.data.codecs.images import ImageOptions
 from bakeline.data.core.kernel_step import Random
 from bakeline.data.layouts import tensor, volume
-from bakeline.data.storage import framing, index, record_files
-from bakeline.data.tf.codecs import images
-from bakeline.data.tf.codecs.messages import plain_message
+from bakeline.data.storage import framing, index, record_files, tensors
 from bakeline.errors import ConfigError, DataError
+from bakeline.protos import record_pb2
 
 _GRAY_OF_16_BITS = b"\x10\x00"  # a PNG header's depth and colour type
 
@@ -28,10 +27,10 @@ class Backgrounds:
         patterns: Sequence[str],
         index_dir: str | None = None,
         max_record_bytes: int = framing.MAX_RECORD_BYTES,
-        decoding: images.Decoding = images.PLAIN,
+        options: ImageOptions = images.DEFAULT_OPTIONS,
     ) -> None:
         self._files = record_files.find_record_files(patterns, max_record_bytes)
-        self._decoding = decoding
+        self._options = options
         if compressed := [file for file in self._files if file.compression]:
             raise ConfigError(
                 f"{compressed[0].path} is compressed, so its records cannot be drawn at random. "
@@ -59,10 +58,8 @@ class Backgrounds:
         if payload is None:
             raise DataError(f"Background {framing.explain_damage(file, record, offset)}")
         try:
-            with tf.init_scope(), tf.device("CPU:0"):
-                return _as_rgb(np.asarray(_pixels(payload, random, self._decoding)))
-        except (DecodeError, IndexError, ValueError, tf.errors.OpError) as error:
-            cause = plain_message(error.message) if isinstance(error, tf.errors.OpError) else error
+            return _as_rgb(_pixels(payload, random, self._options))
+        except (DecodeError, IndexError, ValueError) as cause:
             raise DataError(
                 f"{file.path}, record {record} cannot be a background: {cause}"
             ) from None
@@ -89,18 +86,19 @@ def cover(image: np.ndarray, height: int, width: int, *, place: float) -> np.nda
     return np.rint(planes).astype(np.uint16) if image.dtype == np.uint16 else planes
 
 
-def _pixels(payload: bytes, random: Random, decoding: images.Decoding) -> Any:
+def _pixels(payload: bytes, random: Random, options: ImageOptions) -> np.ndarray:
     """A record's image; of a sequence a random frame, and of a volume a random slice."""
-    record = tf.train.SequenceExample.FromString(payload)
+    record = record_pb2.SequenceExample.FromString(payload)
     features = record.context.feature  # an Example's features have the same field number
     stored_keys = sorted(features)
     if volume.VERSION_KEY in features:
-        voxels = volume.VolumeLayout.from_samples([record.context]).decode(payload)["image"]
-        return voxels.numpy()[:, :, random.integers(voxels.shape[2])].swapaxes(0, 1)
+        dtype = volume.VolumeLayout.from_samples([record.context]).image_dtype
+        voxels = np.frombuffer(features["image/data"].bytes_list.value[0], dtype)
+        voxels = voxels.reshape(features["volume/shape"].int64_list.value)
+        return voxels[:, :, random.integers(voxels.shape[2])].swapaxes(0, 1)
     if tensor.stored_tensor(features["image"]):
-        read = {key: features[key] for key in ("image", tensor.VERSION_KEY)}
-        layout = tensor.TensorLayout.from_samples([tf.train.Features(feature=read)])
-        return layout.decode(payload)["image"]
+        tensor.check_version(max(features[tensor.VERSION_KEY].int64_list.value, default=0))
+        return tensors.parse(features["image"].bytes_list.value[0])
     frames = record.feature_lists.feature_list["image/encoded"].feature
     stored = frames[int(random.integers(len(frames)))] if frames else features["image/encoded"]
     if not any(stored.bytes_list.value):
@@ -112,9 +110,8 @@ def _pixels(payload: bytes, random: Random, decoding: images.Decoding) -> Any:
         size = [features[f"image/{side}"].int64_list.value[0] for side in ("height", "width")]
         return np.frombuffer(encoded, np.uint8).reshape(*size, -1)
     if encoded.startswith(b"\x89PNG") and encoded[24:26] == _GRAY_OF_16_BITS:
-        decoding = dataclasses.replace(decoding, keep_16_bits=True)
-    accurate = dataclasses.replace(decoding, dct_method="INTEGER_ACCURATE")
-    return images.decode_image(tf.constant(encoded), accurate)
+        options = dataclasses.replace(options, keep_16_bits=True)
+    return images.decode_image(encoded, dataclasses.replace(options, dct_method="INTEGER_ACCURATE"))
 
 
 def _as_rgb(pixels: np.ndarray) -> np.ndarray:

@@ -4,14 +4,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
-from bakeline.data.core.kernel_step import Specs
 from bakeline.data.order.draws import BatchDraws
 from bakeline.data.steps import checks
-from bakeline.data.steps.batch_step import BatchStep, with_image
 from bakeline.data.steps.image import fitting
 from bakeline.data.steps.image_batch import ImageBatch
+from bakeline.data.steps.image_step import ColorStep, PaddingStep, Size
 from bakeline.kernels.images import render_ops
 
 
@@ -29,7 +27,7 @@ def affine(
 
 
 @dataclass(frozen=True)
-class RandomAffine(BatchStep):
+class RandomAffine(PaddingStep):
     max_rotation: float = 10.0
     max_shear: float = 2.0
     min_scale: float = 0.5
@@ -41,6 +39,8 @@ class RandomAffine(BatchStep):
     min_visible: float = 0.1
     probability: float = 1.0
 
+    is_random = True
+
     def __post_init__(self) -> None:
         checks.within(self, 0, 180, "max_rotation")
         checks.within(self, 0, 40, "max_shear")
@@ -51,10 +51,10 @@ class RandomAffine(BatchStep):
         if self.height or self.width:
             fitting.check_size(self)
 
-    def specs(self, specs: Specs) -> Specs:
-        return with_image(specs, (self.height, self.width) if self.height else None, tf.float32)
+    def new_size(self, size: Size) -> Size:
+        return (self.height, self.width) if self.height else size
 
-    def on_batch(self, batch: ImageBatch, draws: BatchDraws) -> None:
+    def apply(self, batch: ImageBatch, draws: BatchDraws) -> None:
         chosen = draws.random() < self.probability
         sizes = 0 * batch.sizes + (self.height, self.width) if self.height else batch.sizes
         limits = (self.max_rotation, *[self.max_shear] * 2, *[self.max_translation] * 2)
@@ -69,17 +69,20 @@ class RandomAffine(BatchStep):
 
 
 @dataclass(frozen=True)
-class RandomBlur(BatchStep):
+class RandomBlur(ColorStep):
     min_sigma: float = 0.1
     max_sigma: float = 2.0
     probability: float = 0.5
+
+    is_random = True
+    clips = False
 
     def __post_init__(self) -> None:
         checks.within(self, 0, 16, "min_sigma", "max_sigma")
         checks.ordered(self, "min_sigma", "max_sigma")
         checks.fraction(self, "probability")
 
-    def on_batch(self, batch: ImageBatch, draws: BatchDraws) -> None:
+    def apply(self, batch: ImageBatch, draws: BatchDraws) -> None:
         chosen = draws.random() < self.probability
         sigmas = chosen * draws.uniform(self.min_sigma, self.max_sigma)
         batch.recolor(render_ops.blur(batch.sizes, sigmas))

@@ -3,14 +3,18 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from bakeline import kernels
-from bakeline.data.core.kernel_step import KernelStep, Specs, Workspace
+from bakeline.data.core.kernel_step import KernelStep, Workspace
+from bakeline.data.core.specs import STRING, Spec, Specs
+from bakeline.data.core.step import FilterStep
 from bakeline.data.steps import checks
-from bakeline.data.tf.example import Example, FilterStep
+from bakeline.data.steps.image_step import (
+    changed,
+)
 from bakeline.errors import ConfigError, DataError
 from bakeline.kernels.runtime.arrays import Array, adopt, move
 
@@ -21,13 +25,15 @@ ENTROPY = "entropy"
 class ComputeEntropy(KernelStep):
     key: str = "image"
 
+    on_graph = True
+
     def reads(self, specs: Specs) -> Sequence[str]:
         return (self.key,)
 
     def writes(self, specs: Specs) -> Specs:
-        if specs[self.key].dtype == tf.string:
+        if specs[self.key].dtype == STRING:
             raise ConfigError(f'Entropy needs numbers, but "{self.key}" holds strings.')
-        return {ENTROPY: tf.TensorSpec([], tf.float32)}
+        return {ENTROPY: Spec([], changed_by=self.name)}
 
     def run(self, work: Workspace) -> Mapping[str, Array]:
         # Entropy does not depend on where a value is, so one row stands for any shape.
@@ -44,6 +50,7 @@ class FilterByEntropy(FilterStep):
     maximum: float = math.inf
 
     reads = (ENTROPY,)
+    on_graph = True
 
     def __post_init__(self) -> None:
         if (self.minimum, self.maximum) == (-math.inf, math.inf):
@@ -52,7 +59,10 @@ class FilterByEntropy(FilterStep):
         if self.maximum < 0:
             raise checks.wrong(self, "maximum", "no entropy is negative, so give 0 or more")
 
-    def keeps(self, example: Example) -> tf.Tensor:
+    def specs(self, specs: Specs) -> Specs:
+        return changed(specs, ENTROPY, changed_by="")
+
+    def keeps(self, example: Mapping[str, Any]) -> Any:
         return (example[ENTROPY] >= self.minimum) & (example[ENTROPY] <= self.maximum)
 
     def __str__(self) -> str:

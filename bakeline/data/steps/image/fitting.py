@@ -5,14 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
-from bakeline.data.core.kernel_step import Specs
 from bakeline.data.order.draws import BatchDraws
 from bakeline.data.steps import checks
-from bakeline.data.steps.batch_step import BatchStep, with_image
 from bakeline.data.steps.checks import MOST_SIDE
 from bakeline.data.steps.image_batch import ImageBatch
+from bakeline.data.steps.image_step import ImageStep, PaddingStep, Size
 
 GRAY = (114.0,)
 
@@ -33,7 +31,7 @@ def fitted(sizes: np.ndarray, room: Any, most_scale: float = math.inf) -> np.nda
 
 
 @dataclass(frozen=True)
-class Letterbox(BatchStep):
+class Letterbox(PaddingStep):
     height: int = 0
     width: int = 0
     pad_color: tuple[float, ...] = GRAY
@@ -45,10 +43,10 @@ class Letterbox(BatchStep):
         check_size(self)
         check_color(self)
 
-    def specs(self, specs: Specs) -> Specs:
-        return with_image(specs, (self.height, self.width), tf.float32)
+    def new_size(self, size: Size) -> Size:
+        return self.height, self.width
 
-    def on_batch(self, batch: ImageBatch, draws: BatchDraws) -> None:
+    def apply(self, batch: ImageBatch, draws: BatchDraws) -> None:
         size = np.array([self.height, self.width])
         sizes = fitted(batch.sizes, size, math.inf if self.enlarge else 1)
         batch.resample(sizes, antialias=self.antialias)
@@ -56,10 +54,12 @@ class Letterbox(BatchStep):
 
 
 @dataclass(frozen=True)
-class ResizeShortestEdge(BatchStep):
+class ResizeShortestEdge(ImageStep):
     sizes: tuple[int, ...] = ()
     max_size: int | None = None
     antialias: bool = True
+
+    changes_size = True
 
     def __post_init__(self) -> None:
         if not self.sizes or not all(0 < size <= MOST_SIDE for size in self.sizes):
@@ -67,10 +67,11 @@ class ResizeShortestEdge(BatchStep):
         if self.max_size is not None:
             checks.within(self, max(self.sizes), MOST_SIDE, "max_size")
 
-    def specs(self, specs: Specs) -> Specs:
-        return with_image(specs, (None, None), tf.float32)
+    @property
+    def is_random(self) -> bool:  # type: ignore[override]
+        return len(self.sizes) > 1
 
-    def on_batch(self, batch: ImageBatch, draws: BatchDraws) -> None:
+    def apply(self, batch: ImageBatch, draws: BatchDraws) -> None:
         wanted = np.take(self.sizes, draws.index(len(self.sizes)))[:, None]
         sizes = batch.sizes * wanted // batch.sizes.min(axis=1, keepdims=True)
         longest = sizes.max(axis=1, keepdims=True)
@@ -79,31 +80,20 @@ class ResizeShortestEdge(BatchStep):
 
 
 @dataclass(frozen=True)
-class CenterCrop(BatchStep):
+class CenterCrop(ImageStep):
     height: int = 0
     width: int = 0
+
+    moves_pixels = changes_size = True
+    gives_floats = False
 
     def __post_init__(self) -> None:
         check_size(self)
 
-    def specs(self, specs: Specs) -> Specs:
-        return with_image(specs, (self.height, self.width))
+    def new_size(self, size: Size) -> Size:
+        return self.height, self.width
 
-    def on_batch(self, batch: ImageBatch, draws: BatchDraws) -> None:
+    def apply(self, batch: ImageBatch, draws: BatchDraws) -> None:
         size = (self.height, self.width)
         half = (batch.sizes - size) / 2  # rounded as by torchvision
         batch.crop(np.where(half < 0, np.ceil(half), np.rint(half)).astype(np.int64), size)
-
-
-@dataclass(frozen=True)
-class Antialiased(BatchStep):
-    """resize_image with antialias."""
-
-    height: int
-    width: int
-
-    def specs(self, specs: Specs) -> Specs:
-        return with_image(specs, (self.height, self.width), tf.float32)
-
-    def on_batch(self, batch: ImageBatch, draws: BatchDraws) -> None:
-        batch.resample((self.height, self.width), antialias=True)

@@ -5,20 +5,24 @@ to 1, or over the whole range of uint8 or uint16.
 """
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import tensorflow as tf
 
 from bakeline import kernels
-from bakeline.data.core.kernel_step import KernelStep, Specs, Workspace
+from bakeline.data.codecs.images import DEFAULT_OPTIONS, ImageOptions
+from bakeline.data.core.kernel_step import KernelStep, Workspace
 from bakeline.data.core.keys import ALPHA, BACKGROUND, FOREGROUND
+from bakeline.data.core.specs import Spec, Specs
+from bakeline.data.core.value_ranges import Range
 from bakeline.data.standard_fields import InputDataFields as F
-from bakeline.data.steps import checks
+from bakeline.data.steps import checks, range_checks
 from bakeline.data.steps.image.backgrounds import Backgrounds
+from bakeline.data.steps.image_step import (
+    changed,
+)
 from bakeline.data.storage.framing import MAX_RECORD_BYTES
-from bakeline.data.tf.codecs import images
 from bakeline.errors import ConfigError, DataError
 from bakeline.kernels.runtime.arrays import Array, module_of
 
@@ -27,8 +31,38 @@ _OVERSHOOT = 0.5  # bicubic resizing stays within this fraction of the range; it
 _IMAGE_CURE = "Set white_level, or put normalize_image after the matting steps."
 
 
+class MattingStep(KernelStep):
+    white_level: float | None
+
+    on_graph = True
+
+    def problems(self, specs: Specs) -> Iterator[str]:
+        if levels := self._levels(specs):
+            cure = "Set its white_level, or normalise after the matting steps."
+            yield from range_checks.white(specs[F.image].range, levels.high, self._claim, cure)
+
+    @property
+    def _claim(self) -> str:
+        return f"{self.name} takes {self.white_level or 255:g} for white"
+
+    def _levels(self, specs: Specs) -> Range | None:
+        """None for 16 bits: the steps go by the dtype, and refuse values far above their white."""
+        image = specs[F.image].range
+        is_deep = image and image.loose and not image.centered
+        return None if is_deep else Range(0, self.white_level or 255, self.name)
+
+    def _colors(self, specs: Specs) -> Spec:
+        image = specs[F.image]
+        if image.dtype.kind not in "iuf" or not image.fits([None, None, 3]):
+            raise ConfigError(
+                f"Matting needs a colour image, [height, width, 3], but the example has {image}."
+            )
+        size = image.shape[:2] or (None, None)
+        return Spec([*size, 3], np.float32, self._levels(specs) or image.range)
+
+
 @dataclass(frozen=True)
-class EstimateForeground(KernelStep):
+class EstimateForeground(MattingStep):
     regularization: float = 1e-5
     n_small_iterations: int = 10
     n_big_iterations: int = 2
@@ -45,9 +79,12 @@ class EstimateForeground(KernelStep):
     def reads(self, specs: Specs) -> Sequence[str]:
         return F.image, ALPHA
 
+    def specs(self, specs: Specs) -> Specs:
+        return changed(super().specs(specs), F.image, changed_by="")
+
     def writes(self, specs: Specs) -> Specs:
         written = (FOREGROUND, BACKGROUND) if self.return_background else (FOREGROUND,)
-        return dict.fromkeys(written, _color_spec(specs))
+        return dict.fromkeys(written, self._colors(specs))
 
     def run(self, work: Workspace) -> Mapping[str, Array]:
         white = _white(work, self.white_level)
@@ -67,14 +104,14 @@ class EstimateForeground(KernelStep):
 
 
 @dataclass(frozen=True)
-class CompositeBackground(KernelStep):
+class CompositeBackground(MattingStep):
     input_path: tuple[str, ...] = ()
     color: tuple[float, ...] = ()
     return_background: bool = False
     white_level: float | None = None
     index_dir: str | None = None
-    max_record_bytes: int = MAX_RECORD_BYTES  # this and decoding are the reader's
-    decoding: images.Decoding = images.PLAIN
+    max_record_bytes: int = MAX_RECORD_BYTES  # this and options are the reader's
+    options: ImageOptions = DEFAULT_OPTIONS
 
     def __post_init__(self) -> None:
         if bool(self.input_path) == bool(self.color):
@@ -88,10 +125,31 @@ class CompositeBackground(KernelStep):
 
     @functools.cached_property
     def _backgrounds(self) -> Backgrounds:
-        return Backgrounds(self.input_path, self.index_dir, self.max_record_bytes, self.decoding)
+        return Backgrounds(self.input_path, self.index_dir, self.max_record_bytes, self.options)
 
     def reads(self, specs: Specs) -> Sequence[str]:
         return F.image, ALPHA, *(key for key in (FOREGROUND, BACKGROUND) if key in specs)
+
+    @property
+    def is_random(self) -> bool:  # type: ignore[override]
+        return bool(self.input_path)
+
+    def problems(self, specs: Specs) -> Iterator[str]:
+        yield from super().problems(specs)
+        if FOREGROUND in specs and (earlier := specs[F.image].changed_by):
+            yield (
+                f"{earlier} would have no effect, since {self.name} builds the image anew from the "
+                f"foreground. Put it before estimate_foreground, or after {self.name}."
+            )
+        if levels := self._levels(specs):
+            if (
+                FOREGROUND in specs
+                and (estimated := specs[FOREGROUND].range)
+                and not estimated.loose
+            ):
+                cure = "Give both one white_level."
+                yield from range_checks.white(estimated, levels.high, self._claim, cure)
+            yield from range_checks.color(levels, f"The color of {self.name}", self.color)
 
     def writes(self, specs: Specs) -> Specs:
         written = [F.image]
@@ -99,7 +157,7 @@ class CompositeBackground(KernelStep):
             written.append(FOREGROUND)
         if self.return_background or BACKGROUND in specs:
             written.append(BACKGROUND)
-        return dict.fromkeys(written, _color_spec(specs))
+        return dict.fromkeys(written, self._colors(specs))
 
     def run(self, work: Workspace) -> Mapping[str, Array]:
         white, alpha = _white(work, self.white_level), _alpha(work)[..., None]
@@ -127,17 +185,6 @@ class CompositeBackground(KernelStep):
         if len({pixels.dtype for pixels in drawn}) > 1:
             drawn = [_in_units(pixels, white) for pixels in drawn]
         return _in_units(work.upload(np.stack(drawn).reshape(shape)), white)
-
-
-def _color_spec(specs: Specs) -> tf.TensorSpec:
-    image = specs[F.image]
-    is_real = image.dtype.is_integer or image.dtype.is_floating
-    if not is_real or not image.shape.is_compatible_with([None, None, 3]):
-        raise ConfigError(
-            f"Matting needs a colour image, [height, width, 3], but the example has "
-            f"{image.dtype.name} {image.shape}."
-        )
-    return tf.TensorSpec(image.shape.merge_with([None, None, 3]), tf.float32)
 
 
 def _white(work: Workspace, white_level: float | None) -> float:

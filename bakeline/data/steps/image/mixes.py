@@ -5,18 +5,20 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
-import tensorflow as tf
-from scipy import special
 
 from bakeline.data.core import keys
 from bakeline.data.core.column import Column
-from bakeline.data.core.kernel_step import Specs
+from bakeline.data.core.specs import Spec, Specs
 from bakeline.data.order.draws import BatchDraws
 from bakeline.data.standard_fields import InputDataFields as F
 from bakeline.data.steps import batch_pixels, checks
-from bakeline.data.steps.batch_step import MixingStep, with_image
 from bakeline.data.steps.image import fitting
 from bakeline.data.steps.image_batch import BOXES, KEYPOINTS, MASKS, ImageBatch
+from bakeline.data.steps.image_step import (
+    MixingStep,
+    PaddingStep,
+    Size,
+)
 from bakeline.errors import ConfigError
 from bakeline.kernels.images import render
 from bakeline.kernels.runtime.arrays import Array, module_of
@@ -29,7 +31,7 @@ _SIDES = np.array([[0, 0], [0, 1], [1, 0], [1, 1]])  # of the centre, for each o
 
 
 @dataclass(frozen=True)
-class RandomMosaic(MixingStep):
+class RandomMosaic(MixingStep, PaddingStep):
     """Of Bochkovskiy et al. 2020, "YOLOv4"."""
 
     height: int = 0
@@ -55,7 +57,10 @@ class RandomMosaic(MixingStep):
                 "random_mosaic needs boxes or a label map, since other labels would describe only "
                 "one of its images. For classification, use random_mixup."
             )
-        return with_image(specs, (self.height, self.width), tf.float32)
+        return super().specs(specs)
+
+    def new_size(self, size: Size) -> Size:
+        return self.height, self.width
 
     def mix(
         self,
@@ -105,7 +110,7 @@ class RandomMixup(MixingStep):
         labels = specs.keys() & {F.groundtruth_image_classes}
         labels |= set() if BOXES in specs else specs.keys() - keys.KINDS.keys()
         seconds = {_SECOND + key: specs[key] for key in sorted(labels)}
-        return {**super().specs(specs), **seconds, _WEIGHT: tf.TensorSpec([], tf.float32)}
+        return {**super().specs(specs), **seconds, _WEIGHT: Spec([], np.float32)}
 
     def mix(
         self,
@@ -115,6 +120,8 @@ class RandomMixup(MixingStep):
         specs: Specs,
         stream: StreamContext,
     ) -> Columns:
+        from scipy import special  # which is slow to import
+
         weights = np.where(chosen, special.betaincinv(self.alpha, self.alpha, draws.random()), 1)
         added = {_WEIGHT: Column(None, weights.astype(np.float32))}
         for key, column in parts.columns.items():
@@ -233,7 +240,7 @@ def _masks(parts: ImageBatch, specs: Specs, stream: StreamContext) -> list[Array
     """Those of each part's kept rows, which it moves to the front."""
     if MASKS not in specs:
         return []
-    dtype = batch_pixels.dtype_of(specs[MASKS])
+    dtype = specs[MASKS].dtype
     return batch_pixels.masks(parts, parts.finish()[MASKS], dtype, stream).each()
 
 

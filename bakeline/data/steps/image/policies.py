@@ -8,10 +8,10 @@ import numpy as np
 
 from bakeline.data.order.draws import BatchDraws
 from bakeline.data.steps import checks
-from bakeline.data.steps.batch_step import BatchStep
 from bakeline.data.steps.image import policy_ops
 from bakeline.data.steps.image.policy_ops import FILL, MOVES
 from bakeline.data.steps.image_batch import BOXES, ImageBatch
+from bakeline.data.steps.image_step import ColorStep
 
 _FACTORS = ("brightness", "color", "contrast", "sharpness")
 _RAND_AUGMENT = ("", *MOVES, *_FACTORS, "posterize", "solarize", "autocontrast", "equalize")
@@ -92,15 +92,17 @@ _AT_LEVEL_10 = {
 
 
 @dataclass(frozen=True)
-class RandAugment(BatchStep):
+class RandAugment(ColorStep):
     num_ops: int = 2
     magnitude: float = 9.0
+
+    is_random = moves_pixels = True
 
     def __post_init__(self) -> None:
         checks.within(self, 0, 16, "num_ops")
         checks.within(self, 0, 30, "magnitude")
 
-    def on_batch(self, batch: ImageBatch, draws: BatchDraws) -> None:
+    def apply(self, batch: ImageBatch, draws: BatchDraws) -> None:
         strength, (heights, widths) = self.magnitude / 30, batch.sizes.T
         for _ in range(self.num_ops):
             names = np.take(_RAND_AUGMENT, draws.index(len(_RAND_AUGMENT)))
@@ -119,13 +121,19 @@ class RandAugment(BatchStep):
 
 
 @dataclass(frozen=True)
-class AutoAugmentImage(BatchStep):
+class AutoAugmentImage(ColorStep):
     policy_name: str = "v0"
+
+    is_random = moves_pixels = True
 
     def __post_init__(self) -> None:
         checks.one_of(self, "policy_name", _POLICIES)
 
-    def on_batch(self, batch: ImageBatch, draws: BatchDraws) -> None:
+    @classmethod
+    def config_name(cls) -> str:
+        return "autoaugment_image"
+
+    def apply(self, batch: ImageBatch, draws: BatchDraws) -> None:
         policy = _parsed(self.policy_name)
         for slot in policy[draws.index(len(policy))].T:
             names, probabilities = slot["name"], slot["probability"]

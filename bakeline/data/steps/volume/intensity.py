@@ -1,18 +1,51 @@
 """Steps that change a volume's intensities, which for an integer image are scaled to 0-1 first."""
 
+import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from bakeline.data.core.kernel_step import Random
 from bakeline.data.core.keys import INTENSITY_RANGE
-from bakeline.data.steps import checks
-from bakeline.data.steps.volume.volume_pass import ImageFilter, ToneStep, anisotropy_of
+from bakeline.data.core.specs import Spec, Specs
+from bakeline.data.core.value_ranges import Range
+from bakeline.data.steps import checks, range_checks
+from bakeline.data.steps.volume.volume_pass import (
+    ImageFilter,
+    ToneStep,
+    anisotropy_of,
+    scaled_range,
+)
 from bakeline.kernels import Tone
 from bakeline.kernels.runtime.arrays import Array
 from bakeline.kernels.volumes import tones, volume_filters
+
+_STANDARD = 3  # standardised values mostly lie within this many deviations
+
+
+def _clip_and_amount_problems(
+    name: str, image: Spec, *, clips: bool, field: str = "", amount: float = 0, noise: float = 0
+) -> Iterator[str]:
+    """amount is the value of the field, and noise how much of it could drown the image."""
+    values, sampled, harm = scaled_range(image), image.sampled, ""
+    if sampled and sampled.width < noise <= 1:
+        harm = f"changes values by {noise:g}"
+    elif (
+        sampled and clips and not values and max(sampled.high - 1, -sampled.low) > sampled.width / 2
+    ):
+        harm = "clips to 0-1"
+    if harm:
+        yield (
+            f"{name} {harm}, but {sampled}, so it would erase the image. Put "
+            "normalize_volume { percentiles: [1, 99.8] } before it."
+        )
+    if values and clips:
+        cure = f"Put it before {values.source}, or unset clip."
+        yield from range_checks.white(values, 1, f"{name} clips to 0-1", cure)
+    if values and amount > values.width:
+        yield range_checks.wrong_amount(values, f"The {field} of {name}", amount)
 
 
 def _limits(clip: bool) -> tuple[float, float]:
@@ -25,9 +58,21 @@ class RandomBrightnessVolume(ToneStep):
     probability: float = 1.0
     clip: bool = False
 
+    on_graph = is_random = True
+
     def __post_init__(self) -> None:
         checks.not_negative(self, "max_delta")
         checks.fraction(self, "probability")
+
+    def problems(self, specs: Specs) -> Iterator[str]:
+        return _clip_and_amount_problems(
+            self.name,
+            specs["image"],
+            clips=self.clip,
+            field="max_delta",
+            amount=self.max_delta,
+            noise=self.max_delta * self.clip,
+        )
 
     def draw(self, random: Random, *values: np.ndarray) -> Tone | None:
         if random.random() >= self.probability:
@@ -43,9 +88,14 @@ class RandomContrastVolume(ToneStep):
     probability: float = 1.0
     clip: bool = False
 
+    on_graph = is_random = True
+
     def __post_init__(self) -> None:
         checks.not_negative_range(self, "min_factor", "max_factor")
         checks.fraction(self, "probability")
+
+    def problems(self, specs: Specs) -> Iterator[str]:
+        return _clip_and_amount_problems(self.name, specs["image"], clips=self.clip)
 
     def draw(self, random: Random, *values: np.ndarray) -> Tone | None:
         if random.random() >= self.probability:
@@ -61,9 +111,21 @@ class RandomNoiseVolume(ToneStep):
     probability: float = 1.0
     clip: bool = False
 
+    on_graph = is_random = True
+
     def __post_init__(self) -> None:
         checks.not_negative_range(self, "min_stddev", "max_stddev")
         checks.fraction(self, "probability")
+
+    def problems(self, specs: Specs) -> Iterator[str]:
+        return _clip_and_amount_problems(
+            self.name,
+            specs["image"],
+            clips=self.clip,
+            field="max_stddev",
+            amount=self.max_stddev,
+            noise=self.max_stddev,
+        )
 
     def draw(self, random: Random, *values: np.ndarray) -> Tone | None:
         if random.random() >= self.probability:
@@ -77,9 +139,19 @@ class RandomInvertVolume(ToneStep):
     white: float = 1.0
     probability: float = 0.5
 
+    on_graph = is_random = True
+
     def __post_init__(self) -> None:
         checks.not_negative(self, "white")
         checks.fraction(self, "probability")
+
+    def problems(self, specs: Specs) -> Iterator[str]:
+        if not (image := scaled_range(specs["image"])):
+            return
+        white = 0 if image.centered else image.low + image.high
+        error = self.white - white
+        if (error if image.loose and self.white else abs(error)) > 0.1 * image.width:
+            yield f"{self.name} takes {self.white:g} for white, but {image}. Set white: {white:g}."
 
     def draw(self, random: Random, *values: np.ndarray) -> Tone | None:
         return Tone(gain=-1.0, offset=self.white) if random.random() < self.probability else None
@@ -91,6 +163,9 @@ class NormalizeVolume(ToneStep):
     stddev: tuple[float, ...] = ()
     percentiles: tuple[float, ...] = ()
     whole_volume: bool = False
+
+    on_graph = True
+    batch_only_fields = ("percentiles", "whole_volume")
 
     def __post_init__(self) -> None:
         if self.percentiles and not tones.are_percentiles(self.percentiles):
@@ -104,6 +179,25 @@ class NormalizeVolume(ToneStep):
         if bool(self.mean) != bool(self.stddev):
             cure = "give both mean and stddev, or neither for the image's own"
             raise checks.wrong(self, "stddev" if self.mean else "mean", cure)
+
+    def ranges_after(self, image: Spec) -> tuple[Range | None, Range | None]:
+        if self.percentiles:
+            return Range(0, 1, self.name), None
+        mean, stddev = max(self.mean, default=1), max(self.stddev, default=1)
+        if mean >= stddev:  # with less, the step is more likely meant to stretch a window
+            return Range(-_STANDARD, _STANDARD, self.name, centered=True), None
+        if not (given := scaled_range(image)) or given.loose:
+            return None, None
+        low, high = ((end - mean) / stddev for end in (given.low, given.high))
+        return dataclasses.replace(given, low=low, high=high, source=self.name), None
+
+    def problems(self, specs: Specs) -> Iterator[str]:
+        if not (self.mean and (image := scaled_range(specs["image"]))):
+            return
+        if not image.suits(self.mean):
+            yield range_checks.wrong_amount(image, f"The mean of {self.name}", max(self.mean))
+        elif max(self.stddev) > 2 * image.width:
+            yield range_checks.wrong_amount(image, f"The stddev of {self.name}", max(self.stddev))
 
     @property
     def also_reads(self) -> tuple[str, ...]:
@@ -132,6 +226,8 @@ class RandomGammaVolume(ToneStep):
     max_gamma: float = 1.5
     probability: float = 1.0
 
+    is_random = True
+
     def __post_init__(self) -> None:
         checks.positive_range(self, "min_gamma", "max_gamma")
         checks.fraction(self, "probability")
@@ -149,6 +245,7 @@ class RandomBlurVolume(ImageFilter):
     probability: float = 1.0
 
     also_reads = ("voxel_size",)
+    is_random = True
 
     def __post_init__(self) -> None:
         checks.within(self, 0, 32, "min_sigma", "max_sigma")
@@ -169,6 +266,8 @@ class RandomBlurVolume(ImageFilter):
 class RandomMissingSlicesVolume(ImageFilter):
     slice_probability: float = 0.05
     value: float = 0.0
+
+    is_random = True
 
     def __post_init__(self) -> None:
         checks.fraction(self, "slice_probability")

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
-import tensorflow as tf
 
 from bakeline import kernels
-from bakeline.data.core.kernel_step import KernelStep, Specs, Workspace
+from bakeline.data.core.kernel_step import KernelStep, Workspace
 from bakeline.data.core.keys import VALID_MASK
+from bakeline.data.core.specs import Spec, Specs
 from bakeline.data.steps import checks
-from bakeline.data.steps.volume.volume_pass import WIDE_LABELS, anisotropy_of
+from bakeline.data.steps.volume.volume_pass import WIDE_LABELS, anisotropy_of, shape_of
 from bakeline.errors import ConfigError, DataError
 from bakeline.kernels.runtime.arrays import Array
 from bakeline.kernels.volumes import voxel_targets
@@ -21,9 +21,9 @@ _ISOTROPIC = (1.0, 1.0, 1.0)
 _KEYS = ("instance_labels", "skeleton_points", "skeleton_ids")
 
 
-def _per_voxel(specs: Specs, channels: int, channels_first: bool) -> tf.TensorSpec:
-    shape = specs["instance_labels"].shape.with_rank(3).as_list()
-    return tf.TensorSpec([channels, *shape] if channels_first else [*shape, channels], tf.float32)
+def _per_voxel(specs: Specs, channels: int, channels_first: bool) -> Spec:
+    shape = shape_of(specs, "instance_labels", "X, Y, Z")
+    return Spec([channels, *shape] if channels_first else [*shape, channels], is_target=True)
 
 
 def _with_channel(volume: Array, channels_first: bool) -> Array:
@@ -67,7 +67,8 @@ class BakeSkeleton(Target):
     anisotropy_from_voxel_size: bool = False
     return_offsets: bool = False
 
-    needs_skeletons = True
+    on_graph = needs_skeletons = True
+    batch_only_fields = ("anisotropy_from_voxel_size", "return_offsets")
 
     def __post_init__(self) -> None:
         _check_anisotropy(self.anisotropy)
@@ -129,7 +130,7 @@ class SkeletonToMask(Target):
     flank_radius: int = 3
     channels_first: bool = False
 
-    needs_skeletons = True
+    on_graph = needs_skeletons = True
 
     def writes(self, specs: Specs) -> Specs:
         return {"skeleton_mask": _per_voxel(specs, 1, self.channels_first)}
@@ -183,7 +184,7 @@ class Affinities(Target):
 
     def writes(self, specs: Specs) -> Specs:
         spec = _per_voxel(specs, len(self.offsets) // 3, self.channels_first)
-        return {"affinities": spec, "affinity_mask": tf.TensorSpec(spec.shape, tf.uint8)}
+        return {"affinities": spec, "affinity_mask": spec.but(dtype=np.uint8)}
 
     def run(self, work: Workspace) -> Mapping[str, Array]:
         labels, offsets = work.on_device("instance_labels"), np.reshape(self.offsets, (-1, 3))

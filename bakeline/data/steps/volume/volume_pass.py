@@ -11,26 +11,24 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
-import tensorflow as tf
 
 from bakeline.data.core import keys
-from bakeline.data.core.kernel_step import KernelStep, Random, Specs, Workspace
+from bakeline.data.core.kernel_step import KernelStep, Random, Workspace
+from bakeline.data.core.specs import STRING, Spec, Specs, StaticShape
+from bakeline.data.core.step import Numbered, Step
+from bakeline.data.core.value_ranges import Range
 from bakeline.data.core.warning_log import Finding
+from bakeline.data.steps.image_step import changed
 from bakeline.errors import ConfigError, DataError
 from bakeline.kernels import Tone, Warp
 from bakeline.kernels.runtime.arrays import Array
 from bakeline.kernels.volumes import resample, tones
 from bakeline.kernels.volumes.warp import move_all_points
 
-StaticShape = Sequence[int | None]
 Shapes = Sequence[tuple[int, ...]]
 
 MOVED_KEYS = ("image", "instance_labels", "skeleton_points")
 
-TARGETS = (
-    *("baked_skeleton", "skeleton_distance", "skeleton_offsets", "skeleton_mask"),
-    *("foreground_mask", "boundary_mask", "affinities", "affinity_mask", "boundary_distance"),
-)
 # Users see neither. The second lets a crop's edge be smoothed as it is in the whole volume.
 WARP, WIDE_LABELS = HIDDEN_KEYS = ("bakeline/warp", "bakeline/wide_labels")
 
@@ -59,6 +57,15 @@ class VolumeStep(KernelStep):
     def writes(self, specs: Specs) -> Specs:
         return VolumePass.of(self).writes(specs)
 
+    def specs(self, specs: Specs) -> Specs:
+        result = super().specs(specs)
+        values, sampled = self.ranges_after(specs["image"])
+        return changed(result, "image", range=values, sampled=sampled)
+
+    def ranges_after(self, image: Spec) -> tuple[Range | None, Range | None]:
+        """The result's `range` and `sampled`."""
+        return image.range if self.exact else scaled_range(image), image.sampled
+
     def same_shape_keys(self, specs: Specs) -> Sequence[str]:
         return VolumePass.of(self).same_shape_keys(specs)
 
@@ -68,6 +75,7 @@ class VolumeStep(KernelStep):
 
 class GeometricStep(VolumeStep):
     changes_shape: ClassVar[bool] = False  # whether volumes of one shape may get several
+    moves_pixels = True
 
     @abc.abstractmethod
     def extend(self, warp: Warp, random: Random, *values: np.ndarray) -> Warp:
@@ -153,7 +161,7 @@ class VolumePass(KernelStep):
 
     @property
     def _crops(self) -> bool:
-        return None not in static_shape(self.geometry, [None] * 3)
+        return None not in static_shape(self.geometry, (None,) * 3)
 
     @property
     def _voxel_size(self) -> tuple[float, ...]:
@@ -177,41 +185,41 @@ class VolumePass(KernelStep):
     def same_shape_keys(self, specs: Specs) -> Sequence[str]:
         """A crop brings volumes of any sizes to one, but not their channels."""
         volumes, crops = ("image", *self._followers(specs)), self._crops
-        return [key for key in volumes if not (crops and specs[key].shape[3:].is_fully_defined())]
+        return [key for key in volumes if not (crops and None not in specs[key].shape[3:])]
 
     def _followers(self, specs: Specs) -> list[str]:
         others = (key for key in specs if key != _labels_of(specs))
-        return [key for key in others if self.geometry and follows(key, specs[key].shape.rank)]
+        return [key for key in others if self.geometry and follows(key, specs[key].rank)]
 
-    def _moved_spec(self, key: str, spec: tf.TensorSpec) -> tf.TensorSpec:
+    def _moved_spec(self, key: str, spec: Spec) -> Spec:
         """A size that varied is not declared static: batches might lose their padding stage."""
-        shape = static_shape(self.geometry, old := spec.shape.as_list()[:3])
+        shape = static_shape(self.geometry, old := spec.shape[:3])
         if key != keys.VALID_MASK:
             shape = [None if was is None else size for was, size in zip(old, shape, strict=True)]
-        return tf.TensorSpec([*shape, *spec.shape[3:]], spec.dtype)
+        return Spec([*shape, *spec.shape[3:]], spec.dtype)
 
     def writes(self, specs: Specs) -> Specs:
-        if self.geometry and (stale := [key for key in TARGETS if key in specs]):
+        if self.geometry and (stale := [key for key in specs if specs[key].is_target]):
             raise ConfigError(
                 f'Step {self.geometry[0].name} would move the voxels away from "{stale[0]}". '
                 "Put it before bake_skeleton and the other steps that make targets."
             )
-        *shape, channels = specs["image"].shape.with_rank(4).as_list()
-        shape, labels = list(static_shape(self.geometry, shape)), _labels_of(specs)
+        *shape, channels = shape_of(specs, "image", "X, Y, Z, C")
+        shape, labels = list(static_shape(self.geometry, tuple(shape))), _labels_of(specs)
         if channels is not None:
             for change in self.intensity:
                 change.check_channels(channels)
-        dtype = specs["image"].dtype if self._exact else tf.float32
+        dtype = specs["image"].dtype if self._exact else np.float32
         written = {
-            "image": tf.TensorSpec([*shape, channels], dtype),
-            labels: tf.TensorSpec(shape, specs[labels].dtype),
+            "image": Spec([*shape, channels], dtype),
+            labels: Spec(shape, specs[labels].dtype),
         }
         if _POINTS in specs:
-            written[_POINTS] = tf.TensorSpec(specs[_POINTS].shape, tf.float32)
+            written[_POINTS] = Spec(specs[_POINTS].shape, np.float32)
         if self._voxel_size:
-            written["voxel_size"] = tf.TensorSpec([3], tf.float32)
+            written["voxel_size"] = Spec([3], np.float32)
         if self._with_margin:
-            written[WIDE_LABELS] = tf.TensorSpec([None] * 3, specs[labels].dtype)
+            written[WIDE_LABELS] = Spec([None] * 3, specs[labels].dtype)
         return written | {key: self._moved_spec(key, specs[key]) for key in self._followers(specs)}
 
     def run(self, work: Workspace) -> Mapping[str, Array]:
@@ -279,6 +287,21 @@ class VolumePass(KernelStep):
         return [image, labels]
 
 
+def shape_of(specs: Specs, key: str, axes: str) -> StaticShape:
+    """Raises ConfigError, unless the key has these axes."""
+    unknown = (None,) * len(axes.split(","))
+    if not specs[key].fits(unknown) or specs[key].dtype == STRING:
+        raise ConfigError(f'"{key}" must be numbers of the shape [{axes}], but it is {specs[key]}.')
+    return specs[key].shape or unknown
+
+
+def scaled_range(image: Spec) -> Range | None:
+    """That of the image as a step sees it, which has brought integers to 0-1."""
+    if image.dtype.kind not in "iu":
+        return image.range
+    return Range(0, 1, "the scaling of integer volumes", loose=image.dtype != np.uint8)
+
+
 def static_shape(steps: Iterable[GeometricStep], shape: StaticShape) -> StaticShape:
     for step in steps:
         shape = step.static_shape(shape)
@@ -332,21 +355,27 @@ def _nearest(key: str, volumes: Sequence[Array], warps: Sequence[Warp]) -> Array
     return resample.resample_nearest_batch(shifted, warps) + ignored
 
 
-def fold(steps: Iterable[Any]) -> tuple[Any, ...]:
-    """Joins neighbouring volume steps into passes.
+def share_a_pass(first: Step, second: Step) -> bool:
+    """Of neighbours.
 
     A geometric step after an intensity step starts a new pass. Moving it ahead would change which
     voxels a mean is taken over, and whether padding is brightened and noise is blurred.
     """
-    folded: list[Any] = []
-    for step in steps:
-        last = folded[-1] if folded else None
-        if not isinstance(step, VolumeStep):
-            folded.append(step)
-        elif isinstance(last, VolumePass) and not (
-            last.intensity and isinstance(step, GeometricStep)
-        ):
-            folded[-1] = VolumePass.of(*last.geometry, *last.intensity, step)
+    are_out_of_order = isinstance(first, IntensityStep) and isinstance(second, GeometricStep)
+    return isinstance(first, VolumeStep) and isinstance(second, VolumeStep) and not are_out_of_order
+
+
+def fold(steps: Iterable[Numbered]) -> list[Numbered]:
+    """Joins neighbouring volume steps into passes, each with the draw id of its first."""
+    runs: list[list[Any]] = []
+    for each in steps:
+        if runs and share_a_pass(runs[-1][-1].step, each.step):
+            runs[-1].append(each)
         else:
-            folded.append(VolumePass.of(step))
-    return tuple(folded)
+            runs.append([each])
+    return [
+        Numbered(run[0].draw_id, VolumePass.of(*(step for _, step in run)))
+        if isinstance(run[0].step, VolumeStep)
+        else run[0]
+        for run in runs
+    ]

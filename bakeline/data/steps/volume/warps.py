@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from bakeline.data.core.kernel_step import Random
 from bakeline.data.core.keys import VALID_MASK
+from bakeline.data.core.specs import StaticShape
+from bakeline.data.core.step import FilterStep
 from bakeline.data.core.warning_log import Finding, WarningKind
 from bakeline.data.steps import checks
-from bakeline.data.steps.volume.volume_pass import GeometricStep, StaticShape, anisotropy_of
-from bakeline.data.tf.example import FilterStep
+from bakeline.data.steps.volume.volume_pass import GeometricStep, anisotropy_of
 from bakeline.errors import DataError
 from bakeline.kernels import Warp
 from bakeline.kernels.checks import MAX_AXIS
@@ -44,6 +44,8 @@ class RandomCropVolume(GeometricStep):
     min_valid_fraction: float = 0.0
 
     exact = True
+    on_graph = is_random = True
+    batch_only_fields = ("min_valid_fraction",)
 
     def __post_init__(self) -> None:
         if len(self.shape) != 3 or not all(0 < size <= MAX_AXIS for size in self.shape):
@@ -152,6 +154,7 @@ class RandomFlipVolume(GeometricStep):
     probability: float = 0.5
 
     exact = True
+    on_graph = is_random = True
 
     def __post_init__(self) -> None:
         _check_axes(self)
@@ -170,6 +173,7 @@ class RandomAffineVolume(GeometricStep):
     probability: float = 1.0
 
     also_reads = ("voxel_size",)
+    on_graph = is_random = True
 
     def __post_init__(self) -> None:
         checks.within(self, 0, 180, "max_rotation")
@@ -198,6 +202,8 @@ class RandomElasticVolume(GeometricStep):
     spacing: tuple[float, ...] = (64.0, 64.0, 16.0)
     max_displacement: tuple[float, ...] = (8.0, 8.0, 0.0)
     probability: float = 1.0
+
+    on_graph = is_random = True
 
     def __post_init__(self) -> None:
         if len(self.spacing) != 3 or not all(1 <= step <= MAX_AXIS for step in self.spacing):
@@ -240,7 +246,7 @@ class ResampleVolume(GeometricStep):
         return self.voxel_size
 
     def static_shape(self, shape: StaticShape) -> StaticShape:
-        return [None] * 3
+        return (None,) * 3
 
     def extend(self, warp: Warp, random: Random, *values: np.ndarray) -> Warp:
         """The volumes' first corners coincide, and every new voxel's centre lies in the old one."""
@@ -261,6 +267,7 @@ class RandomQuarterTurnsVolume(GeometricStep):
 
     exact = changes_shape = True
     also_reads = ("voxel_size",)
+    is_random = True
 
     def __post_init__(self) -> None:
         _check_axes(self)
@@ -272,7 +279,7 @@ class RandomQuarterTurnsVolume(GeometricStep):
         sizes = list(shape)
         for a, b in self._planes():
             sizes[a] = sizes[b] = sizes[a] if sizes[a] == sizes[b] else None
-        return sizes
+        return tuple(sizes)
 
     def extend(self, warp: Warp, random: Random, *values: np.ndarray) -> Warp:
         sides = anisotropy_of(values[0])
@@ -297,6 +304,7 @@ class RandomRotationVolume(GeometricStep):
     probability: float = 1.0
 
     also_reads = ("voxel_size",)
+    is_random = True
 
     def __post_init__(self) -> None:
         if self.axis and not (len(self.axis) == 3 and 0 < math.hypot(*self.axis) < math.inf):
@@ -312,6 +320,8 @@ class RandomRotationVolume(GeometricStep):
         height, turn = random.uniform(-1, 1), random.uniform(0, 2 * math.pi)  # even over a sphere
         radius = math.sqrt(1 - height**2)
         axis = self.axis or (radius * math.cos(turn), radius * math.sin(turn), height)
+        from scipy.spatial.transform import Rotation  # which is slow to import
+
         rotation = Rotation.from_rotvec(np.multiply(axis, angle / math.hypot(*axis))).as_matrix()
         return warp.transform(rotation * sides / sides[:, None])
 

@@ -1,49 +1,52 @@
 """Runs neighbouring kernel steps as a single map transform."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from bakeline.data.core import kernel_step
-from bakeline.data.core.kernel_step import KernelDevice, KernelStep, OutputSpecs, Specs, Workspace
+from bakeline.data.core.kernel_step import DeclaredResults, KernelDevice, Workspace
 from bakeline.data.core.records import Origin
 from bakeline.data.core.warning_log import WarningLog
-from bakeline.data.tf import callbacks, dlpack
+from bakeline.data.tf import callbacks, dlpack, specs
 from bakeline.data.tf.example import Example
 from bakeline.kernels.runtime.arrays import Array
 from bakeline.kernels.runtime.streams import StreamContext
 
 
 class KernelGroup:
-    """Runs (index in the plan, step) pairs in one callback.
+    """Runs numbered steps in one callback.
 
     Only the keys that the steps read go out, and only those that they write come back.
     """
 
     def __init__(
         self,
-        steps: Sequence[tuple[int, KernelStep]],
+        steps: Sequence[tuple[int, Any]],
         device: KernelDevice,
         log: WarningLog | None = None,
     ) -> None:
         self._steps = steps
         self.executor = device.executor()
-        self._log, self._files = log, log.files if log else ()
+        self._log = log
         self.parallelism = self.executor.parallelism
 
     @tf.autograph.experimental.do_not_convert
     def __call__(self, example: Example, origin: tf.Tensor | None = None) -> Example:
-        specs = {key: tf.type_spec_from_value(value) for key, value in example.items()}
-        reads, output_specs = self.signature(specs)
-        results = {key: spec for declared in output_specs for key, spec in declared.specs.items()}
+        steps = [step for _, step in self._steps]
+        reads, output_specs = kernel_step.signature(steps, specs.of_tensors(example))
+        results = specs.to_tf(
+            {k: s for declared in output_specs for k, s in declared.specs.items()}
+        )
 
         def call(*tensors: tf.Tensor) -> list[tf.Tensor]:
             arrays = {key: dlpack.to_numpy(t) for key, t in zip(reads, tensors, strict=False)}
             source = None if origin is None else Origin(*dlpack.to_numpy(tensors[-1]).tolist())
 
             def job(stream: StreamContext) -> list[np.ndarray]:
-                work = self.work(arrays, source, output_specs, stream)
+                work = self._work(arrays, source, output_specs, stream)
                 return stream.download([work[key] for key in results])
 
             return [dlpack.to_tensor(array) for array in self.executor.run(job)]
@@ -54,20 +57,19 @@ class KernelGroup:
             tensor.set_shape(spec.shape)
         return {**example, **dict(zip(results, outputs, strict=True))}
 
-    def work(
+    def _work(
         self,
         arrays: Mapping[str, Array],
         origin: Origin | None,
-        output_specs: Sequence[OutputSpecs],
+        output_specs: Sequence[DeclaredResults],
         stream: StreamContext,
     ) -> Workspace:
         """Runs the steps on one example. output_specs is from signature."""
         work = Workspace(arrays, stream, self._log, [origin] if origin else ())
-        for (index, step), declared in zip(self._steps, output_specs, strict=True):
+        for (draw_id, step), declared in zip(self._steps, output_specs, strict=True):
             stream.defer(step.deferrable)
-            work.begin_step(None if origin is None else (*origin, index))
-            kernel_step.run_step(step, declared, work, origin.name(self._files) if origin else "")
+            work.begin_step(None if origin is None else (*origin, draw_id))
+            kernel_step.run_step(
+                step, declared, work, self._log.name_of(origin) if origin and self._log else ""
+            )
         return work
-
-    def signature(self, example: Specs) -> tuple[list[str], list[OutputSpecs]]:
-        return kernel_step.signature([step for _, step in self._steps], example)

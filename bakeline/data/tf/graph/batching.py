@@ -9,13 +9,10 @@ import tensorflow as tf
 
 from bakeline import parallel
 from bakeline.data.core import keys
+from bakeline.data.core.drops import REMAINDER
 from bakeline.data.core.plan import Batching
-from bakeline.data.core.warning_log import WarningKind, WarningLog
+from bakeline.data.core.warning_log import WarningLog
 from bakeline.data.tf import data_warnings
-
-REMAINDER = WarningKind(
-    "example(s) dropped with the last, short batch", "Set drop_remainder: false to keep them."
-)
 
 _FINISHING_BYTES = 3 << 30  # TensorFlow cannot save 4 GiB for one stage of a dataset
 _GUESSED_SIDE = 1024  # of an axis of unknown size

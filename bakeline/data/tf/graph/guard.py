@@ -8,9 +8,10 @@ from typing import Any, TypeAlias
 import numpy as np
 import tensorflow as tf
 
+from bakeline.data.core.drops import ALL_BAD, MOST_SKIPPED_IN_A_ROW, SKIPPED
 from bakeline.data.core.plan import Plan
 from bakeline.data.core.records import Origin
-from bakeline.data.core.warning_log import Finding, WarningKind, WarningLog
+from bakeline.data.core.warning_log import Finding, WarningLog
 from bakeline.data.tf import callbacks, data_warnings
 from bakeline.data.tf.codecs.messages import plain_message, with_jpeg_cause
 from bakeline.data.tf.graph import dropping, read_ahead
@@ -19,15 +20,12 @@ from bakeline.errors import BakelineError
 Dataset: TypeAlias = tf.data.Dataset
 Function: TypeAlias = Callable[[Any, tf.Tensor], Any]  # of a record or an example, and its origin
 
-SKIPPED = WarningKind("bad record(s) skipped", "`bakeline check` lists them all.")
 
 # What a bad record can raise. TensorFlow fails to decode its own message if that quotes raw bytes.
 FAILURES = (tf.errors.OpError, UnicodeDecodeError, BakelineError)
 
 ORIGIN_SPEC = tf.TensorSpec([4], tf.int64)
 
-ALL_BAD = "were bad. Run `bakeline check`, or set on_bad_record: FAIL to see the cause."
-MOST_SKIPPED_IN_A_ROW = 1000
 _LIGHT_BATCH_BYTES = 16 << 20  # of records
 _NOT_REPEATABLE = "it failed once and then worked. The machine may be short of memory."
 
@@ -53,7 +51,7 @@ def map_records(
     remote = callbacks.is_remote()
 
     def explain(origin: np.ndarray, *arrays: Any) -> str:
-        return f"{Origin(*origin).name(plan.files)}: {rerun.cause(arrays, origin)}"
+        return f"{Origin(*origin).name(plan.records.files)}: {rerun.cause(arrays, origin)}"
 
     def find(origin: np.ndarray, *arrays: Any) -> list[Finding]:
         return [Finding(SKIPPED, 1, hint=f" The cause: {rerun.cause(arrays, origin)}")]
@@ -62,7 +60,7 @@ def map_records(
         """Raises, unless the record is to be skipped: then it returns False."""
         evidence = [origin, *tf.nest.flatten(value)]
         plain = [
-            data_warnings.record_name(plan.files, origin),
+            data_warnings.record_name(plan.records.files, origin),
             "is bad. The worker's log has the cause.",
         ]
         if not plan.skip_bad_records or (remote and plan.strict):
@@ -87,7 +85,7 @@ def map_records(
         return attempt.ignore_errors(log_warning=remote).concatenate(one.map(fallback)).take(1)
 
     results = read_ahead.interleave(
-        dataset, guarded, cycle, cycle_bytes=cycle * plan.record_bytes, threads=cycle
+        dataset, guarded, cycle, cycle_bytes=cycle * plan.records.record_bytes, threads=cycle
     )
     if not plan.skip_bad_records:
         return results
@@ -116,7 +114,7 @@ def map_batches_of_records(
 
     def explain(values: np.ndarray, origins: np.ndarray) -> str:
         for value, origin in zip(values, origins, strict=True):
-            name, cause = Origin(*origin).name(plan.files), rerun.cause([value], origin)
+            name, cause = Origin(*origin).name(plan.records.files), rerun.cause([value], origin)
             if cause != _NOT_REPEATABLE:
                 return f"{name}: {cause}"
         return f"{name} or another of its batch: {_NOT_REPEATABLE}"
@@ -142,7 +140,7 @@ def map_batches_of_records(
     if not stack:
         return records.batch(size).interleave(guarded, 1, block_length=size, num_parallel_calls=1)
     # Three cycles are in work at once. A checkpoint records the length, so cores play no part.
-    cycle = 2 if size * plan.record_bytes <= _LIGHT_BATCH_BYTES else 1
+    cycle = 2 if size * plan.records.record_bytes <= _LIGHT_BATCH_BYTES else 1
     batches = records.batch(size, drop_remainder=True)
     return batches.interleave(guarded, cycle, num_parallel_calls=cycle)
 
@@ -173,7 +171,7 @@ class Rerun:
     """Runs the function on one element again, this time where its error can be caught."""
 
     def __init__(self, function: Function, spec: Any, plan: Plan) -> None:
-        self._function, self._spec, self._files = function, spec, plan.files
+        self._function, self._spec, self._files = function, spec, plan.records.files
 
     @functools.cached_property
     def _run(self) -> Callable[..., Any]:

@@ -1,10 +1,9 @@
 """Runs a plan.
 
 order -> read -> decode -> graph steps -> | a tf.data service ends here |
-    -> kernel steps, and all after them -> transform -> batch -> batch_fn -> prefetch
+    -> kernel steps, and all after them -> transform -> batch -> form -> prefetch
 """
 
-import dataclasses
 import functools
 import itertools
 from typing import Any, TypeAlias
@@ -13,14 +12,14 @@ import tensorflow as tf
 
 from bakeline.data.core.kernel_step import KernelStep
 from bakeline.data.core.plan import Plan
+from bakeline.data.core.step import FilterStep
 from bakeline.data.core.warning_log import WarningLog
-from bakeline.data.steps.true_shape import AddTrueImageShape
+from bakeline.data.steps.detection.model_inputs import ModelInputs
 from bakeline.data.tf import callbacks, data_warnings
-from bakeline.data.tf.bridge.kernel_group import KernelGroup
-from bakeline.data.tf.bridge.resident import ResidentBatches
-from bakeline.data.tf.example import Example, FilterStep
-from bakeline.data.tf.graph import batching, readers
+from bakeline.data.tf.example import Example
+from bakeline.data.tf.graph import batching, fusing, readers
 from bakeline.data.tf.graph.stages import Stages
+from bakeline.data.tf.steps import model_inputs
 
 Dataset: TypeAlias = tf.data.Dataset
 
@@ -30,8 +29,11 @@ _BATCHES_AT_ONCE = 3
 def run(plan: Plan) -> Dataset:
     stages = Stages(plan)
     dataset = _batches(plan, stages) if plan.batching else _transformed(plan, stages)
-    if plan.batch_fn:
-        dataset = batching.map_batches(dataset, plan.batch_fn, stages.parallelism)
+    if form := plan.form:
+        is_for_model = isinstance(form, ModelInputs)
+        arrange = functools.partial(model_inputs.finish, form) if is_for_model else form.arrange
+        plain = tf.autograph.experimental.do_not_convert(lambda batch: arrange(batch))
+        dataset = batching.map_batches(dataset, plain, stages.parallelism)
     if plan.prefetch:
         dataset = dataset.prefetch(plan.prefetch)
     return dataset.with_options(_options(plan))
@@ -44,34 +46,16 @@ def _batches(plan: Plan, stages: Stages) -> Dataset:
         batching.batch, batching=plan.batching, warning_log=stages.warning_log, endless=endless
     )
     if stages.shares_guards and endless and plan.batching.drop_remainder and not plan.transform:
-        steps = list(enumerate(plan.steps))
+        steps = fusing.fused(plan)
         return _without_origins(stages.decode(readers.read_records(plan), steps, stack))
     # One thread copies a kernel's results more slowly than a GPU makes them.
     at_once = min(stages.parallelism, _BATCHES_AT_ONCE) if _has_kernel_steps(plan) else None
     return stack(_transformed(plan, stages), at_once=at_once)
 
 
-def run_resident(plan: Plan, framework: str) -> ResidentBatches:
-    """Runs the plan's last kernel steps outside tf.data, which would copy results to the host."""
-    *steps, true_shape = plan.steps
-    assert plan.batching and isinstance(true_shape, AddTrueImageShape)
-    last: list[tuple[int, KernelStep]] = []
-    for index, step in reversed(list(enumerate(steps))):
-        if not isinstance(step, KernelStep):
-            break
-        last.insert(0, (index, step))
-    earlier = dataclasses.replace(plan, steps=plan.steps[: len(steps) - len(last)])
-    stages = Stages(earlier)
-    pairs = examples(earlier, stages).prefetch(plan.batching.size)
-    kernel_group = KernelGroup(last, plan.kernel_device, stages.warning_log)
-    return ResidentBatches(
-        pairs, kernel_group, plan.batching, stages.warning_log, framework, true_shape
-    )
-
-
 def examples(plan: Plan, stages: Stages) -> Dataset:
     """(example, origin) pairs, after all of the plan's steps."""
-    steps = list(enumerate(plan.steps))
+    steps = fusing.fused(plan)
     local = (KernelStep, FilterStep)  # both call back into this process
     early = list(itertools.takewhile(lambda item: not isinstance(item[1], local), steps))
     with callbacks.remote(plan.service is not None):
@@ -90,10 +74,10 @@ def _serve(dataset: Dataset, plan: Plan, warning_log: WarningLog) -> Dataset:
         job_name=plan.service.job_name,
         data_transfer_protocol="grpc",
     )
-    settle = tf.autograph.experimental.do_not_convert(
+    report = tf.autograph.experimental.do_not_convert(
         lambda *pair: data_warnings.report_deferred(warning_log, *pair)
     )
-    return dataset.apply(distribute).map(settle)
+    return dataset.apply(distribute).map(report)
 
 
 def _without_origins(pairs: Dataset) -> Dataset:

@@ -1,37 +1,42 @@
 """Decoding and the steps: the stages that map (example, origin) pairs."""
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import tensorflow as tf
 
 from bakeline import parallel
+from bakeline.data.core.drops import MOST_FILTERED_IN_A_ROW, all_dropped, dropped_kind
 from bakeline.data.core.kernel_step import KernelStep
 from bakeline.data.core.plan import Plan
-from bakeline.data.core.warning_log import WarningKind, WarningLog
+from bakeline.data.core.step import FilterStep, SplitStep
+from bakeline.data.core.warning_log import WarningLog
 from bakeline.data.storage import framing
 from bakeline.data.tf import data_warnings
 from bakeline.data.tf.assertions import checked
 from bakeline.data.tf.bridge.kernel_group import KernelGroup
-from bakeline.data.tf.example import Context, Example, FilterStep, SplitStep
+from bakeline.data.tf.example import Example
 from bakeline.data.tf.graph import dropping, guard
 from bakeline.data.tf.graph.readers.reading import DAMAGED
+from bakeline.data.tf.layouts.records import example_of
+from bakeline.data.tf.steps import forms
 
 Dataset: TypeAlias = tf.data.Dataset
-Steps: TypeAlias = Sequence[tuple[int, Any]]  # each with its index in the plan
+Steps: TypeAlias = Sequence[Any]  # Numbered, and fused
 
 _IN_FLIGHT_BYTES = 2 << 30
 _LONGEST_CYCLE = 8  # not the core count, because a checkpoint records it
 _SHARED_GUARD_BATCH = 8  # smaller batches, three at a time, would leave cores idle
-MOST_FILTERED_IN_A_ROW = 10_000
 
 
 class Stages:
     def __init__(self, plan: Plan, warning_log: WarningLog | None = None) -> None:
         self._plan = plan
         self.warning_log = warning_log or plan.new_log()
-        fit = _IN_FLIGHT_BYTES // (3 * plan.record_bytes + 1)  # an interleave holds three cycles
+        fit = _IN_FLIGHT_BYTES // (
+            3 * plan.records.record_bytes + 1
+        )  # an interleave holds three cycles
         most = max(1, min(plan.parallelism, fit))
         self._cycle = min(most, _LONGEST_CYCLE)
         self.parallelism = min(most, parallel.cores() + 2)
@@ -60,9 +65,9 @@ class Stages:
         def decode(record: tf.Tensor, origin: tf.Tensor) -> tuple[Example, tf.Tensor]:
             if self._plan.skip_bad_records:
                 record = _unless_damaged(record)
-            record = _unless_too_long(record, self._plan.files[0].max_record_bytes)
+            record = _unless_too_long(record, self._plan.records.files[0].max_record_bytes)
             with data_warnings.scope(self.warning_log, origin) as scope:
-                example = apply_graph_steps(leading, self._plan.layout.decode(record), origin)
+                example = forms.apply_all(leading, example_of(self._plan.records, record), origin)
             return {**example, **scope.evidence}, origin
 
         plan = self._plan
@@ -93,7 +98,7 @@ class Stages:
         def apply(example: Example, origin: tf.Tensor) -> tuple[Example, tf.Tensor]:
             earlier = {key: example[key] for key in self.warning_log.deferred if key in example}
             with data_warnings.scope(self.warning_log, origin) as scope:
-                example = apply_graph_steps(steps, example, origin)
+                example = forms.apply_all(steps, example, origin)
             return {**example, **earlier, **scope.evidence}, origin
 
         return self._guarded(dataset, apply)
@@ -103,7 +108,7 @@ class Stages:
 
             @tf.autograph.experimental.do_not_convert
             def split(example: Example, origin: tf.Tensor, step: SplitStep = step) -> Dataset:
-                return Dataset.zip(step.split(example), Dataset.from_tensors(origin).repeat())
+                return Dataset.zip(parts_of(step, example), Dataset.from_tensors(origin).repeat())
 
             dataset = dataset.flat_map(split)
         return dataset
@@ -143,24 +148,14 @@ class Stages:
         )
 
 
-def dropped_kind(step: FilterStep) -> WarningKind:
-    cure = "Change its bounds if that is too many."
-    return WarningKind(f"example(s) dropped by {step}", cure, intended=True)
+def parts_of(step: SplitStep, example: Example) -> Dataset:
+    indices = Dataset.range(tf.size(example[step.counted_key], tf.int64), output_type=tf.int32)
+    return indices.map(tf.autograph.experimental.do_not_convert(lambda i: step.part(example, i)))
 
 
-def all_dropped(step: FilterStep) -> str:
-    return f"were dropped by {step}. Widen its bounds."
-
-
-def leading_graph_steps(steps: Iterable[tuple[int, Any]]) -> Steps:
+def leading_graph_steps(steps: Steps) -> Steps:
     """The steps before the first that needs a stage of its own."""
     return list(itertools.takewhile(lambda item: _is_graph_step(item[1]), steps))
-
-
-def apply_graph_steps(steps: Steps, example: Example, origin: tf.Tensor) -> Example:
-    for index, step in steps:
-        example = step(example, Context(origin, index))
-    return example
 
 
 def _is_graph_step(step: Any) -> bool:

@@ -5,6 +5,7 @@ import math
 
 import tensorflow as tf
 
+from bakeline.data.layouts.segmentation import NOISE_KINDS
 from bakeline.data.tf.example import Context
 
 _PERLIN_SHRINK = 5
@@ -43,7 +44,7 @@ def _perlin(size: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
     return tf.image.resize(255 * (0.5 + noise * math.sqrt(0.5)), size)
 
 
-KINDS = {"normal": _normal, "uniform": _uniform, "perlin": _perlin}
+KINDS = dict(zip(NOISE_KINDS, (_normal, _uniform, _perlin), strict=True))
 
 
 def generate(kind: tf.Tensor, size: tf.Tensor, context: Context) -> tf.Tensor:

@@ -1,30 +1,27 @@
 """Small pieces that the detection layouts share."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import tensorflow as tf
 
+from bakeline.data.layouts import lists
+from bakeline.data.layouts.detection import CONTEXT_FEATURE_LENGTH, CONTEXT_FEATURES
 from bakeline.data.standard_fields import InputDataFields as F
 from bakeline.data.tf.assertions import checked
 from bakeline.data.tf.example import Example
 
-CORNERS = ("ymin", "xmin", "ymax", "xmax")
 
-CONTEXT_FEATURES = "image/context_features"
-CONTEXT_FEATURE_LENGTH = "image/context_feature_length"
-
-
-def list_of(dtype: tf.DType) -> tf.io.FixedLenSequenceFeature:
+def list_of(dtype: Any) -> tf.io.FixedLenSequenceFeature:
     """A list that is empty if the record lacks it. Cheaper than a sparse VarLenFeature."""
-    return tf.io.FixedLenSequenceFeature([], dtype, allow_missing=True)
+    return tf.io.FixedLenSequenceFeature([], tf.as_dtype(dtype), allow_missing=True)
 
 
 def stack_columns(columns: Sequence[tf.Tensor], what: str) -> tf.Tensor:
     """Stacks lists of one length as [length, len(columns)]. The error calls them what."""
     lengths = tf.concat(tf.shape_n(columns), axis=0)
     equal = tf.reduce_all(tf.equal(lengths, lengths[0]))
-    problem = f"The lists {what} have unequal lengths:"
-    first = checked(columns[0], equal, problem, lengths, "values. Write each list in full.")
+    first = checked(columns[0], equal, *lists.unequal(what, lengths))
     return tf.stack([first, *columns[1:]], axis=1)
 
 
@@ -32,7 +29,7 @@ def rows_of(flat: tf.Tensor, width: int | tf.Tensor, key: str, unit: str) -> tf.
     """Cuts the list of record key into [rows, width]. The error calls the width unit."""
     size = tf.size(flat)
     rows = size // tf.maximum(width, 1)
-    words = (f"{key} has", size, f"values, but needs a multiple of {unit}, which is", width)
+    words = lists.no_multiple(key, size, unit, width)
     return tf.reshape(checked(flat, tf.equal(rows * width, size), *words), [rows, width])
 
 

@@ -1,1 +1,5 @@
-"""The graph forms of steps."""
+"""The graph forms of steps. Each module enters its own in the table of forms.py."""
+
+from bakeline.data.tf.steps import boxes, colors, fast_path, label_maps, pads, scales, values
+
+__all__ = ["boxes", "colors", "fast_path", "label_maps", "pads", "scales", "values"]

@@ -1,45 +1,19 @@
 """How each kind of key follows a change of geometry. Steps draw the numbers; this applies them.
 
 Sizes and corners are int32 [2] in pixels, and points are float32 [..., 2] in fractions of the
-image, all with y first. Here, a kind that holds pixels needs a row in GRIDS, and one that holds
-coordinates a case in `move` and in `clip`. image_batch.py has the batch engine's forms.
+image, all with y first. steps/image_batch.py does the same for the batch engine.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import tensorflow as tf
 
 from bakeline.data.core import keys
-from bakeline.data.core.keys import Kind
+from bakeline.data.core.keys import GRIDS, Grid, Kind
 from bakeline.data.standard_fields import InputDataFields as F
 from bakeline.data.tf import data_warnings, rows
 from bakeline.data.tf.example import Context, Example
-from bakeline.errors import ConfigError
-
-
-class Grid(NamedTuple):
-    """How a kind stores its pixels."""
-
-    rank: int
-    axis: int  # of the height; the width follows it
-    smooth: bool  # whether values may be interpolated; if so, the layout is [H, W, channels]
-
-    def size(self, value: tf.Tensor) -> tf.Tensor:
-        return tf.shape(value)[self.axis : self.axis + 2]
-
-    def spread(self, y: Any, x: Any, other: Any) -> list[Any]:
-        """One item for each axis."""
-        return [other] * self.axis + [y, x] + [other] * (self.rank - self.axis - 2)
-
-
-GRIDS: dict[Kind, Grid] = {
-    Kind.IMAGE: Grid(rank=3, axis=0, smooth=True),
-    Kind.LAYER: Grid(rank=3, axis=0, smooth=True),
-    Kind.CLASS_MASKS: Grid(rank=3, axis=0, smooth=False),
-    Kind.LABEL_MAP: Grid(rank=3, axis=0, smooth=False),
-    Kind.MASKS: Grid(rank=3, axis=1, smooth=False),
-}
 
 RESIZE_METHODS = {
     "BILINEAR": tf.compat.v1.image.ResizeMethod.BILINEAR,
@@ -51,15 +25,12 @@ RESIZE_METHODS = {
 
 def image_of(example: Example) -> tf.Tensor:
     """The example's image, [H, W, channels]."""
-    image = example.get(F.image)
-    if image is None or image.dtype == tf.string or image.shape.rank not in (3, None):
-        found = "none" if image is None else f"{image.dtype.name} {image.shape}"
-        raise ConfigError(
-            f"Augmentations need one decoded image, [height, width, channels], but the example "
-            f"has {found}. Volumes have steps of their own; for sequences, use "
-            "data_augmentation_options, which come after the cut into frames."
-        )
+    image = example[F.image]
     return image if image.shape.rank else tf.ensure_shape(image, [None] * 3)
+
+
+def _size(value: tf.Tensor, grid: Grid) -> tf.Tensor:
+    return tf.shape(value)[grid.axis : grid.axis + 2]
 
 
 def image_size(example: Example) -> tf.Tensor:
@@ -89,16 +60,11 @@ def _map_pixels(example: Example, change: Callable[[str, tf.Tensor, Grid], tf.Te
     changed = {}
     for key in keys.of_kind(example, *GRIDS):
         grid, value = GRIDS[keys.KINDS[key]], example[key]
-        if grid.axis == 0 and value.shape.rank == grid.rank - 1:  # stored without channels
+        if grid.axis == 0 and value.shape.rank == 2:  # stored without channels
             changed[key] = change(key, value[..., None], grid)[..., 0]
             continue
-        if value.shape.rank not in (grid.rank, None):
-            raise ConfigError(
-                f'"{key}" is {value.shape}, so it cannot follow the image. Store it as '
-                f"{'[N, height, width]' if grid.axis else '[height, width, channels]'}."
-            )
         if value.shape.rank is None:
-            value = tf.ensure_shape(value, [None] * grid.rank)
+            value = tf.ensure_shape(value, [None] * 3)
         changed[key] = change(key, value, grid)
     return {**example, **changed}
 
@@ -163,7 +129,7 @@ def align(example: Example, size: tf.Tensor) -> Example:
         if key == F.image:
             return value
         return tf.cond(
-            tf.reduce_all(tf.equal(grid.size(value), size)),
+            tf.reduce_all(tf.equal(_size(value, grid), size)),
             lambda: value,
             lambda: _cast(_resized(value, grid, size), value.dtype),
         )
@@ -216,14 +182,14 @@ def _pad_pixels(
     example: Example, before: tf.Tensor, size: tf.Tensor, fills: Mapping[str, tf.Tensor]
 ) -> Example:
     def change(key: str, value: tf.Tensor, grid: Grid) -> tf.Tensor:
-        margins = tf.stack([before, size - before - grid.size(value)], axis=1)
+        margins = tf.stack([before, size - before - _size(value, grid)], axis=1)
         paddings = grid.spread(margins[0], margins[1], [0, 0])
         if keys.KINDS[key] is Kind.LABEL_MAP:
             ignored = tf.cast(fills.get(key, keys.IGNORE_LABEL), value.dtype)
             return _with_size(tf.pad(value, paddings, constant_values=ignored), value, grid, size)
         padded = tf.pad(value, paddings)
         if key in fills:
-            inside = tf.pad(tf.ones(grid.size(value), tf.bool), margins)
+            inside = tf.pad(tf.ones(_size(value, grid), tf.bool), margins)
             inside = inside[tuple(grid.spread(slice(None), slice(None), tf.newaxis))]
             padded = tf.where(inside, padded, _cast(fills[key], value.dtype))
         return _with_size(padded, value, grid, size)
@@ -363,7 +329,7 @@ def quarter_turn(example: Example) -> Example:
     """Turns anticlockwise, so that (y, x) becomes (1 - x, y)."""
 
     def turn_pixels(key: str, value: tf.Tensor, grid: Grid) -> tf.Tensor:
-        order = list(range(grid.rank))
+        order = list(range(3))
         order[grid.axis : grid.axis + 2] = [grid.axis + 1, grid.axis]
         return tf.reverse(tf.transpose(value, order), [grid.axis])
 

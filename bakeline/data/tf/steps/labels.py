@@ -11,8 +11,15 @@ import tensorflow as tf
 
 from bakeline.data.core import keys
 from bakeline.data.core.keys import Kind
-from bakeline.data.core.warning_log import BAD_OBJECT, Finding, OnBadAnnotation, WarningKind
+from bakeline.data.core.warning_log import Finding, OnBadAnnotation, WarningKind
 from bakeline.data.standard_fields import InputDataFields as F
+from bakeline.data.steps.detection.transform import (
+    INVERTED_BOXES,
+    check_keypoint_weights,
+    image_class_keys,
+    stray_image_classes,
+    strays,
+)
 from bakeline.data.tf import data_warnings, rows
 from bakeline.data.tf.example import Example
 from bakeline.errors import ConfigError
@@ -39,16 +46,6 @@ def encode_image_classes(example: Example, num_classes: int, *, empty_is_all: bo
     return {**example, **encoded}
 
 
-def image_class_keys(empty_is_all: bool) -> dict[str, bool]:
-    """For each, whether an empty list stands for all classes."""
-    return {
-        F.groundtruth_image_classes: empty_is_all,
-        F.groundtruth_labeled_classes: True,
-        F.groundtruth_verified_neg_classes: False,
-        F.groundtruth_not_exhaustive_classes: False,
-    }
-
-
 def _k_hot(key: str, ids: tf.Tensor, num_classes: int, *, empty_is_all: bool) -> tf.Tensor:
     ids = tf.cast(ids, tf.int32)
     hits = tf.reduce_sum(tf.one_hot(ids - 1, num_classes), axis=0)
@@ -56,7 +53,7 @@ def _k_hot(key: str, ids: tf.Tensor, num_classes: int, *, empty_is_all: bool) ->
     k_hot = tf.minimum(hits, 1.0)
     if empty_is_all:
         k_hot = tf.maximum(k_hot, 1.0 - known)
-    problem = f"{key} has an id outside 1 to num_classes ({num_classes}):"
+    problem = stray_image_classes(key, num_classes)
     return _require(tf.equal(tf.reduce_sum(hits), known), [problem, ids], k_hot)
 
 
@@ -108,7 +105,7 @@ def move_to_padded_frame(example: Example) -> Example:
         boxes = example[F.groundtruth_boxes]
         boxes = _require(
             tf.reduce_all(boxes[:, :2] <= boxes[:, 2:]),
-            ["A box's maximum is below its minimum. As ymin, xmin, ymax, xmax, they are", boxes],
+            [INVERTED_BOXES, boxes],
             boxes,
         )
         example = {**example, F.groundtruth_boxes: boxes}
@@ -139,11 +136,7 @@ def weigh_keypoints(example: Example, type_weights: Sequence[float] | None) -> E
         visible = ~tf.reduce_any(tf.math.is_nan(example[F.groundtruth_keypoints]), axis=2)
     weights = tf.cast(visible, tf.float32)
     if type_weights is not None and len(type_weights):
-        if weights.shape[1] not in (len(type_weights), None):
-            raise ConfigError(
-                f"keypoint_type_weight has {len(type_weights)} values for {weights.shape[1]} "
-                "keypoints. Give one for each."
-            )
+        check_keypoint_weights(type_weights, weights.shape[1])
         weights *= tf.constant(list(type_weights), tf.float32)
     return {
         **example,
@@ -168,15 +161,6 @@ def encode_classes(example: Example, num_classes: int, *, use_scores: bool) -> E
         confidences = tf.cast(example[F.groundtruth_confidences], tf.float32)
         encoded[F.groundtruth_confidences] = tf.reshape(confidences, [-1, 1]) * classes
     return encoded
-
-
-def strays(num_classes: int) -> WarningKind:
-    return WarningKind(
-        f"box(es) with a class id outside 1 to {num_classes}",
-        "Check num_classes, and number the classes from 1.",
-        refused_by=BAD_OBJECT,
-        outcome="dropped",
-    )
 
 
 def drop_strays(example: Example, least: int, num_classes: int) -> Example:

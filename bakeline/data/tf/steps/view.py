@@ -1,17 +1,17 @@
 """Flips and crops as one pending window, so that a run of them copies the pixels once."""
 
-import abc
 import itertools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import tensorflow as tf
 
+from bakeline.data.core.step import Step
 from bakeline.data.standard_fields import InputDataFields as F
 from bakeline.data.tf import rows
 from bakeline.data.tf.example import Context, Example
-from bakeline.data.tf.steps import geometry
+from bakeline.data.tf.steps import forms, geometry
 
 
 @dataclass(frozen=True)
@@ -73,32 +73,46 @@ class View:
         return example
 
 
-class WindowStep(abc.ABC):
-    """A step that only flips and crops."""
+Reframe = Callable[[Any, View, Context], View]
 
-    @abc.abstractmethod
-    def reframe(self, view: View, context: Context) -> View: ...
+_WINDOW_FORMS: dict[type[Step], Reframe] = {}
 
-    def __call__(self, example: Example, context: Context) -> Example:
-        return self.reframe(View.of(example), context).render()
+
+def window_form(kind: type[Step]) -> Callable[[Reframe], Reframe]:
+    """Like `graph_form`, for a step that only_reframes: its function changes a View."""
+
+    def rendered(step: Step, example: Example, context: Context) -> Example:
+        return reframe(step, View.of(example), context).render()
+
+    forms.graph_form(kind)(rendered)
+    return lambda function: _WINDOW_FORMS.setdefault(kind, function)
+
+
+def reframe(step: Step, view: View, context: Context) -> View:
+    kind = next(kind for kind in type(step).__mro__ if kind in _WINDOW_FORMS)
+    return _WINDOW_FORMS[kind](step, view, context)
 
 
 @dataclass(frozen=True)
-class Folded(WindowStep):
-    """Several window steps, in order."""
+class Folded(Step):
+    """Several flips and crops, in order."""
 
-    steps: tuple[WindowStep, ...]
+    steps: tuple[Step, ...]
 
-    def reframe(self, view: View, context: Context) -> View:
-        for step in self.steps:
-            view = step.reframe(view, context)
-        return view
+    only_reframes = True
 
 
-def fold(steps: Iterable[Any]) -> tuple[Any, ...]:
-    """Joins each run of neighbouring window steps into one. Given equal draws, nothing changes."""
-    folded: list[Any] = []
-    for windows, group in itertools.groupby(steps, lambda step: isinstance(step, WindowStep)):
+@window_form(Folded)
+def folded(step: Folded, view: View, context: Context) -> View:
+    for each in step.steps:
+        view = reframe(each, view, context)
+    return view
+
+
+def fold(steps: Iterable[Step]) -> tuple[Step, ...]:
+    """Joins each run of neighbouring flips and crops into one. Given equal draws, nothing changes."""
+    result: list[Step] = []
+    for are_windows, group in itertools.groupby(steps, lambda step: step.only_reframes):
         run = tuple(group)
-        folded.extend([Folded(run)] if windows and len(run) > 1 else run)
-    return tuple(folded)
+        result.extend([Folded(run)] if are_windows and len(run) > 1 else run)
+    return tuple(result)

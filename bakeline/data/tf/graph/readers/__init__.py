@@ -18,7 +18,7 @@ def read_records(plan: Plan) -> tf.data.Dataset:
     def records(seed: tf.Tensor) -> tf.data.Dataset:
         # sample_from_datasets() would mix TensorFlow's global seed into ours.
         tf.compat.v1.get_default_graph().seed = None
-        if plan.sources[0].quota:
+        if plan.records.sets[0].quota:
             return quotas.read(plan, reader, seed)
         return (by_identity if plan.order.identities else mode).read(plan, reader, seed)
 

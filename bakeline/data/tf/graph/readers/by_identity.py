@@ -18,7 +18,7 @@ Dataset: TypeAlias = tf.data.Dataset
 def read(plan: Plan, reader: Reader, seed: tf.Tensor) -> Dataset:
     groups, shard = plan.order.identities, plan.shard or Shard()
     assert groups is not None
-    labels = read_labels(plan.files, groups, shard.count)
+    labels = read_labels(plan.records.files, groups, shard.count)
     distinct = np.unique(labels)
     batches = len(distinct) // (groups.p * shard.count)
 

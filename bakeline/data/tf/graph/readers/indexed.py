@@ -38,10 +38,14 @@ def read_in_splits(plan: Plan, reader: Reader, seed: int) -> Dataset:
 
 def read_places(plan: Plan, reader: Reader, places: Dataset) -> Dataset:
     """Reads the record at each (origin, offset), in order."""
-    fit = _READ_AHEAD_BYTES // (3 * plan.record_bytes + 1)
+    fit = _READ_AHEAD_BYTES // (3 * plan.records.record_bytes + 1)
     threads = max(1, min(plan.order.readers, _MOST_READERS, fit))
     return read_ahead.interleave(
-        places, reader.one_record, threads, cycle_bytes=threads * plan.record_bytes, threads=threads
+        places,
+        reader.one_record,
+        threads,
+        cycle_bytes=threads * plan.records.record_bytes,
+        threads=threads,
     )
 
 
@@ -52,7 +56,7 @@ class _Stream:
         self._plan, self._reader = plan, reader
         self._shard = shard = plan.shard or Shard()
         starts = reader.index.starts
-        bounds = [starts[plan.file_numbers(i).start] for i in range(len(plan.sources))]
+        bounds = [starts[plan.records.file_numbers(i).start] for i in range(len(plan.records.sets))]
         self._firsts, self.sizes = bounds, np.diff([*bounds, starts[-1]]).tolist()
         self._shares = [len(range(shard.index, size, shard.count)) for size in self.sizes]
         epochs = plan.order.epochs
@@ -62,7 +66,7 @@ class _Stream:
                 f"is left for worker {shard.index}."
             )
         lengths = [share * epochs if epochs else schedule.ENDLESS for share in self._shares]
-        self._blend = schedule.Blend(plan.shares, lengths)
+        self._blend = schedule.Blend(plan.records.shares, lengths)
         self.first_turn = self._blend.turn_of_item(plan.order.start * plan.order.keep_one_in)
         self.last_turn = self._blend.turn_of_item(sum(lengths))
 

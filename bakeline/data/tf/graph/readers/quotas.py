@@ -5,8 +5,9 @@ from typing import TypeAlias
 
 import tensorflow as tf
 
-from bakeline.data.core.plan import Plan, Quota, Source
-from bakeline.data.core.warning_log import WarningKind, WarningLog
+from bakeline.data.core.drops import wrong_count_kinds
+from bakeline.data.core.plan import Plan, Quota
+from bakeline.data.core.warning_log import WarningLog
 from bakeline.data.tf import data_warnings
 from bakeline.data.tf.example import mix
 from bakeline.data.tf.graph.readers import schedule, streaming
@@ -24,7 +25,7 @@ def read(plan: Plan, reader: Reader, seed: tf.Tensor) -> Dataset:
     streaming.warn_of_large_buffers(plan)
     warning_log = plan.new_log()
     reader = reader.loaded()
-    blocks = [_Block(plan, index, reader, warning_log) for index in range(len(plan.sources))]
+    blocks = [_Block(plan, index, reader, warning_log) for index in range(len(plan.records.sets))]
     # Workers divide one interleaving, so it cannot depend on a seed that each has drawn for itself.
     shared_seed = tf.zeros_like(seed) if plan.shard and plan.seed is None else seed
 
@@ -62,27 +63,13 @@ def turns(counts: list[int], seed: tf.Tensor | None) -> Dataset:
     return Dataset.range(0, ends[-1], _CHUNK).flat_map(chunk)
 
 
-def wrong_count_kinds(source: Source, *, is_cut: bool) -> tuple[WarningKind, WarningKind]:
-    """For a source with fewer records than it declares, and for one with more."""
-    declared = (source.quota or Quota()).count
-    block = f"the block of {source.files[0].path}, whose num_examples is {declared},"
-    outcome = "takes only its share" if is_cut else "takes them all"
-    missing = WarningKind(f"record(s) missing: {block} ends early", "Correct num_examples.")
-    spare = WarningKind(
-        f"pass(es) over {block} found more records. An epoch {outcome}",
-        "Raise num_examples, unless that is intended.",
-        intended=True,
-    )
-    return missing, spare
-
-
 class _Block:
     """One source's (record, origin) pairs."""
 
     def __init__(self, plan: Plan, index: int, reader: Reader, warning_log: WarningLog) -> None:
-        self._source, self._files = plan.sources[index], plan.file_numbers(index)
+        self._source, self._files = plan.records.sets[index], plan.records.file_numbers(index)
         self._reader, self._warning_log = reader, warning_log
-        self._is_cut = len(plan.sources) > 1
+        self._is_cut = len(plan.records.sets) > 1
         self.quota = self._source.quota or Quota()
 
     def epoch(self, seed: tf.Tensor, epoch: tf.Tensor) -> Dataset:

@@ -34,18 +34,18 @@ class Reader:
         self._plan = plan
         self._offsets: tf.Tensor | None = None
         # A buffer only costs a copy where records are much larger than it.
-        are_large = all(source.record_bytes > 4 * _BUFFER_BYTES for source in plan.sources)
+        are_large = all(source.record_bytes > 4 * _BUFFER_BYTES for source in plan.records.sets)
         self._buffer_bytes = 0 if are_large else _BUFFER_BYTES
         if plan.order.is_global:
             refuse_compressed(plan)
         self._is_indexed = plan.order.is_global or plan.skip_bad_records
         log = plan.new_log()
-        self._watch = integrity.FileWatch(plan.files, log, seeks=self._is_indexed)
-        self._streams = integrity.StreamCheck(plan.files, self._watch)
+        self._watch = integrity.FileWatch(plan.records.files, log, seeks=self._is_indexed)
+        self._streams = integrity.StreamCheck(plan.records.files, self._watch)
         if not self._is_indexed:
             self._streams.check_at_start(only_chance=plan.service is not None)
             return
-        self.index = index.open_index(plan.files, plan.index_dir)
+        self.index = index.open_index(plan.records.files, plan.index_dir)
         if not plan.skip_bad_records:
             self.index.require_intact()
         self.index.warn_of_lost_bytes()
@@ -54,7 +54,9 @@ class Reader:
         """A reader for the graph being traced, which loads the index each time that it runs."""
         reader, plan = copy.copy(self), self._plan
         if self._is_indexed:
-            load = functools.partial(index.current_offsets, self.index, plan.files, plan.index_dir)
+            load = functools.partial(
+                index.current_offsets, self.index, plan.records.files, plan.index_dir
+            )
             reader._offsets = callbacks.if_local(
                 lambda: callbacks.numpy_call(lambda: load(), [], tf.int64, [None]),
                 self.index.load_offsets,
@@ -181,17 +183,17 @@ class Reader:
     def _require_current_index(self, file: int) -> None:
         """For a file in which a read failed: the cause may be offsets that no longer fit it."""
         self._watch.check(file)
-        self.index.require_current(self._plan.files[file], file)
+        self.index.require_current(self._plan.records.files[file], file)
 
     def _file(self, number: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        files = self._plan.files
+        files = self._plan.records.files
         paths, compressions = [f.path for f in files], [f.compression for f in files]
         return tf.gather(paths, number), tf.gather(compressions, number)
 
     def _fail(self, origin: tf.Tensor, offset: tf.Tensor | int = -1) -> tf.Tensor:
         def explain(origin: np.ndarray, offset: int) -> str:
             place = Origin(*origin.tolist())
-            file = self._plan.files[place.file]
+            file = self._plan.records.files[place.file]
             if offset >= 0:
                 try:
                     self._require_current_index(place.file)
@@ -199,15 +201,18 @@ class Reader:
                     return str(error)
             return framing.explain_damage(file, place.record, None if offset < 0 else int(offset))
 
-        plain = [data_warnings.record_name(self._plan.files, origin), "is corrupt or cut off."]
+        plain = [
+            data_warnings.record_name(self._plan.records.files, origin),
+            "is corrupt or cut off.",
+        ]
         return callbacks.fail(explain, [origin, tf.cast(offset, tf.int64)], plain=plain)
 
 
 def refuse_compressed(plan: Plan) -> None:
-    if compressed := [file for file in plan.files if file.compression]:
+    if compressed := [file for file in plan.records.files if file.compression]:
         path = compressed[0].path
         raise ConfigError(
             f"This order seeks in files, but {path} is {compressed[0].compression}-"
-            f"compressed ({len(compressed)} of {len(plan.files)} files are). Rewrite each with: "
+            f"compressed ({len(compressed)} of {len(plan.records.files)} files are). Rewrite each with: "
             f'bakeline convert --format=records --input_path="{path}" --output="{path}.plain"'
         )

@@ -8,7 +8,7 @@ from typing import TypeAlias
 import tensorflow as tf
 
 from bakeline import parallel
-from bakeline.data.core.plan import Order, Plan, Shard, Source
+from bakeline.data.core.plan import FileSet, Order, Plan, Shard
 from bakeline.data.storage import framing
 from bakeline.data.tf.example import mix
 from bakeline.data.tf.graph import read_ahead
@@ -27,11 +27,11 @@ LARGE_BUFFER_BYTES = 4 << 30
 def read(plan: Plan, reader: Reader, seed: tf.Tensor | int) -> Dataset:
     warn_of_large_buffers(plan)
     reader = reader.loaded()
-    streams = [_read_source(plan, reader, index, seed) for index in range(len(plan.sources))]
+    streams = [_read_source(plan, reader, index, seed) for index in range(len(plan.records.sets))]
     records = streams[0]
     if len(streams) > 1:
         worker = (plan.shard or Shard()).index
-        records = Dataset.sample_from_datasets(streams, plan.shares, seed=mix(seed, worker))
+        records = Dataset.sample_from_datasets(streams, plan.records.shares, seed=mix(seed, worker))
     keep_one_in = plan.order.keep_one_in
     return records.shard(keep_one_in, 0) if keep_one_in > 1 else records
 
@@ -47,10 +47,10 @@ def read_in_splits(plan: Plan, reader: Reader, seed: int) -> Dataset:
 
 
 def _read_source(plan: Plan, reader: Reader, index: int, seed: tf.Tensor | int) -> Dataset:
-    order, source, shard = plan.order, plan.sources[index], plan.shard or Shard()
-    readers = min(math.ceil(order.readers * plan.shares[index]), len(source.files))
+    order, source, shard = plan.order, plan.records.sets[index], plan.shard or Shard()
+    readers = min(math.ceil(order.readers * plan.records.shares[index]), len(source.files))
     # Workers divide the files before any shuffle; where those are too few, each file's records.
-    files = plan.file_numbers(index)
+    files = plan.records.file_numbers(index)
     by_file = len(files) >= shard.count
     if not by_file and order.epochs is None:
         _require_records(source, shard)
@@ -121,7 +121,7 @@ def _splits(order: Order, files: range, seed: tf.Tensor) -> Dataset:
     return Dataset.range((order.epochs or 0) * len(files) or schedule.ENDLESS).map(at)
 
 
-def _require_records(source: Source, shard: Shard) -> None:
+def _require_records(source: FileSet, shard: Shard) -> None:
     """A worker with no record of its own would search endless epochs for one."""
     for position, file in enumerate(source.files):
         skipped = (shard.index - position) % shard.count
@@ -133,7 +133,7 @@ def _require_records(source: Source, shard: Shard) -> None:
     )
 
 
-def _reading_threads(order: Order, source: Source, readers: int) -> int | None:
+def _reading_threads(order: Order, source: FileSet, readers: int) -> int | None:
     """None, which reads on the caller's thread, where parallel readers would hold too much."""
     held = 3 * readers * 2 * order.block_length  # tf.data opens 3 cycles, and buffers 2 blocks each
     if held * source.record_bytes > _READ_AHEAD_BYTES:

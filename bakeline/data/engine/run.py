@@ -1,0 +1,161 @@
+"""The threads of one iterator: positions -> prepare -> regroup into batches -> deliver."""
+
+import collections
+import contextlib
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING
+
+from bakeline import parallel
+from bakeline.data.core import drops
+from bakeline.data.core.kernel_step import KernelStep
+from bakeline.data.core.warning_log import Finding
+from bakeline.data.engine import prefetch
+from bakeline.data.engine.chunk import Chunk, concatenate
+from bakeline.data.engine.prefetch import Prefetcher
+from bakeline.data.engine.program import Batch
+from bakeline.data.engine.state import Position
+from bakeline.data.order import stream
+from bakeline.errors import DataError
+from bakeline.kernels.runtime import pinned, threads
+
+if TYPE_CHECKING:
+    from bakeline.data.engine.loader import Batches
+
+_PREPARED_CHUNKS, _DELIVERED_CHUNKS = 6, 6  # the bytes of so many of the largest may be in work
+_CHUNKS_IN_BUDGET = 19  # a small or busy GPU gets smaller chunks
+_MOST_THREADS = 16
+_CHUNK_RECORDS = 16  # smaller batches are prepared several at a time
+_CHUNK_BYTES, _CHUNK_STORED_BYTES = 320 << 20, 32 << 20
+_SECONDS_BETWEEN_LOOKS = 1.0
+
+
+class Run:
+    """The threads of one iterator, which hold no reference to it."""
+
+    def __init__(self, batches: "Batches", position: Position) -> None:
+        self._batches, self._position, plan = batches, position, batches.plan
+        count = plan.threads or min(parallel.cores(), _MOST_THREADS)
+        self._threads, self._cores = count, plan.threads or parallel.cores()
+        self._helpers = ThreadPoolExecutor(self._cores, "bakeline-kernel")
+        self._fit_chunks()
+        self._bytes_each = _CHUNK_BYTES  # of a prepared record; the first chunk is one batch
+        self._ready: collections.deque[Batch] = collections.deque()
+        waiting = plan.prefetch if plan.prefetch >= 0 else 2
+        self._pool = batches.program.executor.host_pool()
+        self._prepared = Prefetcher(
+            self._prepare,
+            self._chunks(),
+            threads=count,
+            waiting=1,
+            most_bytes=lambda: _PREPARED_CHUNKS * self._chunk_bytes,
+            context=self._thread,
+        )
+        self._delivered = Prefetcher(
+            batches.program.deliver,
+            self._deliveries(),
+            threads=min(batches.program.deliver_threads or count, count),
+            waiting=1 if batches.program.delivers_together else waiting,
+            most_bytes=lambda: _DELIVERED_CHUNKS * self._chunk_bytes,
+            context=self._thread,
+        )
+
+    def next(self) -> Batch:
+        if not self._ready:
+            self._ready += next(self._delivered).batches
+        return self._ready.popleft()
+
+    def stop(self) -> None:
+        for prefetcher in (self._delivered, self._prepared):
+            prefetcher.stop()
+        for prefetcher in (self._delivered, self._prepared):
+            prefetcher.join()
+        self._helpers.shutdown(wait=not prefetch.is_own_thread(), cancel_futures=True)
+        del self._pool, self._ready
+
+    def _fit_chunks(self) -> None:
+        budget = self._batches.program.executor.memory_budget()
+        self._chunk_bytes = min(_CHUNK_BYTES, budget // _CHUNKS_IN_BUDGET)
+
+    @contextlib.contextmanager
+    def _thread(self) -> Iterator[None]:
+        threads.own_pool.set(self._helpers)
+        pinned.host_pool.set(self._pool)
+        with self._batches.program.executor.on_thread():
+            yield
+
+    def _prepare(self, chunk: Chunk) -> Chunk:
+        chunk.records = len(chunk)
+        fitting = _PREPARED_CHUNKS * self._chunk_bytes // (self._bytes_each * len(chunk))
+        is_first = self._bytes_each == _CHUNK_BYTES  # which runs alone
+        threads.are_cores_busy.set(min(fitting, self._threads) >= self._cores and not is_first)
+        chunk = self._batches.program.prepare(chunk)
+        self._bytes_each = chunk.nbytes // chunk.records + 1
+        return chunk
+
+    def _chunks(self) -> Iterator[Chunk]:
+        """Whole batches, as many at a time as is quickest and fits. That changes no value."""
+        batches, position, size = self._batches, self._position, self._batches.size
+        total, next_look = batches.records_of_worker(position), 0.0
+        start, end = position.progress.taken, stream.ENDLESS if total is None else total
+        has_batched_step = any(
+            isinstance(s, KernelStep) and s.sees_batches for s in batches.plan.steps
+        )
+        most = size if has_batched_step else batches.program.group or _CHUNK_RECORDS
+        while start < end:
+            if time.monotonic() >= next_look:
+                batches.source.check_unchanged()
+                self._fit_chunks()
+                next_look = time.monotonic() + _SECONDS_BETWEEN_LOOKS
+            count = max(min(most, self._chunk_bytes // self._bytes_each) // size, 1) * size
+            chunk = batches.chunk(position, start, min(start + count, end))
+            if count > size:
+                stored = batches.source.sizes(*chunk.origins[:, 2:].T).cumsum()
+                if (fitting := int(stored.searchsorted(_CHUNK_STORED_BYTES))) < len(chunk):
+                    chunk = chunk.take(range(min(max(fitting // size, 1) * size, len(chunk))))
+            start += len(chunk)
+            yield chunk
+
+    def _deliveries(self) -> Iterator[Sequence[Chunk]]:
+        for chunks in filter(None, self._regrouped()):
+            yield from [chunks] if self._batches.program.delivers_together else zip(chunks)
+
+    def _regrouped(self) -> Iterator[list[Chunk]]:
+        """Chunks of the batch size, whatever has been dropped or split, as they become ready."""
+        batches, size, held = self._batches, self._batches.size, list[Chunk]()
+        for chunk in self._examples():
+            if len(chunk) == size and not held:
+                yield [chunk]
+                continue
+            whole = concatenate([*held, chunk])
+            full = len(whole) - len(whole) % size
+            yield [whole.take(range(at, at + size)) for at in range(0, full, size)]
+            held = [whole.take(range(full, len(whole)))] if full < len(whole) else []
+        if self._prepared.is_stopped:
+            return
+        batches.source.check_unchanged()
+        if held and batches.plan.batching and batches.plan.batching.drop_remainder:
+            batches.log.report(Finding(drops.REMAINDER, len(held[0])))
+        else:
+            yield held
+
+    def _examples(self) -> Iterator[Chunk]:
+        """The prepared chunks that are not empty, less what comes before the start."""
+        plan, done = self._batches.plan, self._position.progress
+        to_pass, empty_in_a_row = self._position.to_pass, 0
+        for chunk in self._prepared:
+            error, dropped_by = chunk.error, chunk.dropped_by
+            empty_in_a_row = 0 if len(chunk) else empty_in_a_row + chunk.records
+            if to_pass or (len(chunk) and chunk.progress[0] <= done):
+                first = max(min(to_pass, len(chunk)), sum(p <= done for p in chunk.progress))
+                to_pass, chunk = max(to_pass - first, 0), chunk.take(range(first, len(chunk)))
+            if len(chunk):
+                yield chunk
+            if error:
+                raise error
+            limit = drops.MOST_SKIPPED_IN_A_ROW
+            if dropped_by != drops.ALL_BAD:
+                limit = drops.MOST_FILTERED_IN_A_ROW
+            if plan.order.epochs is None and empty_in_a_row >= limit:
+                raise DataError(f"{limit} records in a row {dropped_by or 'gave no example.'}")
