@@ -23,13 +23,12 @@ def main(argv: Sequence[str]) -> None:
     if not 0 < values.seconds < math.inf:
         raise console.UsageError(f"--seconds={values.seconds:g} must be a positive number.")
     console.start_tensorflow()
-    from bakeline.builders.planning import engine_options, step_builder
+    from bakeline.builders.planning import engine_options
     from bakeline.data.core.plan import Engine, Plan
     from bakeline.tools import config_file
     from bakeline.tools.timing import profile, report
 
     chosen = config_file.load_one(values.config, values.reader)
-    tables = (step_builder.SEGMENTATION_STEPS, step_builder.STEPS)
 
     def make_plan(engine: Engine | None) -> Plan:
         if engine:
@@ -38,7 +37,6 @@ def main(argv: Sequence[str]) -> None:
 
     measured = profile.measure(
         make_plan,
-        {step: name for table in tables for name, step in table.items()},
         seconds=values.seconds,
     )
     result = report.of(measured)

@@ -59,11 +59,11 @@ def _flags() -> flags.FlagValues:
 
 
 def _spare_the_input(plan: "Plan", output: str) -> None:
-    from bakeline.data.layouts.volume_files import VolumeFiles
     from bakeline.data.volumes import array_files
+    from bakeline.data.volumes.source import VolumeSource
 
-    paths = [file.path for file in plan.files]
-    for region in plan.layout.volumes.regions if isinstance(plan.layout, VolumeFiles) else ():
+    paths = [] if isinstance(plan.source, VolumeSource) else [f.path for f in plan.records.files]
+    for region in plan.source.volumes.regions if isinstance(plan.source, VolumeSource) else ():
         files = region.entry.files
         locations = filter(None, (files.image, files.labels, files.mask, region.entry.skeletons))
         paths += [array_files.split_dataset(location)[0] for location in locations]
@@ -74,23 +74,23 @@ def _spare_the_input(plan: "Plan", output: str) -> None:
 
 
 def _padding_class(plan: "Plan") -> int:
-    from bakeline.data.steps.output import Output
+    from bakeline.data.steps.output import OutputBlock
 
-    return next((step.padding_class for step in plan.steps if isinstance(step, Output)), 0)
+    return next((step.padding_class for step in plan.steps if isinstance(step, OutputBlock)), 0)
 
 
 def _record_batches(plan: "Plan", count: int | None) -> Iterable[Mapping[str, Any]]:
     import tensorflow as tf
 
     from bakeline.data.core.plan import Batching
-    from bakeline.data.steps.output import Output
+    from bakeline.data.steps.output import OutputBlock
     from bakeline.data.tf import datasets
 
     batching = dataclasses.replace(plan.batching or Batching(1), drop_remainder=False)
     order = dataclasses.replace(plan.order, epochs=plan.order.epochs or (None if count else 1))
     plan = dataclasses.replace(plan, order=order, batching=batching, output_on_gpu=False)
-    if any(isinstance(step, Output) for step in plan.steps):  # Its forms only leave keys out.
-        plan = dataclasses.replace(plan, batch_fn=None)
+    if any(isinstance(step, OutputBlock) for step in plan.steps):  # Its forms only leave keys out.
+        plan = dataclasses.replace(plan, form=None)
     dataset = datasets.dataset(plan)
     shapes = [spec.shape[1:] for spec in tf.nest.flatten(dataset.element_spec)]
     if batching.size > 1 and not all(shape.is_fully_defined() for shape in shapes):

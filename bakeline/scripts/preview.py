@@ -98,7 +98,7 @@ def _legend(chosen: Input, plan: Plan) -> Legend:
     from bakeline.builders import label_map_util
     from bakeline.data.steps.detection.normalizing import Preprocess
     from bakeline.data.steps.image.boxes import ScaleBoxesToPixelCoordinates
-    from bakeline.data.steps.output import Output
+    from bakeline.data.steps.output import OutputBlock
     from bakeline.tools.previews.legend import Legend
 
     reader, detection = chosen.reader, chosen.detection
@@ -111,5 +111,5 @@ def _legend(chosen: Input, plan: Plan) -> Legend:
         normalizations=preprocess.normalizations if isinstance(preprocess, Preprocess) else (),
         boxes_in_pixels=not detection
         and any(isinstance(step, ScaleBoxesToPixelCoordinates) for step in plan.steps),
-        output=next((step for step in plan.steps if isinstance(step, Output)), None),
+        output=next((step for step in plan.steps if isinstance(step, OutputBlock)), None),
     )

@@ -8,7 +8,12 @@ from typing import Any
 
 from bakeline.builders import config_util
 from bakeline.builders.config.text_proto import TextProto
-from bakeline.builders.planning import input_plan, plan_checks, reader_plan, segmentation_plan
+from bakeline.builders.planning import (
+    build_plan,
+    input_plan,
+    plan_checks,
+    segmentation_plan,
+)
 from bakeline.data.core.plan import Plan
 from bakeline.errors import ConfigError, did_you_mean
 from bakeline.protos import input_reader_pb2
@@ -68,7 +73,7 @@ def load_one(path: str | os.PathLike[str], name: str | None = None) -> Input:
 
 def bare(reader: Any) -> Input:
     is_main = isinstance(reader, input_reader_pb2.InputReader)
-    to_plan: Any = reader_plan.to_plan if is_main else segmentation_plan.to_plan
+    to_plan: Any = build_plan.to_plan if is_main else segmentation_plan.to_plan
     return Input("reader", reader, lambda size: to_plan(reader, batch_size=size))
 
 

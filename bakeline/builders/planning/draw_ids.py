@@ -1,4 +1,4 @@
-"""Gives each step the id that its draws go by. Stored states and checkpoints depend on these rules."""
+"""Gives each step the id that its draws go by. Stored states and checkpoints depend on it."""
 
 import dataclasses
 from collections.abc import Iterable
@@ -14,13 +14,13 @@ def with_steps(plan: Plan, steps: Iterable[Step]) -> Plan:
     numbered, is_past_labels = list[Numbered](), False
     for step in steps:
         draw_id, previous = numbered[-1] if numbered else (-1, Step())
-        shares = plan.engine is Engine.GRAPH and (is_past_labels or _run_as_one(previous, step))
+        shares = plan.engine is Engine.GRAPH and (is_past_labels or run_as_one(previous, step))
         numbered.append(Numbered(draw_id + (not shares), step))
         is_past_labels |= isinstance(step, PrepareLabels)
     return dataclasses.replace(plan, numbered=tuple(numbered))
 
 
-def _run_as_one(first: Step, second: Step) -> bool:
+def run_as_one(first: Step, second: Step) -> bool:
     return (
         (first.only_reframes and second.only_reframes)
         or share_a_pass(first, second)

@@ -1,4 +1,4 @@
-"""What the engine is handed for the work that only TensorFlow can do. `data/tf/fallback.py` is it."""
+"""What the engine is handed for work that needs TensorFlow. `data/tf/fallback.py` provides it."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol

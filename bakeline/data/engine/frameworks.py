@@ -1,4 +1,4 @@
-"""What differs between the libraries that take batches. TensorFlow's is in `data/tf/handover.py`."""
+"""What differs among the libraries that take batches. TensorFlow's is in `data/tf/handover.py`."""
 
 import functools
 import logging

@@ -29,4 +29,4 @@ def stage(
         examples = list(map(resources.on_host(chunk).example, range(len(chunk))))
         return resources.bad.of_results(chunk, function(examples, chunk.origins), may_skip=may_skip)
 
-    return Stage(names, work, function.specs, uses_fallback=True)
+    return Stage(names, work, function.specs, names)

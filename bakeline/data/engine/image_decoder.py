@@ -1,4 +1,4 @@
-"""Decodes a chunk's image files: plain JPEGs on the GPU if there is one, and the rest on all cores."""
+"""Decodes a chunk's image files: plain JPEGs on a GPU if there is one, the rest on all cores."""
 
 import functools
 import logging

@@ -183,5 +183,5 @@ def _of_size(feature: declared.Feature, image: Any) -> Any:
     if isinstance(image, DataError) or feature.spec().fits(image.shape):
         return image
     return DataError(
-        f'"{feature.key}" is {list(image.shape[:2])} pixels, but its shape is {list(feature.shape)}.'
+        f'"{feature.key}" is {list(image.shape[:2])} pixels, not {list(feature.shape)}.'
     )

@@ -35,7 +35,7 @@ class Batches:
         self, plan: Plan, fallback: Callable[[], Fallback], framework: Framework | None = None
     ) -> None:
         """With a framework, elements stay where the kernels ran. Without, they are NumPy arrays."""
-        resources = Resources(plan, fallback)
+        resources = Resources(plan, fallback, plan.new_log())
         self.plan, self.framework, self.log = plan, framework, resources.log
         self.source: Examples
         if isinstance(plan.source, VolumeSource):

@@ -23,7 +23,7 @@ from bakeline.data.engine.chunk import Chunk, Progress, size_of
 from bakeline.data.engine.delivery import Delivery, StaysOnDevice
 from bakeline.data.engine.kernel_steps import KernelSteps
 from bakeline.data.engine.mixing import Mixing
-from bakeline.data.engine.sources import Examples
+from bakeline.data.engine.sources import Reader
 from bakeline.data.engine.stage import Resources, Stage, names_of, through
 from bakeline.data.standard_fields import InputDataFields as F
 from bakeline.data.steps.image_step import CheckRows, MixingStep
@@ -55,7 +55,7 @@ class Program:
         delivery: its `specs` and `arrange` describe a delivered element.
     """
 
-    def __init__(self, source: Examples, resources: Resources, stays: StaysOnDevice) -> None:
+    def __init__(self, source: Reader, resources: Resources, stays: StaysOnDevice) -> None:
         """stays tells the dtypes that are delivered on the device, if any are."""
         self._source, self._resources, self._stays = source, resources, stays
         plan, steps = resources.plan, _with_row_checks(resources.plan.numbered)
@@ -125,9 +125,9 @@ class Program:
 
         mixing = Mixing(draw_id, step, plan, self._source.starts, specs, resources.use_device())
         names = [*(name for stage in earlier for name in stage.names), step.name]
-        uses_fallback = any(stage.uses_fallback for stage in earlier)
+        fallbacks = [name for stage in earlier for name in stage.fallbacks]
         self.stages = [
-            Stage(names, functools.partial(mixing.run, prepare), mixing.specs, uses_fallback)
+            Stage(names, functools.partial(mixing.run, prepare), mixing.specs, fallbacks)
         ]
 
     @property

@@ -25,16 +25,19 @@ class Positions(Protocol):
         """The epoch of each position, and its example, counted over all files or volumes."""
 
 
-class Examples(Protocol):
-    """Threads may share it."""
+class Reader(Protocol):
+    """Gives the examples at given origins. Threads may share it."""
 
     starts: np.ndarray  # the number of examples before each file or volume, and then of all
-    positions: Positions
-    order_settings: dict[str, Any]  # what decides the positions, by its name in the config
-    is_mixed: bool  # whether several sets take turns
 
     def first_stage(self, steps: Sequence[Numbered]) -> tuple[Stage, Sequence[Numbered]]:
         """The stage that gives a chunk its columns, and the steps that are still to run."""
+
+
+class Examples(Reader, Protocol):
+    positions: Positions
+    order_settings: dict[str, Any]  # what decides the positions, by its name in the config
+    is_mixed: bool  # whether several sets take turns
 
     def fingerprint(self) -> int | str:
         """Changes with the examples, or with their order in the files."""

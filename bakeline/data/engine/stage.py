@@ -9,6 +9,7 @@ from bakeline.data.core.column import Column
 from bakeline.data.core.plan import Plan
 from bakeline.data.core.specs import Specs
 from bakeline.data.core.step import Numbered
+from bakeline.data.core.warning_log import WarningLog
 from bakeline.data.engine import image_decoder
 from bakeline.data.engine.bad_records import BadRecords
 from bakeline.data.engine.cache import Cache
@@ -22,7 +23,7 @@ class Stage:
     names: Sequence[str]  # of the steps, or other work, that it does
     run: Callable[[Chunk], Chunk]
     specs: Specs  # of its results
-    uses_fallback: bool = False
+    fallbacks: Sequence[str] = ()  # those of the names that run through the fallback
     seconds: float = 0.0  # that it has taken so far, on all threads together
 
     def __call__(self, chunk: Chunk) -> Chunk:
@@ -50,9 +51,9 @@ class Resources:
         group: how many images the GPU's decoder wants at once, or 0.
     """
 
-    def __init__(self, plan: Plan, fallback: Callable[[], Fallback]) -> None:
+    def __init__(self, plan: Plan, fallback: Callable[[], Fallback], log: WarningLog) -> None:
         """fallback is called only if the plan needs it."""
-        self.plan, self.fallback, self.log = plan, fallback, plan.new_log()
+        self.plan, self.fallback, self.log = plan, fallback, log
         self.bad, self.group = BadRecords(plan, self.log), 0
         self.executor: streams.Executor = streams.Cpu()
 

@@ -103,7 +103,7 @@ class MixingStep(ImageStep, abc.ABC):
         if others or image.shape[2] != 3:
             found = f'has "{others[0]}"' if others else f"has the image {image}"
             raise ConfigError(
-                f"{self.name} mixes RGB images with their objects or labels, but the example {found}."
+                f"{self.name} mixes RGB images and their objects or labels. The example {found}."
             )
         return super().specs(specs)
 

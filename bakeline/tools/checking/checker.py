@@ -9,10 +9,10 @@ from bakeline.builders.planning import plan_checks
 from bakeline.data.core.plan import Plan
 from bakeline.data.core.records import RecordFile
 from bakeline.data.core.warning_log import Finding, WarningKind
-from bakeline.data.layouts.volume_files import VolumeFiles
 from bakeline.data.steps.image.boxes import DropLabelProbabilistically, RemapLabels
 from bakeline.data.storage import framing, record_files
 from bakeline.data.tf.graph import guard
+from bakeline.data.volumes.source import VolumeSource
 from bakeline.errors import DataError
 from bakeline.protos.input_reader_pb2 import InputReader
 from bakeline.tools import config_file
@@ -67,8 +67,8 @@ def _check_reader(item: config_file.Input) -> Json:
         plan = _plan(item, findings)
         for problem in plan_checks.problems(plan):
             findings.note(problem, is_error=True)
-        if isinstance(plan.layout, VolumeFiles):
-            summary = volume_survey.survey(plan, plan.layout.volumes, findings)
+        if isinstance(plan.source, VolumeSource):
+            summary = volume_survey.survey(plan, plan.source.volumes, findings)
         else:
             expected = _expectations(item, plan, names)
             summary = survey.survey(plan, expected, findings, title=item.name)
@@ -135,8 +135,9 @@ def _class_names(item: config_file.Input, findings: Findings) -> dict[int, str]:
 def _expectations(item: config_file.Input, plan: Plan, names: dict[int, str]) -> Expectations:
     reader = item.reader
     if item.detection:
-        steps = (*plan.steps, *item.detection.augmentations)
-        relabels = any(isinstance(step, RemapLabels | DropLabelProbabilistically) for step in steps)
+        relabels = any(
+            isinstance(step, RemapLabels | DropLabelProbabilistically) for step in plan.steps
+        )
         num_classes = None if relabels else item.detection.transform.num_classes
         sizes = item.detection.shapes.sizes
         return Expectations(names, num_classes, sizes.boxes, "boxes" in sizes.defaults)

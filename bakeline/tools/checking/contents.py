@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 import tensorflow as tf
 from google.protobuf.message import DecodeError
 
-from bakeline.data.core.plan import Source
 from bakeline.data.core.records import RecordFile
 from bakeline.data.core.warning_log import Finding, WarningKind
 from bakeline.data.layouts import tensor

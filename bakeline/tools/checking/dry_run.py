@@ -9,42 +9,48 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from bakeline.data.core import nests
+from bakeline.data.codecs.images import DEFAULT_OPTIONS, ImageOptions
 from bakeline.data.core.plan import Batching, Engine, Plan
 from bakeline.data.core.records import Origin
+from bakeline.data.core.specs import name_of
+from bakeline.data.core.step import Numbered
 from bakeline.data.core.warning_log import Finding, WarningKind, WarningLog
 from bakeline.data.engine.chunk import Chunk, Progress, concatenate
 from bakeline.data.engine.program import Program
+from bakeline.data.engine.record_stage import RecordStage
+from bakeline.data.engine.stage import Resources
 from bakeline.data.standard_fields import InputDataFields as F
 from bakeline.data.steps.detection import frames
+from bakeline.data.steps.detection.model_steps import DecodePixels
+from bakeline.data.steps.image_step import MixingStep
 from bakeline.data.storage import random_access
-from bakeline.data.tf import data_warnings
+from bakeline.data.tf import data_warnings, fallback
 from bakeline.data.tf.codecs import images
 from bakeline.data.tf.example import Context, Example
-from bakeline.data.tf.graph import batching, guard, stages
-from bakeline.data.tf.steps import fast_path
+from bakeline.data.tf.graph import batching, fusing, guard, pipeline, stages
+from bakeline.data.tf.layouts.records import example_of
+from bakeline.data.tf.steps import forms
 from bakeline.tools.checking.findings import Json
 from bakeline.tools.checking.walking import Record
 
 FRAME_SIZES = "bakeline/frame_sizes"  # int32 [T, 2], added to a decoded sequence
 
-Forms = dict[str, tuple[tf.DType, Sequence[int]]]  # each key's dtype and shape
+Forms = dict[str, tuple[str, Sequence[int]]]  # each key's dtype and shape
 
 _TRIAL_BATCH_SIZE = 2  # enough to show padding; a whole batch of masks can take many gigabytes
 
 
-def decoding_of(layout: Any) -> images.Decoding:
-    """The options by which a layout, or one that it wraps, decodes images."""
-    if hasattr(layout, "decoding"):
-        return layout.decoding
-    return decoding_of(layout.layout) if hasattr(layout, "layout") else images.PLAIN
+def options_of(plan: Plan) -> ImageOptions:
+    """Those by which its images are decoded."""
+    steps = [step for step in plan.steps if isinstance(step, DecodePixels)]
+    return steps[0].options if steps else getattr(plan.records.layout, "options", DEFAULT_OPTIONS)
 
 
 class _Collector(WarningLog):
     """Keeps each record's findings, in place of warning."""
 
     def __init__(self, plan: Plan) -> None:
-        super().__init__(plan.files, on_bad_annotation=plan.on_bad_annotation)
+        super().__init__(plan.source.name_of, on_bad_annotation=plan.on_bad_annotation)
         self.by_record: dict[Any, list[Finding]] = defaultdict(list)
 
     def refuses(self, kind: WarningKind) -> bool:
@@ -73,21 +79,25 @@ class DryRun:
         self._warning_log = _Collector(plan)
         record = tf.TensorSpec([], tf.string)
         # Tracing a decoder takes a second or more, so `decode` and `first_batch` share this one.
-        self._layout = self._traced(lambda record, _: plan.layout.decode(record), record)
+        self._layout = self._traced(lambda record, _: example_of(plan.records, record), record)
         self._decode = self._traced(self._decoded, record)
         self._steps: Callable[..., Example] | None = None
 
     def trace_steps(self) -> None:
         """Prepares `apply_steps` to run the leading graph steps. Raises if they do not fit."""
-        steps = (
-            frames.OneFrame() if isinstance(step, frames.EveryFrame) else step
-            for step in self._plan.steps
+        leading = stages.leading_graph_steps(
+            [
+                Numbered(
+                    draw_id, frames.OneFrame() if isinstance(step, frames.EveryFrame) else step
+                )
+                for draw_id, step in fusing.fused(self._plan)
+                if not isinstance(step, MixingStep)
+            ]
         )
-        leading = stages.leading_graph_steps(enumerate(steps))
 
         def apply(example: Example, origin: tf.Tensor) -> Example:
             example = {key: value for key, value in example.items() if key != FRAME_SIZES}
-            return stages.apply_graph_steps(leading, example, origin)
+            return forms.apply_all(leading, example, origin)
 
         if leading:
             specs = tf.nest.map_structure(
@@ -122,13 +132,15 @@ class DryRun:
         )
         run = self._on_batch_engine if plan.engine is Engine.BATCH else self._on_graph_engine
         return {
-            key: {"dtype": dtype.name, "shape": list(shape[1:])}
+            key: {"dtype": dtype, "shape": list(shape[1:])}
             for key, (dtype, shape) in sorted(run(plan, sized, records).items())
         } or None
 
     def _on_batch_engine(self, plan: Plan, sized: Batching, records: Sequence[Record]) -> Forms:
         plan = dataclasses.replace(plan, batching=sized, cache_bytes=0)
-        program = Program(plan, _Held(records, len(plan.files)), self._warning_log, None)
+        resources = Resources(plan, lambda: fallback, self._warning_log)
+        held = _Held(records, len(plan.records.files))
+        program = Program(RecordStage(plan.records, held, resources), resources, None)
         origins = np.array([Origin(0, 0, record.file, record.number) for record in records])
         chunks: list[Chunk] = []
         with program.executor.on_thread():
@@ -142,27 +154,29 @@ class DryRun:
             if not chunks:
                 return {}
             arrays = program.deliver([concatenate(c.take([0]) for c in chunks)]).batches[0].arrays
-        specs = nests.flatten(program.structure)
-        is_pair = not isinstance(program.structure, dict)  # of features and labels
-        return {
-            (key.partition("/")[2] or {"0": F.image}.get(key, "label")) if is_pair else key: (
-                specs[key].dtype,
-                array.shape,
-            )
-            for key, array in arrays.items()
-        }
+        specs = program.delivery.specs
+        element = program.delivery.arrange(
+            {k: (name_of(specs[k].dtype), a.shape) for k, a in arrays.items()}
+        )
+        if isinstance(element, dict):
+            return element
+        inputs, targets = element
+        inputs = inputs if isinstance(inputs, dict) else {F.image: inputs}
+        return inputs | (targets if isinstance(targets, dict) else {"label": targets})
 
     def _on_graph_engine(self, plan: Plan, sized: Batching, records: Sequence[Record]) -> Forms:
         as_is = tf.autograph.experimental.do_not_convert
         columns = [record.payload for record in records], list(map(_origin, records))
         pairs = tf.data.Dataset.from_tensor_slices(columns)
         pairs = pairs.map(as_is(lambda record, origin: (self._layout(record, origin), origin)))
-        pairs = stages.Stages(plan, self._warning_log).apply(pairs, list(enumerate(plan.steps)))
+        pairs = stages.Stages(plan, self._warning_log).apply(pairs, fusing.fused(plan))
         examples = pairs.map(as_is(lambda example, _: example))
         batches = batching.batch(examples, sized, self._warning_log, endless=False).take(1)
-        for batch in batches.map(plan.batch_fn) if plan.batch_fn else batches:
+        for batch in batches.map(pipeline.arranger(plan.form)) if plan.form else batches:
             tensors = batch if isinstance(batch, dict) else {**batch[0], **batch[1]}
-            return {key: (value.dtype, value.shape.as_list()) for key, value in tensors.items()}
+            return {
+                key: (value.dtype.name, value.shape.as_list()) for key, value in tensors.items()
+            }
         return {}
 
     def _traced(self, function: Callable[[Any, tf.Tensor], Example], spec: Any) -> Any:
@@ -174,19 +188,22 @@ class DryRun:
 
     def _decoded(self, record: tf.Tensor, origin: tf.Tensor) -> Example:
         example = self._layout(record, origin)
-        decoding = decoding_of(self._plan.layout)
+        options = options_of(self._plan)
+        is_for_model = any(isinstance(step, DecodePixels) for step in self._plan.steps)
         if F.is_annotated in example:  # a sequence, whose frames stay encoded
-            size_of = functools.partial(_decoded_size, decoding=decoding)
+            size_of = functools.partial(_decoded_size, options=options)
             sizes = tf.map_fn(size_of, example[F.image], fn_output_signature=tf.int32)
             return {**example, FRAME_SIZES: sizes}
-        if isinstance(self._plan.layout, fast_path.Parse):
-            return fast_path.DecodePixels(decoding)(example, Context(origin, 0))
-        return example
+        return (
+            forms.apply(DecodePixels(options), example, Context(origin, 0))
+            if is_for_model
+            else example
+        )
 
 
 def _origin(record: Record) -> tf.Tensor:
     return tf.constant(Origin(0, 0, record.file, record.number), tf.int64)
 
 
-def _decoded_size(encoded: tf.Tensor, decoding: images.Decoding) -> tf.Tensor:
-    return tf.shape(images.decode_image(encoded, decoding))[:2]
+def _decoded_size(encoded: tf.Tensor, options: ImageOptions) -> tf.Tensor:
+    return tf.shape(images.decode_image(encoded, options))[:2]

@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from bakeline.builders.plan_steps import innermost
 from bakeline.data.core import keys
-from bakeline.data.core.plan import Layout
+from bakeline.data.core.plan import Layout, Plan
 from bakeline.data.core.warning_log import Finding
 from bakeline.data.layouts.declared import DeclaredLayout
 from bakeline.data.layouts.detection import DetectionLayout
@@ -23,8 +22,9 @@ from bakeline.data.steps import padding
 from bakeline.data.storage import framing
 from bakeline.data.tf.example import Example
 from bakeline.data.tf.steps import labels
+from bakeline.protos import record_pb2
 from bakeline.tools.checking import pictures, skeleton_checks
-from bakeline.tools.checking.dry_run import FRAME_SIZES, decoding_of
+from bakeline.tools.checking.dry_run import FRAME_SIZES, options_of
 from bakeline.tools.checking.findings import Advice
 from bakeline.tools.checking.statistics import RecordFacts
 
@@ -56,20 +56,20 @@ class Expectations:
 
 class Inspector(NamedTuple):
     layout_name: str
-    inspect: Callable[[Any, Expectations, tf.train.Features, Example], RecordFacts]
+    inspect: Callable[[Any, Expectations, record_pb2.Features, Example], RecordFacts]
     class_unit: str = ""  # what the statistics count for each class
     object_unit: str = ""
 
 
-def inspect(layout: Layout, expected: Expectations, record: bytes, example: Example) -> RecordFacts:
-    inner, decoding = innermost(layout), decoding_of(layout)
-    facts = INSPECTORS[type(inner)].inspect(inner, expected, framing.features_of(record), example)
-    facts.findings = [each for each in facts.findings if not pictures.is_handled(each, decoding)]
+def inspect(plan: Plan, expected: Expectations, record: bytes, example: Example) -> RecordFacts:
+    layout, options = plan.records.layout, options_of(plan)
+    facts = INSPECTORS[type(layout)].inspect(layout, expected, framing.features_of(record), example)
+    facts.findings = [each for each in facts.findings if not pictures.is_handled(each, options)]
     return facts
 
 
 def _detection(
-    layout: DetectionLayout, expected: Expectations, stored: tf.train.Features, example: Example
+    layout: DetectionLayout, expected: Expectations, stored: record_pb2.Features, example: Example
 ) -> RecordFacts:
     size, count = tuple(example[F.image].shape[:2]), len(example[F.groundtruth_boxes])
     ids = example[F.groundtruth_classes].numpy()
@@ -85,7 +85,7 @@ def _detection(
 
 
 def _sequence(
-    layout: SequenceLayout, expected: Expectations, stored: tf.train.Features, example: Example
+    layout: SequenceLayout, expected: Expectations, stored: record_pb2.Features, example: Example
 ) -> RecordFacts:
     sizes = list(map(tuple, example[FRAME_SIZES].numpy().tolist()))
     counts, ids = example[F.num_groundtruth_boxes].numpy().tolist(), example[F.groundtruth_classes]
@@ -97,7 +97,10 @@ def _sequence(
 
 
 def _segmentation(
-    layout: SegmentationLayout, expected: Expectations, stored: tf.train.Features, example: Example
+    layout: SegmentationLayout,
+    expected: Expectations,
+    stored: record_pb2.Features,
+    example: Example,
 ) -> RecordFacts:
     size = tuple(example[F.image].shape[:2])
     pixels = np.bincount(example[keys.LABELS].numpy().ravel()).tolist()
@@ -110,7 +113,7 @@ def _segmentation(
 
 
 def _volume(
-    layout: VolumeLayout, expected: Expectations, stored: tf.train.Features, example: Example
+    layout: VolumeLayout, expected: Expectations, stored: record_pb2.Features, example: Example
 ) -> RecordFacts:
     arrays = {key: value.numpy() for key, value in example.items() if key != F.image}
     count, findings = skeleton_checks.inspect(arrays, required=expected.needs_skeletons)
@@ -119,7 +122,7 @@ def _volume(
 
 
 def _tensors(
-    layout: Layout, expected: Expectations, stored: tf.train.Features, example: Example
+    layout: Layout, expected: Expectations, stored: record_pb2.Features, example: Example
 ) -> RecordFacts:
     """Looks for the customary names: `image`, and a `label` that is one whole number."""
     facts = RecordFacts(findings=[_not_finite(example)])
@@ -144,11 +147,11 @@ INSPECTORS: dict[type, Inspector] = {
 }
 
 
-def _bytes(stored: tf.train.Features, key: str) -> list[bytes]:
+def _bytes(stored: record_pb2.Features, key: str) -> list[bytes]:
     return list(stored.feature[key].bytes_list.value) if key in stored.feature else []
 
 
-def _image_findings(stored: tf.train.Features, key: str) -> list[Finding]:
+def _image_findings(stored: record_pb2.Features, key: str) -> list[Finding]:
     return [f for encoded in _bytes(stored, key) for f in pictures.header_findings(encoded)]
 
 
@@ -169,7 +172,7 @@ def _box_findings(expected: Expectations, ids: np.ndarray, counts: list[int]) ->
         yield Finding(kind, sum(max(count - limit, 0) for count in counts))
 
 
-def _id_findings(layout: DetectionLayout, stored: tf.train.Features) -> Iterator[Finding]:
+def _id_findings(layout: DetectionLayout, stored: record_pb2.Features) -> Iterator[Finding]:
     if layout.classes and "image/object/class/label" in stored.feature:
         numbers = stored.feature["image/object/class/label"].int64_list.value
         texts = (t.decode(errors="replace") for t in _bytes(stored, "image/object/class/text"))

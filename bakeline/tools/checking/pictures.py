@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator
 
-import tensorflow as tf
-
+from bakeline.data.codecs import images
+from bakeline.data.codecs.images import ImageOptions
 from bakeline.data.core.warning_log import Finding
-from bakeline.data.tf.codecs import exif
-from bakeline.data.tf.codecs.images import Decoding
+from bakeline.protos import record_pb2
 from bakeline.tools.checking.findings import Advice
 
 _ROTATED = Advice(
@@ -30,17 +29,17 @@ _PNG_DEPTH = slice(24, 25)
 def header_findings(encoded: bytes) -> Iterator[Finding]:
     if encoded.startswith(b"\x89PNG") and encoded[_PNG_DEPTH] == b"\x10":
         yield Finding(_DEEP, 1)
-    if (orientation := (exif.header(encoded) or (None, None))[1]) in range(2, 9):
+    if (orientation := (images.header(encoded) or (None, None))[1]) in range(2, 9):
         yield Finding(_ROTATED, 1, [f"orientation {orientation}"])
 
 
-def is_handled(finding: Finding, decoding: Decoding) -> bool:
+def is_handled(finding: Finding, options: ImageOptions) -> bool:
     """Whether the reader's options deal with it."""
-    options = {_ROTATED: decoding.apply_exif_orientation, _DEEP: decoding.keep_16_bits}
+    options = {_ROTATED: options.apply_exif_orientation, _DEEP: options.keep_16_bits}
     return any(is_set and finding.kind is kind for kind, is_set in options.items())
 
 
-def size_findings(stored: tf.train.Features, size: tuple[int, ...]) -> Iterator[Finding]:
+def size_findings(stored: record_pb2.Features, size: tuple[int, ...]) -> Iterator[Finding]:
     """Compares the record's image/height and image/width, if it has them, with size."""
     sides = [stored.feature.get(key) for key in ("image/height", "image/width")]
     claimed = tuple(value for side in sides if side for value in side.int64_list.value)

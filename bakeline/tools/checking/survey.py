@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from bakeline import parallel
-from bakeline.builders.plan_steps import innermost
+from bakeline.data.core import drops
 from bakeline.data.core.plan import Plan
+from bakeline.data.core.step import FilterStep, SplitStep
 from bakeline.data.core.warning_log import Finding, OnBadAnnotation, WarningKind
 from bakeline.data.layouts import annotation_checks
 from bakeline.data.tf.codecs.messages import with_jpeg_cause
-from bakeline.data.tf.example import FilterStep, SplitStep
-from bakeline.data.tf.graph import batching, guard
+from bakeline.data.tf.graph import guard
 from bakeline.data.tf.graph.readers import reading, streaming
 from bakeline.errors import ConfigError
 from bakeline.tools.checking import dry_run, inspection, walking
@@ -51,7 +51,7 @@ class _Survey:
         self._plan, self._expected, self._findings = plan, expected, findings
         self._dry_run = dry_run.DryRun(plan)
         self._statistics = Statistics()
-        self._counts = [0] * len(plan.files)
+        self._counts = [0] * len(plan.records.files)
         self._bytes = 0
         # The trial batch prefers clean records: a flawed one may only repeat a reported error.
         self._clean: list[Record] = []
@@ -61,11 +61,11 @@ class _Survey:
         steps_fit = self._prepare()
         for outcome in self._outcomes(title):
             self._count(outcome)
-        inspector = inspection.INSPECTORS[type(innermost(self._plan.layout))]
+        inspector = inspection.INSPECTORS[type(self._plan.records.layout)]
         self._check_counts()
         return {
             "layout": inspector.layout_name,
-            "files": len(self._plan.files),
+            "files": len(self._plan.records.files),
             "records": sum(self._counts),
             "bytes": self._bytes,
             "sizes": self._statistics.sizes(),
@@ -95,7 +95,7 @@ class _Survey:
         least_weight = _IN_FLIGHT_BYTES // (2 * threads)  # two small records for each thread
         return parallel.ordered_map(
             self._examine,
-            walking.walk(self._plan.sources, self._findings, title=title),
+            walking.walk(self._plan.records.sets, self._findings, title=title),
             threads,
             weight=lambda record: max(len(record.payload), least_weight),
             ahead=_IN_FLIGHT_BYTES,
@@ -105,8 +105,7 @@ class _Survey:
         facts, failure, kind = RecordFacts(), None, _UNDECODABLE
         try:
             example = self._dry_run.decode(record)
-            layout = self._plan.layout
-            facts = inspection.inspect(layout, self._expected, record.payload, example)
+            facts = inspection.inspect(self._plan, self._expected, record.payload, example)
             kind = _STEP_FAILS
             self._dry_run.apply_steps(example, record)
         except guard.FAILURES as error:
@@ -118,7 +117,7 @@ class _Survey:
 
     def _count(self, outcome: _Outcome) -> None:
         record, facts, failure = outcome
-        place = Place(self._plan.files[record.file].path, record.number)
+        place = Place(self._plan.records.files[record.file].path, record.number)
         self._counts[record.file] += 1
         self._bytes += len(record.payload)
         self._statistics.add(facts)
@@ -136,8 +135,8 @@ class _Survey:
 
     def _check_counts(self) -> None:
         plan = self._plan
-        for index, source in enumerate(plan.sources):
-            found = sum(self._counts[number] for number in plan.file_numbers(index))
+        for index, source in enumerate(plan.records.sets):
+            found = sum(self._counts[number] for number in plan.records.file_numbers(index))
             if source.quota and source.quota.count not in (0, found) and not source.generated:
                 self._findings.note(
                     f"The block of {source.files[0].path} has {found:,} records, but its "
@@ -145,7 +144,7 @@ class _Survey:
                     is_error=plan.strict and found < source.quota.count,
                 )
         changes_count = (
-            plan.sources[0].quota
+            plan.records.sets[0].quota
             or plan.order.identities
             or any(isinstance(step, FilterStep | SplitStep) for step in plan.steps)
         )
@@ -157,7 +156,7 @@ class _Survey:
         ):
             examples = -(-sum(self._counts) * plan.order.epochs // plan.order.keep_one_in)
             self._findings.add(
-                Finding(batching.REMAINDER, examples % plan.batching.size),
+                Finding(drops.REMAINDER, examples % plan.batching.size),
                 is_error=plan.strict or examples < plan.batching.size,
             )
 
@@ -186,7 +185,7 @@ class _Survey:
         order, records = self._plan.order, sum(self._counts)
         held = 0
         if order.shuffle and not order.is_global and records:
-            held = order.record_buffer * len(self._plan.sources)
+            held = order.record_buffer * len(self._plan.records.sets)
             held = min(held, records * order.epochs) if order.epochs else held
         size = held * self._bytes // max(records, 1)
         if size > streaming.LARGE_BUFFER_BYTES:

@@ -8,6 +8,7 @@ import numpy as np
 
 from bakeline.data.core.plan import Batching, Plan
 from bakeline.data.engine.loader import Batches
+from bakeline.data.tf import fallback
 from bakeline.data.volumes import instances
 from bakeline.data.volumes.regions import Region, Regions
 from bakeline.data.volumes.voxel_geometry import Box
@@ -31,10 +32,10 @@ def survey(plan: Plan, volumes: Regions, findings: Findings) -> Json:
     spread = statistics.objects.to_json()
     more = {"unit": "instances per volume", "empty": statistics.without_objects, "limit": None}
     trial = dataclasses.replace(plan, batching=Batching(2, False), cache_bytes=0, prefetch=0)
-    batch = next(iter(Batches(trial)))
+    batch = next(iter(Batches(trial, lambda: fallback)))
     return {
         "layout": "volume",
-        "files": len(set(plan.files)),
+        "files": len({region.entry.files.image for region in volumes.regions}),
         "records": len(volumes.regions),
         "bytes": volumes.bytes_of(voxels) - voxels,
         "sizes": statistics.sizes(),

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import tensorflow as tf
 from tqdm import tqdm
 
-from bakeline.data.core.plan import Source
+from bakeline.data.core.plan import FileSet
 from bakeline.data.core.records import RecordFile
 from bakeline.data.core.warning_log import Finding, WarningKind
 from bakeline.data.storage import scanning
@@ -27,7 +27,7 @@ class Record(NamedTuple):
     payload: bytes
 
 
-def walk(sources: Sequence[Source], findings: Findings, *, title: str) -> Iterator[Record]:
+def walk(sources: Sequence[FileSet], findings: Findings, *, title: str) -> Iterator[Record]:
     """Yields the intact records, numbered as training numbers them, and shows progress."""
     listed = [(source, file) for source in sources for file in source.files]
     files = [file for source, file in listed if not source.generated]

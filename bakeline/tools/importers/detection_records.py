@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from bakeline.data.dataset_util import bytes_list_feature, float_list_feature, int64_list_feature
 from bakeline.data.layouts import source_ids
+from bakeline.protos import record_pb2
 from bakeline.tools.importers import image_files
 from bakeline.tools.importers.fitting import FittedImage
 
@@ -46,7 +47,7 @@ class Encoder:
             features[f"image/{key}"] = int64_list_feature(ids)
         if self.encoded_source_ids:
             features[source_ids.KEY] = bytes_list_feature([self.encoded_source_ids])
-        example = tf.train.Example(features=tf.train.Features(feature=features))
+        example = tf.train.Example(features=record_pb2.Features(feature=features))
         return example.SerializeToString(deterministic=True)
 
     def _boxes(self, image: FittedImage) -> Features:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from bakeline.data.core.keys import IGNORE_LABEL
 from bakeline.data.steps.detection.normalizing import Normalization
-from bakeline.data.steps.output import Output
+from bakeline.data.steps.output import OutputBlock
 
 
 @dataclass(frozen=True)
@@ -14,7 +14,7 @@ class Legend:
     ignore_label: int = IGNORE_LABEL
     normalizations: tuple[Normalization, ...] = ()  # what the model's config did to `image`
     boxes_in_pixels: bool = False  # and keypoints too
-    output: Output | None = None  # the reader's
+    output: OutputBlock | None = None  # the reader's
 
     def name(self, class_id: int) -> str:
         if not (name := self.class_names.get(class_id)):

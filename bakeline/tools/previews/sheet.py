@@ -10,9 +10,8 @@ import tensorflow as tf
 from PIL import Image
 from tqdm import tqdm
 
-from bakeline.builders import plan_steps
 from bakeline.data import drawing
-from bakeline.data.core.plan import Plan
+from bakeline.data.core.plan import Plan, RecordSource
 from bakeline.data.core.records import Origin
 from bakeline.data.drawing import Tile
 from bakeline.data.layouts.sequence import SequenceLayout
@@ -40,9 +39,9 @@ def draw(
     for example, place in tqdm(
         pairs, "Drawing", count, leave=False, unit=" examples", disable=None
     ):
-        name = f"{os.path.basename(plan.files[place.file].path)}, record {place.record}"
-        if isinstance(plan.layout, SequenceLayout):
-            parts = dict(_frames(example, most_frames, place.name(plan.files)))
+        name = os.path.basename(plan.source.name_of(place))
+        if _has_sequences(plan):
+            parts = dict(_frames(example, most_frames, plan.source.name_of(place)))
         else:
             parts = {"": example}
         drawn.append([])
@@ -56,10 +55,10 @@ def draw(
 
 def draw_batch(plan: Plan, legend: Legend, *, z: int | None = None) -> list[list[Tile]]:
     """The tiles of each example of the first batch, with its padding."""
-    if isinstance(plan.layout, SequenceLayout):
+    if _has_sequences(plan):
         raise ConfigError("A batch of sequences holds encoded frames. Leave out --batch_size.")
-    batch_fn = None if legend.output else plan.batch_fn  # which would only leave keys out
-    plan = dataclasses.replace(plan, service=None, output_on_gpu=False, batch_fn=batch_fn)
+    form = None if legend.output else plan.form  # which would only leave keys out
+    plan = dataclasses.replace(plan, service=None, output_on_gpu=False, form=form)
     if (batch := next(iter(datasets.dataset(plan)), None)) is None:
         raise DataError("The reader gives no whole batch. Lower --batch_size.")
     is_pair = isinstance(batch, tuple)
@@ -75,6 +74,12 @@ def draw_batch(plan: Plan, legend: Legend, *, z: int | None = None) -> list[list
     return drawn
 
 
+def _has_sequences(plan: Plan) -> bool:
+    """Whether its examples are still sequences after the steps."""
+    layout = plan.source.layout if isinstance(plan.source, RecordSource) else None
+    return isinstance(layout, SequenceLayout) and not layout.for_model
+
+
 def _distinct_first(plan: Plan) -> Iterator[tuple[Example, Origin]]:
     """One epoch, in which no record comes twice. If that is short, random steps get more draws."""
     # Examples taken from a service's named job would be lost to its trainers.
@@ -82,7 +87,7 @@ def _distinct_first(plan: Plan) -> Iterator[tuple[Example, Origin]]:
     yield from datasets.examples(
         dataclasses.replace(plan, order=dataclasses.replace(plan.order, epochs=1))
     )
-    is_random = any(plan_steps.is_random(step) for step in plan_steps.unfused(plan.steps))
+    is_random = any(step.is_random for step in plan.steps)
     if is_random and plan.order.epochs != 1:
         yield from (pair for pair in datasets.examples(plan) if pair[1].epoch)
 
@@ -94,7 +99,7 @@ def _tiles(example: dict[str, np.ndarray], legend: Legend, z: int | None) -> lis
     return [first._replace(notes=[tiles.summary(example[F.image]), *first.notes[1:]]), *others]
 
 
-def _plain(example: dict[str, np.ndarray], output: Output) -> dict[str, np.ndarray]:
+def _plain(example: dict[str, np.ndarray], output: OutputBlock) -> dict[str, np.ndarray]:
     """Undoes an output block. Coordinates become fractions of the padded image."""
     image, true = example[F.image], example[F.true_image_shape][:2]
     image = np.moveaxis(image, 0, -1) if output.channels_first else image

@@ -2,21 +2,20 @@
 
 from collections.abc import Iterator
 
-from bakeline.data.core.plan import Engine, Plan
+from bakeline.data.core.plan import Engine, Plan, RecordSource
 from bakeline.data.layouts.detection import DetectionLayout, Masks
 from bakeline.data.layouts.segmentation import IMAGE_KEY, NAME_KEY
 from bakeline.data.layouts.tensor import TensorLayout
 from bakeline.data.layouts.volume import VolumeLayout
-from bakeline.data.layouts.volume_files import VolumeFiles
-from bakeline.data.steps.detection import outputs
+from bakeline.data.steps.detection.model_inputs import ModelInputs
 from bakeline.data.storage import sampling
-from bakeline.data.tf.steps import fast_path
+from bakeline.data.volumes.source import VolumeSource
 from bakeline.kernels.runtime import streams
 from bakeline.tools.timing.cuts import Work
 from bakeline.tools.timing.profile import Profile
 
 _SATURATED = 0.7  # of the free cores
-_ARRAYS = (VolumeFiles, VolumeLayout, TensorLayout)
+_ARRAYS = (VolumeSource, VolumeLayout, TensorLayout)
 _SMALL_RECORD_BYTES = 4096
 _PNG_MASKS = "Masks stored as floats are slow to parse. Write PNGs, and set mask_type: PNG_MASKS."
 
@@ -62,7 +61,7 @@ def cures(profile: Profile) -> list[str]:
 
 def _on_batch_engine(plan: Plan, work: Work) -> Iterator[str]:
     is_on_cpu = isinstance(plan.kernel_device.executor(), streams.Cpu)
-    if work is Work.DECODE and is_on_cpu and not isinstance(plan.layout, _ARRAYS):
+    if work is Work.DECODE and is_on_cpu and not isinstance(_layout(plan), _ARRAYS):
         yield "With a GPU and the cuda12 or cuda13 extra, JPEGs are decoded and changed there."
     if work is Work.DECODE and not plan.cache_bytes:
         yield "If the decoded data fits in memory, set cache_gib."
@@ -71,7 +70,7 @@ def _on_batch_engine(plan: Plan, work: Work) -> Iterator[str]:
 
 
 def _read(plan: Plan) -> Iterator[str]:
-    if compressed := sum(bool(file.compression) for file in plan.files):
+    if compressed := sum(bool(file.compression) for file in plan.records.files):
         yield (
             f"{compressed} file(s) are compressed, and one thread inflates each. Rewrite them "
             "uncompressed with `bakeline convert --format=records`."
@@ -86,30 +85,31 @@ def _read(plan: Plan) -> Iterator[str]:
             "Each record is fetched by its offset. Streaming is faster: use shuffle_mode: BUFFER "
             "and on_bad_record: FAIL, without identity_batches."
         )
-    elif len(plan.files) == 1:
+    elif len(plan.records.files) == 1:
         yield (
             "The records are in one file, which one thread reads. Split it with "
             "`bakeline convert --format=records --num_shards=16`."
         )
-    elif plan.order.readers == 1 and not plan.sources[0].quota:
+    elif plan.order.readers == 1 and not plan.records.sets[0].quota:
         yield "One file is read at a time. Raise num_readers."
     yield "If the files are on a network or a spinning disk, copy them to a local SSD."
 
 
 def _decode(plan: Plan) -> Iterator[str]:
+    if isinstance(plan.source, VolumeSource):
+        yield "Store the volumes in chunks smaller than a crop, with a quick codec such as zstd."
+        return
     if _has_numerical_masks(plan):
         yield _PNG_MASKS
-    transforms = [step for step in plan.steps if isinstance(step, fast_path.FastTransform)]
-    is_small = max(source.record_bytes for source in plan.sources) < _SMALL_RECORD_BYTES
+    is_small = max(source.record_bytes for source in plan.records.sets) < _SMALL_RECORD_BYTES
     if (
         plan.engine is Engine.GRAPH
         and not is_small
-        and any(not step.approximate for step in transforms)
+        and isinstance(plan.form, ModelInputs)
+        and not plan.approximate_pixels
     ):
         yield "Set approximate_pixels: true, which lets the codec scale large JPEGs down."
-    if isinstance(plan.layout, VolumeFiles):
-        yield "Store the volumes in chunks smaller than a crop, with a quick codec such as zstd."
-    elif isinstance(plan.layout, _ARRAYS):
+    if isinstance(plan.records.layout, _ARRAYS):
         yield "Store smaller tiles, near the size that the model takes, or a narrower dtype."
     elif is_small:
         yield from _small_records(plan)
@@ -160,9 +160,8 @@ def _resize(plan: Plan) -> Iterator[str]:
 
 
 def _batch(plan: Plan) -> Iterator[str]:
-    ending = getattr(plan.batch_fn, "__self__", None)
-    if isinstance(ending, outputs.Outputs):
-        if ending.mask_dtype is not None and getattr(_layout(plan), "masks", None):
+    if isinstance(plan.form, ModelInputs):
+        if plan.form.mask_dtype is not None and getattr(_layout(plan), "masks", None):
             yield "Masks are padded to max_number_of_boxes, as floats. Set compact_masks: true."
         yield "Lower max_number_of_boxes to what the data needs. `bakeline check` counts them."
     elif plan.batching:
@@ -172,7 +171,7 @@ def _batch(plan: Plan) -> Iterator[str]:
 
 
 def _layout(plan: Plan) -> object:
-    return plan.layout.layout if isinstance(plan.layout, fast_path.Parse) else plan.layout
+    return plan.source.layout if isinstance(plan.source, RecordSource) else plan.source
 
 
 def _has_numerical_masks(plan: Plan) -> bool:
@@ -182,7 +181,7 @@ def _has_numerical_masks(plan: Plan) -> bool:
 
 def _has_png_images(plan: Plan) -> bool:
     """Goes by the first records. Masks and label maps do not count: JPEG would ruin them."""
-    for source in (source for source in plan.sources if not source.generated):
+    for source in (source for source in plan.records.sets if not source.generated):
         sample = sampling.sample(source.files, skip_bad_records=plan.skip_bad_records)
         for features in sample.features:
             image, path = (

@@ -4,24 +4,27 @@ Each cut is an ordinary plan, so stages overlap and fuse in it as they do in tra
 """
 
 import enum
-import re
-from collections.abc import Iterator, Mapping
+import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 import tensorflow as tf
 
+from bakeline.builders.planning import draw_ids
 from bakeline.data.core.kernel_step import KernelStep
 from bakeline.data.core.plan import Plan
-from bakeline.data.steps.detection import outputs
-from bakeline.data.steps.segmentation.label_maps import FitToBlock
-from bakeline.data.steps.volume.volume_pass import VolumePass
-from bakeline.data.tf.example import FilterStep, SplitStep
+from bakeline.data.core.step import FilterStep, SplitStep, Step
+from bakeline.data.steps.detection.model_steps import DecodePixels, MakeTargets, PrepareLabels
 from bakeline.data.tf.graph import pipeline, readers
 from bakeline.data.tf.graph.stages import Stages
-from bakeline.data.tf.steps import fast_path, view
 
-Names = Mapping[Any, str]  # of step classes, as configs spell them
+_NAMES = {
+    "decode_pixels": "decode",
+    "make_targets": "resize and normalise",
+    "fit_to_block": "fit to the block's size",
+    **dict.fromkeys(("check_rows", "mark_original", "prepare_labels"), ""),
+}
 
 
 class Work(enum.Enum):
@@ -44,7 +47,7 @@ class Cut:
         """Runs the cut. Each example is replaced by a 0, so that batching it costs nothing."""
         plan, batching = self.plan, self.plan.batching
         if self.work is not Work.READ:
-            return pipeline.run(replace(plan, transform=_discard, batch_fn=None))
+            return pipeline.run(replace(plan, transform=_discard, form=None))
         numbers = readers.read_records(plan).map(_discard)
         return numbers.batch(batching.size) if batching else numbers
 
@@ -53,60 +56,33 @@ class Cut:
         steps = self.plan.steps
         if not (steps and isinstance(steps[-1], FilterStep | SplitStep)):
             return 1
-        before = replace(self.plan, steps=steps[:-1], batching=None)
+        before = replace(self.plan, numbered=self.plan.numbered[:-1], batching=None)
         stages = Stages(before)
         inputs = pipeline.examples(before, stages).take(sample)
-        results = stages.apply(inputs, [(len(before.steps), steps[-1])]).map(_discard)
+        results = stages.apply(inputs, self.plan.numbered[-1:]).map(_discard)
         return max(1, sum(1 for _ in results)) / sample
 
 
-def of(plan: Plan, names: Names) -> Iterator[Cut]:
+def of(plan: Plan) -> Iterator[Cut]:
     """In running order. Batching, the last stage, has no cut: it is the plan itself."""
-    bare = replace(plan, steps=())
+    bare, steps, names = replace(plan, numbered=()), plan.steps, list[str]()
     yield Cut("read", Work.READ, bare)
-    work = Work.PARSE if isinstance(plan.layout, fast_path.Parse) else Work.DECODE
+    work = Work.PARSE if any(isinstance(step, DecodePixels) for step in steps) else Work.DECODE
     yield Cut(work.name.lower(), work, bare)
-    for index, step in enumerate(plan.steps):
-        earlier = plan.steps[:index]
-        parts: list[tuple[str, Work, Any]]
-        if isinstance(step, fast_path.FastTransform):
-            is_decoded = any(isinstance(other, fast_path.DecodePixels) for other in earlier)
-            parts = list(_parts(step, names, decodes=not is_decoded))
-        else:
-            parts = [(*_describe(step, names), step)]
-        for name, work, part in parts:
-            yield Cut(name, work, replace(plan, steps=(*earlier, part)))
+    for count, (step, following) in enumerate(itertools.pairwise([*steps, Step()]), 1):
+        names += filter(None, [name_of(step.name)])
+        is_start = isinstance(step, PrepareLabels) and following.only_reframes
+        if names and not (is_start or draw_ids.run_as_one(step, following)):
+            work = Work.KERNEL if isinstance(step, KernelStep) else Work.STEP
+            work = Work.RESIZE if isinstance(step, MakeTargets) else work
+            work = Work.DECODE if names[0] == "decode" else work
+            yield Cut(" + ".join(names), work, replace(plan, numbered=plan.numbered[:count]))
+            names = []
 
 
-def _describe(step: Any, names: Names) -> tuple[str, Work]:
-    if isinstance(step, fast_path.DecodePixels):
-        return "decode", Work.DECODE
-    if isinstance(getattr(step, "__self__", None), outputs.Outputs):
-        return "pad", Work.BATCH
-    if isinstance(step, FitToBlock):
-        return "fit to the block's size", Work.STEP
-    return name_of(step, names), Work.KERNEL if isinstance(step, KernelStep) else Work.STEP
-
-
-def name_of(step: Any, names: Names) -> str:
-    if isinstance(step, view.Folded):
-        return " + ".join(name_of(part, names) for part in step.steps)
-    if isinstance(step, VolumePass):
-        return " + ".join(name_of(part, names) for part in (*step.geometry, *step.intensity))
-    return names.get(type(step)) or re.sub("(?<=.)(?=[A-Z])", "_", type(step).__name__).lower()
-
-
-def _parts(
-    step: fast_path.FastTransform, names: Names, *, decodes: bool
-) -> Iterator[tuple[str, Work, fast_path.FastTransform]]:
-    """The one step of a pipeline file, stopped after decoding and after each augmentation."""
-    (window, first), *later = step.prefixes()
-    words = ["decode"] * decodes + ([name_of(window, names)] if window else [])
-    if words:
-        yield " + ".join(words), Work.DECODE if decodes else Work.STEP, first
-    for augmentation, prefix in later:
-        yield name_of(augmentation, names), Work.STEP, prefix
-    yield "resize and normalise", Work.RESIZE, step
+def name_of(step: str) -> str:
+    """In a report. It is empty for the steps that no config names and that cost next to nothing."""
+    return _NAMES.get(step, step)
 
 
 @tf.autograph.experimental.do_not_convert

@@ -15,7 +15,7 @@ from bakeline.data.core import warning_log
 from bakeline.data.core.plan import Engine, Plan
 from bakeline.data.engine.loader import Batches
 from bakeline.data.storage import sampling
-from bakeline.data.tf import datasets
+from bakeline.data.tf import datasets, fallback
 from bakeline.errors import BakelineError
 from bakeline.tools.timing import batch_stages, cuts, meter
 from bakeline.tools.timing.cuts import Work
@@ -46,7 +46,7 @@ class Profile:
     stages: tuple[Stage, ...]
     other_rate: float | None = None  # examples a second on the other engine
     why_no_other: str = ""
-    fallbacks: tuple[str, ...] = ()  # what BATCH runs an example at a time
+    fallbacks: tuple[str, ...] = ()  # what BATCH runs through TensorFlow
 
     @property
     def whole(self) -> Cost:
@@ -59,9 +59,7 @@ class Profile:
         return list(map(Cost, _increments(walls), _increments(cpus)))
 
 
-def measure(
-    make_plan: Callable[[Engine | None], Plan], names: cuts.Names, *, seconds: float
-) -> Profile:
+def measure(make_plan: Callable[[Engine | None], Plan], *, seconds: float) -> Profile:
     """Repeats the data without end, and times each stage for at least that many seconds.
 
     make_plan is given None for the config's own engine.
@@ -72,7 +70,7 @@ def measure(
         _LOG.warning("data_service is left out: all stages are timed in this process.")
     plan = _endless(plan)
     size, is_graph = plan.batching.size if plan.batching else 1, plan.engine is Engine.GRAPH
-    shortened = list(cuts.of(plan, names)) if is_graph else []
+    shortened = list(cuts.of(plan)) if is_graph else []
 
     total = len(shortened) + 2
     with tqdm(None, "Timing the whole", total, leave=False, unit=" stages", disable=None) as bar:
@@ -103,12 +101,14 @@ def measure(
                 why_no_other = str(error)
             fallbacks = []
             if on_batch:
-                batches = Batches(on_batch)
-                fallbacks = batch_stages.names_of(batches.program.fallbacks, batches, names)
+                batches = Batches(on_batch, lambda: fallback)
+                fallbacks = batch_stages.names_of(
+                    name for stage in batches.program.stages for name in stage.fallbacks
+                )
             if not is_graph:
-                stages = _scaled(batch_stages.costs(batches, names, seconds), whole)
+                stages = _scaled(batch_stages.costs(batches, seconds), whole)
 
-    if is_graph and (count := sampling.count_if_few(plan.files, _FEW_RECORDS)):
+    if is_graph and (count := sampling.count_if_few(plan.records.files, _FEW_RECORDS)):
         _LOG.warning(
             f"There are only {count} record(s), so files are opened again and again, and reading "
             "looks slower than it is. Time the whole dataset."

@@ -6,12 +6,13 @@ order -> read -> decode -> graph steps -> | a tf.data service ends here |
 
 import functools
 import itertools
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import tensorflow as tf
 
 from bakeline.data.core.kernel_step import KernelStep
-from bakeline.data.core.plan import Plan
+from bakeline.data.core.plan import Form, Plan
 from bakeline.data.core.step import FilterStep
 from bakeline.data.core.warning_log import WarningLog
 from bakeline.data.steps.detection.model_inputs import ModelInputs
@@ -29,14 +30,23 @@ _BATCHES_AT_ONCE = 3
 def run(plan: Plan) -> Dataset:
     stages = Stages(plan)
     dataset = _batches(plan, stages) if plan.batching else _transformed(plan, stages)
-    if form := plan.form:
-        is_for_model = isinstance(form, ModelInputs)
-        arrange = functools.partial(model_inputs.finish, form) if is_for_model else form.arrange
-        plain = tf.autograph.experimental.do_not_convert(lambda batch: arrange(batch))
-        dataset = batching.map_batches(dataset, plain, stages.parallelism)
+    if plan.form:
+        dataset = batching.map_batches(dataset, arranger(plan.form), stages.parallelism)
     if plan.prefetch:
         dataset = dataset.prefetch(plan.prefetch)
     return dataset.with_options(_options(plan))
+
+
+def arranger(form: Form) -> Callable[[Example], Any]:
+    @tf.autograph.experimental.do_not_convert
+    def arrange(batch: Example) -> Any:
+        return (
+            model_inputs.finish(form, batch)
+            if isinstance(form, ModelInputs)
+            else form.arrange(batch)
+        )
+
+    return arrange
 
 
 def _batches(plan: Plan, stages: Stages) -> Dataset:

@@ -110,7 +110,7 @@ def folded(step: Folded, view: View, context: Context) -> View:
 
 
 def fold(steps: Iterable[Step]) -> tuple[Step, ...]:
-    """Joins each run of neighbouring flips and crops into one. Given equal draws, nothing changes."""
+    """Joins neighbouring flips and crops into one. Given equal draws, nothing changes."""
     result: list[Step] = []
     for are_windows, group in itertools.groupby(steps, lambda step: step.only_reframes):
         run = tuple(group)

@@ -213,6 +213,7 @@ def refuse_compressed(plan: Plan) -> None:
         path = compressed[0].path
         raise ConfigError(
             f"This order seeks in files, but {path} is {compressed[0].compression}-"
-            f"compressed ({len(compressed)} of {len(plan.records.files)} files are). Rewrite each with: "
+            f"compressed ({len(compressed)} of {len(plan.records.files)} files are). Rewrite each "
+            "with: "
             f'bakeline convert --format=records --input_path="{path}" --output="{path}.plain"'
         )
