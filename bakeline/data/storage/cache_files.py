@@ -2,15 +2,21 @@
 
 import contextlib
 import getpass
+import hashlib
+import json
 import os
 import tempfile
 from collections.abc import Iterator
+from typing import Any
 
-import tensorflow as tf
-
-from bakeline.data.storage import writing
+from bakeline.data.storage import files, writing
 
 FOLDER = ".bakeline-index"
+
+
+def digest(value: Any) -> str:
+    """A short name for plain JSON values."""
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]
 
 
 def folders(first_path: str, chosen: str | None) -> list[str]:
@@ -35,11 +41,11 @@ def folders(first_path: str, chosen: str | None) -> list[str]:
 @contextlib.contextmanager
 def drafted(folder: str, name: str) -> Iterator[str]:
     """Yields a private file to write to, which becomes that entry if the block succeeds."""
-    is_local = "://" not in folder
+    is_local = files.is_local(folder)
     if is_local:
         os.makedirs(folder, 0o700, exist_ok=True)
     else:
-        tf.io.gfile.makedirs(folder)
+        files.makedirs(folder)
     with writing.drafted(os.path.join(folder, name)) as draft:
         if is_local:
             os.close(os.open(draft, os.O_CREAT | os.O_EXCL, 0o600))

@@ -4,23 +4,24 @@ A record is an 8-byte length, that length's masked CRC-32C, the payload, and the
 """
 
 import contextlib
+import functools
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Protocol
 
 import numpy as np
-import tensorflow as tf
 from google.protobuf.message import DecodeError
 
 from bakeline.data.core.records import MAX_RECORD_BYTES, RecordFile
-from bakeline.data.storage import checksum
+from bakeline.data.storage import files
 from bakeline.errors import DataError
+from bakeline.protos.record_pb2 import Example, Features
 
 HEADER_BYTES = 12
 FOOTER_BYTES = 4
+WINDOW_BITS = {"GZIP": 16 + zlib.MAX_WBITS, "ZLIB": zlib.MAX_WBITS}  # by compression
 
-_WINDOW_BITS = {"GZIP": 16 + zlib.MAX_WBITS, "ZLIB": zlib.MAX_WBITS}
 _CHUNK_BYTES = 1 << 16
 _CURE = "Copy the file again in binary mode, or write it anew."
 
@@ -34,7 +35,14 @@ class _Stream(Protocol):
 
 
 def masked_crc(data: bytes) -> int:
-    return checksum.masked_crc(np.frombuffer(data, np.uint8))
+    return _compiled_crc()(np.frombuffer(data, np.uint8))
+
+
+@functools.cache
+def _compiled_crc() -> Callable[[np.ndarray], int]:
+    from bakeline.data.storage import checksum  # Numba is slow to import, and configs need none
+
+    return checksum.masked_crc
 
 
 def is_header(header: bytes) -> bool:
@@ -46,7 +54,7 @@ class _Inflated:
 
     def __init__(self, file: _Stream, compression: str) -> None:
         self._file = file
-        self._window_bits = _WINDOW_BITS[compression]
+        self._window_bits = WINDOW_BITS[compression]
         self._inflater = zlib.decompressobj(self._window_bits)
         self._pending = b""
 
@@ -72,17 +80,17 @@ class _Inflated:
 @contextlib.contextmanager
 def _opened(file: RecordFile, offset: int = 0) -> Iterator[_Stream]:
     try:
-        with tf.io.gfile.GFile(file.path, "rb") as stream:
+        with files.open(file.path) as stream:
             stream.seek(offset)
             yield _Inflated(stream, file.compression) if file.compression else stream
-    except tf.errors.OpError as error:
-        raise DataError(f"{file.path} cannot be read: {error.message}") from error
+    except OSError as error:
+        raise DataError(f"{file.path} cannot be read: {error.strerror or error}") from error
 
 
 def identify(path: str, max_record_bytes: int = MAX_RECORD_BYTES) -> RecordFile | None:
     """Detects a file's compression from its bytes. Returns None if it holds no record."""
     # Plain comes first, because a record's length can begin with GZIP's magic number.
-    for compression in ("", *_WINDOW_BITS):
+    for compression in ("", *WINDOW_BITS):
         file = RecordFile(path, compression, max_record_bytes)
         with contextlib.suppress(zlib.error), _opened(file) as stream:
             header = stream.read(HEADER_BYTES)
@@ -131,12 +139,12 @@ def end_of_record(path: str, offset: int) -> int | None:
     return offset + HEADER_BYTES + struct.unpack_from("<Q", header)[0] + FOOTER_BYTES
 
 
-def features_of(record: bytes) -> tf.train.Features:
+def features_of(record: bytes) -> Features:
     """An Example's features, a SequenceExample's context, or none for any other bytes."""
     try:
-        return tf.train.Example.FromString(record).features
+        return Example.FromString(record).features
     except DecodeError:
-        return tf.train.Features()
+        return Features()
 
 
 class _FramingError(Exception):

@@ -15,7 +15,6 @@ changed record file is noticed, and writers that race each other write the same 
 
 import array
 import contextlib
-import hashlib
 import itertools
 import json
 import logging
@@ -28,11 +27,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 from tqdm import tqdm
 
 from bakeline.data.core.records import RecordFile
 from bakeline.data.storage import cache_files, framing, integrity, scanning
+from bakeline.data.storage import files as file_system
+from bakeline.data.storage.cache_files import digest
 from bakeline.errors import DataError
 
 VERSION = 1
@@ -63,9 +63,9 @@ class Index:
     def offsets(self) -> np.ndarray:
         """int64 [records]. Raises DataError if the cache file is gone or damaged."""
         try:
-            with tf.io.gfile.GFile(self.path, "rb") as file:
+            with file_system.open(self.path) as file:
                 offsets = np.frombuffer(file.read(), "<i8")[self.header_words :]
-        except (tf.errors.OpError, ValueError) as error:
+        except (OSError, ValueError) as error:
             raise DataError(f"The record index {self.path} cannot be read: {error}") from error
         starts = self.starts
         parts = zip(self.table, np.split(offsets, starts[1:-1]), strict=True)
@@ -87,17 +87,13 @@ class Index:
         scanning.scan(file, offsets.append, lambda _: None)
         entry = self.table[number]
         if entry["records"] != len(offsets) or not _are_intact(entry, np.asarray(offsets)):
-            with contextlib.suppress(tf.errors.OpError):
-                tf.io.gfile.remove(self.path)
+            with contextlib.suppress(OSError):
+                file_system.remove(self.path)
             raise DataError(
                 f"{file.path} does not fit the record index {self.path}: the file changed after it "
                 "was scanned. Build the dataset again, which scans it anew."
             )
         self._rescanned.add(number)
-
-    def load_offsets(self) -> tf.Tensor:
-        """int64 [records]. The graph holds only the file's name, and reads it when it runs."""
-        return tf.io.decode_raw(tf.io.read_file(self.path), tf.int64)[self.header_words :]
 
 
 def open_index(files: Sequence[RecordFile], folder: str | None = None) -> Index:
@@ -120,8 +116,8 @@ def open_index(files: Sequence[RecordFile], folder: str | None = None) -> Index:
     for candidate in folders:
         try:
             path = _write(candidate, name, table, offsets)
-        except (tf.errors.OpError, OSError) as error:
-            failures.append(getattr(error, "message", str(error)))
+        except OSError as error:
+            failures.append(str(error))
             continue
         _LOG.info("Indexed %d records in %s", len(offsets), path)
         _remove_outdated(candidate, stem, name)
@@ -144,8 +140,8 @@ def current_offsets(index: Index, files: Sequence[RecordFile], folder: str | Non
 def read(path: str) -> Index:
     """Reads a cache file's table, and checks that the offsets are all there."""
     try:
-        with tf.io.gfile.GFile(path, "rb") as file:
-            size = file.size()
+        size = file_system.stat(path).size
+        with file_system.open(path) as file:
             magic, version, length = _HEADER.unpack(file.read(_HEADER.size))
             if (magic, version) != (_MAGIC, VERSION) or length % 8 or length > size:
                 raise ValueError(f"it is no index of version {VERSION}")
@@ -155,14 +151,7 @@ def read(path: str) -> Index:
         index = Index(path, table, (_HEADER.size + length) // 8)
         if size != 8 * (index.header_words + index.starts[-1]):
             raise ValueError("it is cut off")
-    except (
-        tf.errors.OpError,
-        struct.error,
-        ValueError,
-        TypeError,
-        KeyError,
-        RecursionError,
-    ) as error:
+    except (OSError, struct.error, ValueError, TypeError, KeyError, RecursionError) as error:
         raise DataError(f"The record index {path} cannot be read: {error}") from error
     return index
 
@@ -172,10 +161,10 @@ def _is_entry(entry: Any) -> bool:
     return texts and isinstance(entry["records"], int) and entry["records"] >= 0
 
 
-def _entry(file: RecordFile, state: integrity.FileState | None) -> dict[str, Any]:
+def _entry(file: RecordFile, state: file_system.FileState | None) -> dict[str, Any]:
     if state is None:
         raise DataError(f"{file.path} was deleted while in use.")
-    path = file.path if "://" in file.path else os.path.abspath(file.path)
+    path = os.path.abspath(file.path) if file_system.is_local(file.path) else file.path
     return {"path": path, **state._asdict()}
 
 
@@ -206,10 +195,6 @@ def _fits(index: Index, states: Sequence[dict[str, Any]]) -> bool:
         return all(pool.map(fits, index.table, index.starts[1:]))
 
 
-def digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]
-
-
 def _scan(
     files: Sequence[RecordFile], states: Sequence[dict[str, Any]]
 ) -> tuple[list[dict[str, Any]], "array.array[int]"]:
@@ -232,7 +217,7 @@ def _write(folder: str, name: str, table: list[dict[str, Any]], offsets: "array.
     text = json.dumps(table).encode()
     text += b" " * (-len(text) % 8)
     words = np.frombuffer(offsets, np.int64).astype("<i8", copy=False)
-    with cache_files.drafted(folder, name) as draft, tf.io.gfile.GFile(draft, "wb") as file:
+    with cache_files.drafted(folder, name) as draft, file_system.open(draft, "wb") as file:
         file.write(_HEADER.pack(_MAGIC, VERSION, len(text)) + text)
         for start in range(0, len(words), 1 << 20):
             file.write(words[start : start + (1 << 20)].tobytes())
@@ -240,7 +225,7 @@ def _write(folder: str, name: str, table: list[dict[str, Any]], offsets: "array.
 
 
 def _remove_outdated(folder: str, stem: str, current: str) -> None:
-    with contextlib.suppress(tf.errors.OpError):
-        for name in tf.io.gfile.listdir(folder):
+    with contextlib.suppress(OSError):
+        for name in file_system.listdir(folder):
             if name.startswith(stem) and name.endswith(f".v{VERSION}") and name != current:
-                tf.io.gfile.remove(os.path.join(folder, name))
+                file_system.remove(os.path.join(folder, name))

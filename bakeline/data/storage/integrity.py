@@ -1,20 +1,17 @@
 """Notices what TensorFlow's reader passes over: a changed file, a cut-off end, a huge length."""
 
-import contextlib
 import logging
-import os
 import threading
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import NamedTuple
-
-import tensorflow as tf
 
 from bakeline.data.core.records import RecordFile
 from bakeline.data.core.warning_log import Finding, WarningKind, WarningLog
+from bakeline.data.storage import files as file_system
 from bakeline.data.storage import framing, local_files, scanning
+from bakeline.data.storage.files import FileState, state_of
 from bakeline.errors import DataError
 
 CHANGED = WarningKind(
@@ -31,25 +28,9 @@ _HEADERS_AT_ONCE = 1024
 _BUILD_SECONDS, _OPENING_SECONDS, _SERVICE_SECONDS = 0.1, 10, 10
 
 
-class FileState(NamedTuple):
-    size: int
-    time: int  # of the last change, in nanoseconds
-
-
-def state_of(path: str) -> FileState | None:
-    """None if the file is gone."""
-    with contextlib.suppress(OSError, tf.errors.NotFoundError):
-        if "://" in path:
-            status = tf.io.gfile.stat(path)
-            return FileState(status.length, status.mtime_nsec)
-        local = os.stat(path)  # gfile rounds a local file's time to the second
-        return FileState(local.st_size, local.st_mtime_ns)
-    return None
-
-
 def states_of(files: Sequence[RecordFile]) -> list[FileState | None]:
     paths = [file.path for file in files]
-    if not any("://" in path for path in paths):
+    if all(map(file_system.is_local, paths)):
         return list(map(state_of, paths))
     with ThreadPoolExecutor(_REMOTE_THREADS) as pool:
         return list(pool.map(state_of, paths))
@@ -186,7 +167,7 @@ class StreamCheck:
 
 def _has_whole_tail(file: RecordFile, state: FileState) -> bool:
     """Whether the last few megabytes hold a header, from which whole records lead to the end."""
-    with tf.io.gfile.GFile(file.path, "rb") as stream:
+    with file_system.open(file.path) as stream:
         offset = scanning.next_header(stream, max(state.size - _TAIL_BYTES, 0), state.size)
     return offset < state.size and not _first_damage(file, offset)
 

@@ -5,6 +5,7 @@ import os
 import numba
 import numpy as np
 
+from bakeline.data.storage import files
 from bakeline.data.storage.checksum import masked_crc
 from bakeline.data.storage.framing import FOOTER_BYTES, HEADER_BYTES
 from bakeline.kernels.runtime.threads import cpu_kernel
@@ -15,8 +16,8 @@ _pread = numba.types.ExternalFunction(
 
 
 def is_local(path: str) -> bool:
-    """Whether this module can read it. Any other path goes through tf.io.gfile."""
-    return "://" not in path and hasattr(os, "pread")
+    """Whether this module can read it. Any other path goes through files.py."""
+    return files.is_local(path) and hasattr(os, "pread")
 
 
 @cpu_kernel

@@ -9,10 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, Protocol
 
 import numpy as np
-import tensorflow as tf
 
 from bakeline.data.core.records import RecordFile
 from bakeline.data.core.warning_log import WarningLog
+from bakeline.data.storage import files as file_system
 from bakeline.data.storage import framing, index, integrity, local_files
 from bakeline.data.storage.framing import FOOTER_BYTES, HEADER_BYTES
 from bakeline.errors import DataError
@@ -63,7 +63,7 @@ class IndexedFiles:
         """Covers each record's place and each file's last checksum, but no name or time."""
 
         def last_bytes(file: RecordFile, size: int) -> bytes:
-            with tf.io.gfile.GFile(file.path, "rb") as stream:
+            with file_system.open(file.path) as stream:
                 stream.seek(max(size - FOOTER_BYTES, 0))
                 return stream.read(FOOTER_BYTES)
 

@@ -8,10 +8,8 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-import tensorflow as tf
-
 from bakeline.data.core.records import RecordFile
-from bakeline.data.storage import cache_files, framing, shards
+from bakeline.data.storage import cache_files, files, framing, shards
 from bakeline.errors import ConfigError, DataError, NoFilesError, nearest_name
 
 _LOG = logging.getLogger("bakeline")
@@ -77,7 +75,7 @@ def expand_all(patterns: Sequence[str]) -> list[str]:
     first: dict[str, tuple[str, str]] = {}
     for pattern, paths in matches.items():
         for path in paths:
-            real = path if "://" in path else os.path.realpath(path)
+            real = os.path.realpath(path) if files.is_local(path) else path
             other, as_named = first.setdefault(real, (pattern, path))
             if (other, as_named) != (pattern, path) and (pattern in globs or other in globs):
                 raise ConfigError(
@@ -85,7 +83,15 @@ def expand_all(patterns: Sequence[str]) -> list[str]:
                     f"{as_named}, so its records would come twice. Let each file match once."
                 )
     shards.check(globs, every=[path for paths in matches.values() for path in paths])
-    return [path for pattern in patterns for path in matches[pattern]]
+    return [_unambiguous(path) for pattern in patterns for path in matches[pattern]]
+
+
+def _unambiguous(path: str) -> str:
+    """TensorFlow's readers take "link/../a" for "a", whereas the system follows the link."""
+    if ".." not in path or not files.is_local(path):
+        return path
+    real = os.path.realpath(path)
+    return path if real == os.path.realpath(os.path.normpath(path)) else real
 
 
 def expand(pattern: str) -> list[str]:
@@ -98,8 +104,8 @@ def expand(pattern: str) -> list[str]:
         if count:
             return [existing_file(f"{stem}-{i:05}-of-{count:05}{suffix}") for i in range(count)]
     # As in a shell, * leaves hidden files out: among them are the drafts of a killed writer.
-    matches = [match for match in _glob(path) if _is_hidden(path) or not _is_hidden(match)]
-    matches = [match for match in matches if not tf.io.gfile.isdir(match)]
+    matches = [match for match in files.glob(path) if _is_hidden(path) or not _is_hidden(match)]
+    matches = [match for match in matches if not files.isdir(match)]
     if not matches:
         raise _no_such_file(path)
     return sorted(matches)
@@ -115,21 +121,14 @@ def existing_file(path: str) -> str:
 
 def _is_file(path: str) -> bool:
     try:
-        return tf.io.gfile.exists(path) and not tf.io.gfile.isdir(path)
-    except tf.errors.OpError as error:
-        raise ConfigError(f"{path} cannot be reached: {error.message}") from error
+        return files.exists(path) and not files.isdir(path)
+    except OSError as error:
+        raise ConfigError(f"{path} cannot be reached: {error.strerror}") from error
 
 
 def _is_hidden(path: str) -> bool:
     name, folder = os.path.basename(path), os.path.basename(os.path.dirname(path))
     return name.startswith(".") or folder == cache_files.FOLDER
-
-
-def _glob(pattern: str) -> list[str]:
-    try:
-        return tf.io.gfile.glob(pattern)
-    except tf.errors.NotFoundError:
-        return []
 
 
 def _no_such_file(path: str) -> NoFilesError:
@@ -144,7 +143,7 @@ def why_missing(path: str) -> str:
     if any(character in path for character in _UNESCAPED) or ("\\" in path and os.sep == "/"):
         mended = path.translate(str.maketrans({**_UNESCAPED, "\\": "/"}))
         return f'A backslash starts an escape in a config. Use forward slashes: "{mended}".'
-    if path and tf.io.gfile.isdir(path):
+    if path and files.isdir(path):
         return f'It is a folder. For the files in it, write "{os.path.join(path, "*")}".'
     return f"The working directory is {os.getcwd()}.{_near_match(path)}"
 
@@ -153,12 +152,12 @@ def _near_match(path: str) -> str:
     """Suggests a name in place of the first part of path that does not exist."""
     folder, name = os.path.split(path)
     rest: list[str] = []
-    while folder and name and not tf.io.gfile.isdir(folder):
+    while folder and name and not files.isdir(folder):
         rest.insert(0, name)
         folder, name = os.path.split(folder)
     try:
-        names = tf.io.gfile.listdir(folder or ".")
-    except tf.errors.OpError:
+        names = files.listdir(folder or ".")
+    except OSError:
         return ""
     for other in names:
         if other != name and _joined(other) == _joined(name):

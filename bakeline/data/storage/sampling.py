@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import tensorflow as tf
 from google.protobuf.message import DecodeError
 from tqdm import tqdm
 
 from bakeline.data.core.records import RecordFile
 from bakeline.data.storage import framing, scanning
 from bakeline.errors import DataError
+from bakeline.protos.record_pb2 import Features, SequenceExample
 
 _MAX_FILES = 32
 _MAX_TRIES = 8
@@ -24,7 +24,7 @@ _HEAD, _HEAD_BYTES = 256, 32 << 20  # of all files together
 class Sample:
     """The first record of each of a few files, spread over the dataset."""
 
-    features: tuple[tf.train.Features, ...]  # empty for a record that is no tf.train.Example
+    features: tuple[Features, ...]  # empty for a record that is no tf.train.Example
     record_bytes: int
     is_sequence: bool  # whether the first is a tf.train.SequenceExample
 
@@ -71,7 +71,7 @@ def _example_without_keys(file: RecordFile) -> bytes:
     """For files in which no sound record was found. Raises, unless the first is merely empty."""
     record = next(framing.payloads(file, verify=True))
     try:
-        tf.train.SequenceExample.FromString(record)
+        SequenceExample.FromString(record)
     except DecodeError:
         raise DataError(
             f"{file.path}, record 0 is no tf.train.Example. Check input_path, or write the file "
@@ -80,12 +80,12 @@ def _example_without_keys(file: RecordFile) -> bytes:
     return record
 
 
-def _parsed(record: bytes) -> tf.train.SequenceExample:
+def _parsed(record: bytes) -> SequenceExample:
     try:
         # An Example's features have the field number of a SequenceExample's context.
-        return tf.train.SequenceExample.FromString(record)
+        return SequenceExample.FromString(record)
     except DecodeError:
-        return tf.train.SequenceExample()
+        return SequenceExample()
 
 
 def count_if_few(files: Sequence[RecordFile], most: int) -> int | None:

@@ -4,13 +4,12 @@ import array
 import functools
 import struct
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
-import tensorflow as tf
 
 from bakeline.data.core.records import RecordFile
-from bakeline.data.storage import framing
+from bakeline.data.storage import files, framing
 from bakeline.data.storage.framing import FOOTER_BYTES, HEADER_BYTES, MAX_RECORD_BYTES
 from bakeline.errors import DataError
 
@@ -32,8 +31,8 @@ def scan(
     A damaged stretch counts as one record, which fails when it is read. Payloads are not read.
     """
     damage, lost = "", 0
-    with tf.io.gfile.GFile(file.path, "rb") as stream:
-        size = stream.size()
+    size = files.stat(file.path).size
+    with files.open(file.path) as stream:
         block, block_start = b"", 0
         offset = previous = number = 0
         while offset != size:
@@ -96,7 +95,7 @@ def describe_loss(path: str, lost_bytes: int, size: int, records: int) -> str:
     )
 
 
-def next_header(stream: tf.io.gfile.GFile, start: int, size: int) -> int:
+def next_header(stream: IO[bytes], start: int, size: int) -> int:
     """The offset of the first valid header from start on, or size."""
     for block_start in range(start, size, 16 * _BLOCK_BYTES):
         stream.seek(block_start)

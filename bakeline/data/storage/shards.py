@@ -1,12 +1,12 @@
 """Tells from names such as a-00002-of-00010 whether a pattern found all that it asks for."""
 
 import collections
-import fnmatch
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from bakeline.data.storage import wildcards
 from bakeline.errors import ConfigError, NoFilesError
 
 _SHARD = re.compile(r"(.*)-(\d{1,6})-of-(\d{1,6})((?:\.[\w.]+)?)")
@@ -59,9 +59,7 @@ def _sets(paths: Iterable[str]) -> dict[_Set, set[str]]:
 
 
 def _would_match(pattern: str, path: str) -> bool:
-    return fnmatch.fnmatchcase(
-        os.path.basename(path), os.path.basename(pattern).replace("[^", "[!")
-    )
+    return bool(wildcards.name_pattern(os.path.basename(pattern)).fullmatch(os.path.basename(path)))
 
 
 def _refuse_two_versions(pattern: str, sets: Iterable[_Set], paths: set[str]) -> None:

@@ -2,19 +2,20 @@
 
 import collections
 import contextlib
-import errno
 import glob
+import io
 import itertools
 import os
 import re
 import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
-import tensorflow as tf
-
+from bakeline.data.storage import files, framing
 from bakeline.errors import ConfigError, DataError
 
+_BUFFER_BYTES = 256 << 10
 _URL = re.compile(r"([A-Za-z][\w+.-]+):/+(.*)", re.DOTALL)  # A Path keeps only one slash.
 _SHARD = re.compile(r"(.*)-\d{5}-of-(\d{5})((?:\.[\w.]+)?)")
 
@@ -34,12 +35,10 @@ def atomic_files(
     try:
         for path, draft in zip(paths, drafts, strict=True):
             path.parent.mkdir(parents=True, exist_ok=True)
-            try:
+            with _errors_naming(path):
                 draft.touch()
                 if path.exists():  # A private file stays private.
                     draft.chmod(path.stat().st_mode & 0o777 | 0o600)
-            except OSError as error:
-                raise OSError(error.errno, error.strerror, str(path)) from error
         yield drafts
         for draft in drafts:
             with draft.open("r+b") as file:
@@ -82,10 +81,10 @@ def drafted(path: str) -> Iterator[str]:
     draft = _draft_name(path)
     try:
         yield draft
-        tf.io.gfile.rename(draft, path, overwrite=True)
+        files.rename(draft, path)
     finally:
-        with contextlib.suppress(tf.errors.OpError):
-            tf.io.gfile.remove(draft)
+        with contextlib.suppress(OSError):
+            files.remove(draft)
 
 
 def _draft_name(path: str) -> str:
@@ -129,7 +128,7 @@ def write_records(
     overwrite: bool = False,
     companions: Mapping[Path, str] | None = None,
 ) -> None:
-    """Writes TFRecord files, one at a time, holding one record at a time.
+    """Writes TFRecord files, one at a time, holding one record at a time, or 64 KiB of small ones.
 
     Args:
         records: serialized records. Reading paths in order gives them back in order.
@@ -140,7 +139,11 @@ def write_records(
             shards, that includes those of the same name with another number of shards.
         companions: text files, such as a config, that appear with the records or not at all.
     """
+    from bakeline.data.storage.record_writer import RecordWriter  # Numba is slow to import
+
     paths = [Path(path).expanduser() for path in paths]
+    if compression and compression not in framing.WINDOW_BITS:
+        raise ConfigError(f'compression is {compression!r}; give "GZIP", "ZLIB" or "" for none.')
     if len(paths) > max(count, 1):
         raise ConfigError(
             f"{len(paths)} shards were asked for, but the number of records is {count}. "
@@ -148,33 +151,46 @@ def write_records(
         )
     companions = {Path(path).expanduser(): text for path, text in (companions or {}).items()}
     remaining, written = iter(records), 0
-    files, outdated = [*paths, *companions], _superseded(paths)
-    with atomic_files(files, overwrite=overwrite, outdated=outdated) as drafts:
+    outputs, outdated = [*paths, *companions], _superseded(paths)
+    with atomic_files(outputs, overwrite=overwrite, outdated=outdated) as drafts:
         for draft, text in zip(drafts[len(paths) :], companions.values(), strict=True):
             draft.write_text(text, encoding="utf-8")
         for index, path in enumerate(paths):
             share = len(range(index, count, len(paths)))
-            with _record_writer(drafts[index], compression, shown_as=path) as writer:
+            with io.BufferedWriter(_Draft(drafts[index], path), _BUFFER_BYTES) as stream:
+                writer = RecordWriter(stream, compression)
                 for record in itertools.islice(remaining, share):
                     writer.write(record)
                     written += 1
                     del record  # Free it before the next one is made.
+                writer.finish()
         if written < count or next(remaining, None) is not None:
             found = written if written < count else "more"
             raise DataError(f"Expected {count} records but got {found}. Did the input change?")
 
 
+class _Draft(io.FileIO):
+    """A file to write, whose errors name the output that it is to become."""
+
+    def __init__(self, path: Path, shown_as: Path) -> None:
+        self._shown_as = shown_as
+        super().__init__(path, "w")
+
+    def write(self, data: Any, /) -> int:
+        with _errors_naming(self._shown_as):
+            return super().write(data)
+
+    def close(self) -> None:
+        with _errors_naming(self._shown_as):
+            super().close()
+
+
 @contextlib.contextmanager
-def _record_writer(
-    draft: Path, compression: str, *, shown_as: Path
-) -> Iterator[tf.io.TFRecordWriter]:
+def _errors_naming(path: Path) -> Iterator[None]:
     try:
-        with tf.io.TFRecordWriter(str(draft), compression) as writer:
-            yield writer
-    except tf.errors.OpError as error:
-        if draft.name not in error.message:
-            raise  # It came from whatever makes the records.
-        raise OSError(errno.EIO, error.message.rpartition("; ")[2], str(shown_as)) from error
+        yield
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
 
 
 def check_destinations(paths: Sequence[Path], overwrite: bool) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from bakeline.data.storage import cache_files, index
+from bakeline.data.storage import cache_files
 from bakeline.data.volumes import array_files
 from bakeline.errors import DataError
 
@@ -26,8 +26,8 @@ def cached(
 ) -> Arrays:
     """settings, plain JSON values, tell everything else that the result depends on."""
     paths = [os.path.abspath(path) for each in locations for path in array_files.paths_of(each)]
-    key = index.digest([list(map(os.path.abspath, locations)), settings])
-    state, name = index.digest(sorted(_states(paths))), f"{key}.volume.v{VERSION}.npz"
+    key = cache_files.digest([list(map(os.path.abspath, locations)), settings])
+    state, name = cache_files.digest(sorted(_states(paths))), f"{key}.volume.v{VERSION}.npz"
     folders = cache_files.folders(_outermost(paths[0]), folder)
     for candidate in folders:
         damage = (OSError, EOFError, KeyError, ValueError, NotImplementedError, zipfile.BadZipFile)

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from bakeline.data.storage import integrity, writing
+from bakeline.data.storage import files, writing
 from bakeline.data.volumes import array_files, zarr_files
 from bakeline.data.volumes.stored import as_data_error
 from bakeline.errors import ConfigError, import_extra
@@ -115,7 +115,7 @@ def _add_siblings(draft: Path, dataset: str, path: Path) -> None:
     h5py = import_extra("h5py", extra="volumes")
     with writing.drafted(str(draft)) as joined, h5py.File(draft, "r") as new:
         copied = None
-        while copied != (state := integrity.state_of(str(path))):  # Another writer may add to it.
+        while copied != (state := files.state_of(str(path))):  # Another writer may add to it.
             copied = state
             Path(joined).touch(0o600)
             shutil.copyfile(path, joined)

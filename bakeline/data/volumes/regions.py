@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from bakeline.data.core.keys import VALID_MASK
-from bakeline.data.storage import index
+from bakeline.data.storage import cache_files
 from bakeline.data.volumes import array_files, cache, instances, skeletons, statistics, swc
 from bakeline.data.volumes.volume import Files, Volume, common_label_dtype, require_one_image_type
 from bakeline.data.volumes.voxel_geometry import Box, Geometry
@@ -178,7 +178,7 @@ class Regions:
 
     def fingerprint(self) -> str:
         """Covers what decides where the crops lie, but no name or time."""
-        return index.digest(
+        return cache_files.digest(
             [(r.geometry.shape, r.entry.begin, r.shape, r.entry.weight) for r in self.regions]
         )
 

@@ -63,6 +63,15 @@ def test_each_path_must_match(tmp_path, monkeypatch, path, message):
         build(good, path)
 
 
+def test_the_parent_of_a_link_is_the_systems(tmp_path, engine):
+    (tmp_path / "far/inner").mkdir(parents=True)
+    (tmp_path / "link").symlink_to("far/inner")
+    write_records(tmp_path / "a", [numbered_record(0)])
+    write_records(tmp_path / "far/a", [numbered_record(1)])
+    config = reader(tmp_path / "link/../a", text="num_epochs: 1" + engine)
+    assert numbers(dataset_builder.build(config)) == [1]
+
+
 def test_only_empty_files_are_an_error(tmp_path):
     with pytest.raises(DataError, match="empty"):
         dataset_builder.build(reader(write_records(tmp_path / "a", [])))

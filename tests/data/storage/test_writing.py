@@ -1,13 +1,17 @@
+import gzip
 import os
 import resource
 import signal
+import zlib
 from pathlib import Path
 
+import numpy as np
 import pytest
 import tensorflow as tf
 
 from bakeline.data.storage import writing
 from bakeline.errors import ConfigError, DataError
+from tests.support import write_records
 
 RECORDS = [bytes([n]) * n for n in range(7)]
 
@@ -22,6 +26,30 @@ def test_shards_are_even_and_keep_the_order(tmp_path, compression):
     writing.write_records(RECORDS, paths, count=7, compression=compression)
     assert sorted(os.listdir(tmp_path / "new")) == [f"a-0000{n}-of-00003" for n in range(3)]
     assert [read(path, compression) for path in paths] == [RECORDS[:3], RECORDS[3:5], RECORDS[5:]]
+
+
+@pytest.mark.parametrize("compression", ["", "GZIP", "ZLIB"])
+def test_a_file_has_the_bytes_that_tensorflow_writes(tmp_path, compression):
+    random = np.random.default_rng(0)
+    sizes = [0, 1, 2**16 - 17, 2**16 - 1, 2**16, 0, 300_000, *random.integers(0, 3000, 100)]
+    for records in ([], [random.integers(0, 9, size, np.uint8).tobytes() for size in sizes]):
+        ours, count = tmp_path / str(len(records)), len(records)
+        writing.write_records(records, [ours], count=count, compression=compression)
+        assert read(ours, compression) == records
+        # Two builds of zlib need not compress alike.
+        inflate = {"": bytes, "GZIP": gzip.decompress, "ZLIB": zlib.decompress}[compression]
+        assert inflate(ours.read_bytes()) == write_records(tmp_path / "tf", records).read_bytes()
+
+
+def test_an_unknown_compression_is_refused(tmp_path):
+    with pytest.raises(ConfigError, match="compression is 'gzip'; give \"GZIP\""):
+        writing.write_records(RECORDS, [tmp_path / "a"], count=7, compression="gzip")
+
+
+def test_an_error_of_the_records_maker_keeps_its_own_file_name(tmp_path):
+    records = (Path(name).read_bytes() for name in [tmp_path / "absent"])
+    with pytest.raises(FileNotFoundError, match="absent'"):
+        writing.write_records(records, [tmp_path / "a"], count=1)
 
 
 def test_no_final_name_exists_until_the_last_record_is_written(tmp_path):

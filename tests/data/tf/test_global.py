@@ -129,7 +129,7 @@ def test_the_index_is_no_graph_constant(tmp_path, build):
 
 
 def offsets(path, folder=None):
-    return index.open_index([RecordFile(str(path))], folder).load_offsets().numpy().tolist()
+    return index.open_index([RecordFile(str(path))], folder).offsets().tolist()
 
 
 def test_the_index_is_reused_until_a_file_changes(tmp_path):
@@ -169,7 +169,7 @@ def test_paths_go_through_gfile(build):
 
 def test_a_stored_version_1_index_still_reads():
     stored = index.read(str(ROOT / "tests/fixtures/index.v1"))
-    assert (stored.starts, stored.load_offsets().numpy().tolist()) == ([0, 2], [0, 17])
+    assert (stored.starts, stored.offsets().tolist()) == ([0, 2], [0, 17])
 
 
 @settings(max_examples=100)

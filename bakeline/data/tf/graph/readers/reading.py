@@ -57,9 +57,14 @@ class Reader:
             load = functools.partial(index.current_offsets, self.index, plan.files, plan.index_dir)
             reader._offsets = callbacks.if_local(
                 lambda: callbacks.numpy_call(lambda: load(), [], tf.int64, [None]),
-                self.index.load_offsets,
+                self._offsets_from_file,
             )
         return reader
+
+    def _offsets_from_file(self) -> tf.Tensor:
+        """int64 [records]. The graph holds only the index's name, and reads it when it runs."""
+        words = tf.io.decode_raw(tf.io.read_file(self.index.path), tf.int64)
+        return words[self.index.header_words :]
 
     def locate(self, seed: Any, epochs: tf.Tensor, records: tf.Tensor) -> tuple[tf.Tensor, ...]:
         """The origins and the offsets of records, which are counted over all files.
