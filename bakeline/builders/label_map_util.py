@@ -2,11 +2,11 @@
 
 import logging
 import os
+import sys
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
-import tensorflow as tf
 
 from bakeline.builders.config.text_proto import Field, TextProto
 from bakeline.errors import BakelineError, ConfigError, NoFilesError
@@ -25,8 +25,8 @@ _FREQUENCIES: dict[int, str] = {
 }
 
 
-class LabelMapNotFoundError(tf.errors.NotFoundError, BakelineError):
-    """No such file. Also a NotFoundError, which Object Detection API callers catch."""
+class LabelMapNotFoundError(BakelineError):
+    """No such file. Once TensorFlow is imported, it is also a tf.errors.NotFoundError."""
 
 
 def load_labelmap(path: Path) -> StringIntLabelMap:
@@ -34,7 +34,7 @@ def load_labelmap(path: Path) -> StringIntLabelMap:
     try:
         text = TextProto.from_file(path)
     except NoFilesError as error:
-        raise LabelMapNotFoundError(None, None, f"The label map is missing. {error}") from None
+        raise _not_found(f"The label map is missing. {error}") from None
     label_map = text.merge_into(StringIntLabelMap())
     if not label_map.item:
         _LOG.warning('%s holds no class. Give each one an item { name: "cat" id: 1 }.', path)
@@ -170,6 +170,15 @@ def keypoint_slots(items: Iterable[StringIntLabelMapItem]) -> dict[str, int]:
                 )
             slots[keypoint.label] = keypoint.id
     return slots
+
+
+def _not_found(message: str) -> LabelMapNotFoundError:
+    """Object Detection API callers catch TensorFlow's error, for which they have imported it."""
+    if (tf := sys.modules.get("tensorflow")) is None:
+        return LabelMapNotFoundError(message)
+    bases = (tf.errors.NotFoundError, LabelMapNotFoundError)
+    members = {"__reduce__": lambda _: (_not_found, (message,))}  # pickle cannot find it by name
+    return type(LabelMapNotFoundError.__name__, bases, members)(None, None, message)
 
 
 def _items(label_map: Path | StringIntLabelMap) -> Sequence[StringIntLabelMapItem]:

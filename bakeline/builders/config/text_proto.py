@@ -14,12 +14,11 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-import tensorflow as tf
 from google.protobuf import text_encoding, text_format
 from google.protobuf.message import Message
 
 from bakeline.builders.config import skipped_fields
-from bakeline.data.storage import record_files, text_files
+from bakeline.data.storage import files, record_files, text_files
 from bakeline.errors import ConfigError, did_you_mean
 
 M = TypeVar("M", bound=Message)
@@ -53,7 +52,7 @@ class Field:
 def read_text(path: str | os.PathLike[str]) -> str:
     """A file's text, saved as UTF-8 or with a byte-order mark. Comments may be in any code page."""
     path = record_files.existing_file(os.fspath(path))
-    with tf.io.gfile.GFile(path, "rb") as file:
+    with files.open(path) as file:
         data = file.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
         raise ConfigError(f"{path} is over {MAX_BYTES >> 20} MiB, too large for a text config.")

@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 import numpy as np
-from scipy import ndimage, sparse
+import scipy  # which loads each submodule on first use
 from tqdm import tqdm
 
 from bakeline.data.volumes import instances, outputs
@@ -86,14 +86,17 @@ def _pieces(mask: Any, shape: tuple[int, ...], threshold: float) -> tuple[np.nda
     pieces, count, touching = scratch(shape, np.uint32), 0, [np.zeros((2, 0), np.int64)]
     for block in _blocks(shape, "Labelling"):
         wide, inner = instances.grown(block, 1, shape)
-        found, new = ndimage.label(_above(mask, wide, threshold), np.ones((3, 3, 3)), np.uint32)
+        found, new = scipy.ndimage.label(
+            _above(mask, wide, threshold), np.ones((3, 3, 3)), np.uint32
+        )
         found[found > 0] += np.uint32(count)
         earlier = pieces[wide]
         touching.append(np.unique([earlier[earlier > 0], found[earlier > 0]], axis=1))
         pieces[block], count = found[inner], count + new
     pairs = np.concatenate(touching, axis=1)
-    graph = sparse.coo_matrix((np.ones(pairs.shape[1], bool), tuple(pairs)), (count + 1,) * 2)
-    return pieces, sparse.csgraph.connected_components(graph, directed=False)[1].astype(np.uint32)
+    graph = scipy.sparse.coo_matrix((np.ones(pairs.shape[1], bool), tuple(pairs)), (count + 1,) * 2)
+    _, groups = scipy.sparse.csgraph.connected_components(graph, directed=False)
+    return pieces, groups.astype(np.uint32)
 
 
 def _blocks(shape: tuple[int, ...], title: str) -> Any:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-from scipy import ndimage
+import scipy  # which loads each submodule on first use
 from tqdm import tqdm
 
 from bakeline import parallel
@@ -121,7 +121,7 @@ def pieces_of(labels: Any) -> Pieces:
         for cell in blocks(values.shape, (CELL,) * 3):
             present = ids_in(values[cell])
             if present.any():
-                found = ndimage.find_objects(np.searchsorted(present, values[cell].T).T + 1)
+                found = scipy.ndimage.find_objects(np.searchsorted(present, values[cell].T).T + 1)
                 start = corners(block)[0] + corners(cell)[0]
                 ids += [label for label in present.tolist() if label]
                 boxes += [corners(box) + start for box in itertools.compress(found, present)]

@@ -11,7 +11,6 @@ import numpy as np
 
 from bakeline.data.volumes import instances, outputs
 from bakeline.errors import ConfigError, DataError
-from bakeline.kernels.runtime.arrays import adopt, move
 
 _PLACE_KEYS = ("crop_begin", "origin", "volume_shape", "voxel_size")
 
@@ -123,4 +122,6 @@ def _weights(shape: tuple[int, ...]) -> np.ndarray:
 
 
 def _on_host(array: Any) -> np.ndarray:
+    from bakeline.kernels.runtime.arrays import adopt, move  # Numba is slow to import
+
     return move(adopt(array), None)

@@ -6,8 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import ndimage
-from skimage.morphology import skeletonize
+import scipy  # which loads each submodule on first use
 from tqdm import tqdm
 
 from bakeline import parallel
@@ -18,7 +17,8 @@ from bakeline.data.volumes.voxel_geometry import Box
 _LOG = logging.getLogger("bakeline")
 
 _TOUCHING = np.ones((3, 3, 3), bool)
-_IN_SLICE = ndimage.generate_binary_structure(3, 1) & [False, True, False]
+_CROSS = np.array([[0, 1, 0], [1, 1, 1], [0, 1, 0]], bool)
+_IN_SLICE = _CROSS[..., None] & [False, True, False]
 _SMALL_SIDE = 128  # Instances up to this size are read together with their neighbours.
 _MOST_VOXELS = 2**26  # in work at once. An instance with a larger box is thinned in parts.
 _PART_SIDE, _PART_MARGIN = 320, 40
@@ -103,9 +103,9 @@ def _jobs(boxes: Mapping[int, Box], shape: tuple[int, ...]) -> Iterator[_Job]:
 
 def _skeleton_of_pieces(mask: np.ndarray) -> tuple[np.ndarray, set[str]]:
     """The points, and the instance's flaws."""
-    pieces, count = ndimage.label(mask, _TOUCHING)
+    pieces, count = scipy.ndimage.label(mask, _TOUCHING)
     every, flaws = [np.zeros((0, 3), int)], {_SPLIT} if count > 1 else set()
-    for number, box in enumerate(ndimage.find_objects(pieces), start=1):
+    for number, box in enumerate(scipy.ndimage.find_objects(pieces), start=1):
         piece = pieces[box] == number
         filled, is_hollow = _without_small_holes(piece)
         points = _skeleton(filled)
@@ -133,7 +133,7 @@ def _without_small_holes(piece: np.ndarray) -> tuple[np.ndarray, bool]:
 
 def _gaps(piece: np.ndarray, structure: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
     """Numbers what is not of the piece, and gives each number's size. What is open is infinite."""
-    gaps, _ = ndimage.label(np.pad(~piece, 1, constant_values=True), structure)
+    gaps, _ = scipy.ndimage.label(np.pad(~piece, 1, constant_values=True), structure)
     sizes = np.bincount(gaps.ravel()).astype(float)
     sizes[0] = sizes[gaps[0, 0]] = np.inf
     return gaps[1:-1, 1:-1, 1:-1], sizes
@@ -143,7 +143,9 @@ def _moved_onto(piece: np.ndarray, points: np.ndarray) -> np.ndarray:
     """A point in a filled hole goes to the nearest voxel of the piece."""
     if piece[tuple(points.T)].all():
         return points
-    nearest = ndimage.distance_transform_edt(~piece, return_distances=False, return_indices=True)
+    nearest = scipy.ndimage.distance_transform_edt(
+        ~piece, return_distances=False, return_indices=True
+    )
     return np.unique(nearest[(slice(None), *points.T)].T, axis=0)
 
 
@@ -154,11 +156,13 @@ def _skeleton(piece: np.ndarray) -> np.ndarray:
         points = method(piece)
         if len(points):
             return points
-    depth = ndimage.distance_transform_edt(np.pad(piece, 1))[1:-1, 1:-1, 1:-1]
+    depth = scipy.ndimage.distance_transform_edt(np.pad(piece, 1))[1:-1, 1:-1, 1:-1]
     return np.array([np.unravel_index(depth.argmax(), depth.shape)])
 
 
 def _thinned(piece: np.ndarray) -> np.ndarray:
+    from skimage.morphology import skeletonize  # slow to import
+
     return np.argwhere(skeletonize(np.ascontiguousarray(piece), method="lee"))
 
 
@@ -169,6 +173,6 @@ def _thinned_at_odd_width(piece: np.ndarray) -> np.ndarray:
     """
     fine = np.zeros([2 * size + 1 for size in piece.shape], bool)
     fine[1::2, 1::2, 1::2] = piece
-    points = _thinned(ndimage.maximum_filter(fine, size=3))
+    points = _thinned(scipy.ndimage.maximum_filter(fine, size=3))
     points = np.unique(np.maximum(points - 1, 0) // 2, axis=0)
     return points[piece[tuple(points.T)]]

@@ -1,4 +1,5 @@
 import codecs
+import pickle
 
 import pytest
 import tensorflow as tf
@@ -109,6 +110,7 @@ def test_build_reports_a_missing_label_map(tmp_path, saved):
     with pytest.raises(tf.errors.NotFoundError, match=r"Did you mean .*label_map\.pbtxt") as error:
         dataset_builder.build(config)
     assert isinstance(error.value, BakelineError)
+    assert pickle.loads(pickle.dumps(error.value)).message == error.value.message
 
 
 def test_the_hierarchy_as_tables(saved):
