@@ -104,7 +104,8 @@ def build(input_reader_config: Any, *arguments: Any, **options: Any) -> tf.data.
             raise TypeError(f"build() takes at most {len(_ORDER_OF_2018) + 1} positional arguments")
         arguments, named = (), dict(zip(_ORDER_OF_2018, arguments, strict=False))
     options["user_steps"] = options.get("user_steps") or {}
-    return _dataset(plan_checks.checked(build_plan.to_plan(reader, *arguments, **named, **options)))
+    to_plan: Callable[..., Plan] = build_plan.to_plan
+    return _dataset(plan_checks.checked(to_plan(reader, *arguments, **named, **options)))
 
 
 def build_on_device(

@@ -49,7 +49,9 @@ class Spec:
         vars(self).update(zip((f.name for f in dataclasses.fields(self)), values, strict=True))
 
     def but(self, **changes: Any) -> "Spec":
-        fields = vars(self) | {"shape": None if self.rank is None else self.shape} | changes
+        fields: dict[str, Any] = (
+            vars(self) | {"shape": None if self.rank is None else self.shape} | changes
+        )
         return Spec(**{name: value for name, value in fields.items() if name != "rank"})
 
     def fits(self, shape: Sequence[int | None]) -> bool:
@@ -74,7 +76,12 @@ def name_of(dtype: np.dtype) -> str:
 def dtype_named(name: Any) -> np.dtype:
     """Takes NumPy's and TensorFlow's dtypes and their names. Raises TypeError for any other."""
     name = getattr(name, "as_numpy_dtype", name)
-    aliases = {"string": STRING, "float": np.float32, "double": np.float64, "int": np.int32}
+    aliases: dict[str, Any] = {
+        "string": STRING,
+        "float": np.float32,
+        "double": np.float64,
+        "int": np.int32,
+    }
     return np.dtype(aliases.get(name, name))
 
 

@@ -154,7 +154,7 @@ def _move_to_batch_frame(frame: BatchFrame, columns: dict[str, Column]) -> None:
 
 def _filled(masks: Array, spec: Spec) -> Array:
     """Turns compact masks into max_number_of_boxes floats for each image."""
-    shape, dtype = (len(masks), spec.shape[1], *masks.shape[2:]), _stored_dtype(spec.dtype)
+    shape, dtype = (len(masks), spec.shape[1] or 0, *masks.shape[2:]), _stored_dtype(spec.dtype)
     if isinstance(masks, np.ndarray):
         filled = pinned.aligned_empty(shape, dtype, np.zeros)
     else:

@@ -65,7 +65,7 @@ class ImageDecoder:
         return decoded
 
     def each(
-        self, decode: Callable[[Any, ImageOptions], np.ndarray], items: Sequence[Any]
+        self, decode: Callable[[Any, ImageOptions], np.ndarray], items: Sequence[Any] | np.ndarray
     ) -> Decoded:
         """On all cores, since a few chunks at most are in work when their images are large."""
         results: Decoded = [None] * len(items)

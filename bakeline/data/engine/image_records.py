@@ -107,7 +107,7 @@ def _image_at(path: bytes, options: ImageOptions) -> np.ndarray:
 def _read(path: bytes) -> bytes:
     name = path.decode(errors="surrogateescape")
     try:
-        with files.open_file(name) as file:
+        with files.open(name) as file:
             return file.read()
     except (OSError, ValueError) as error:
         raise DataError(

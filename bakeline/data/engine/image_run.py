@@ -46,10 +46,11 @@ class ImageRun:
     """specs are those of its results."""
 
     def __init__(self, steps: Sequence[Numbered], specs: Specs, resources: Resources) -> None:
-        self._steps: Sequence[tuple[int, Any]] = steps
+        ours: Sequence[tuple[int, Any]] = steps
+        self._steps = ours
         self._before, self._resources, self._executor = specs, resources, resources.use_device()
         # A label picture keeps a size of its own, unless a step has to move it with the image.
-        moves = any(s.moves_pixels or s.changes_size or not s.on_graph for _, s in self._steps)
+        moves = any(s.moves_pixels or s.changes_size or not s.on_graph for _, s in ours)
         self._moved = PIXEL_KEYS if moves else (F.image, MASKS)
         if moves and specs[F.image].dtype != STRING:
             specs = with_image(specs, specs[F.image].shape[:2])

@@ -51,7 +51,7 @@ class StateFormat:
         return Position(seed, order_seed, ShardAssignment(self.shard.count, rotates=self.rotates))
 
     def save(self, position: Position) -> Json:
-        assignment = position.deal
+        assignment = position.assignment
         return {
             "version": VERSION,
             "draws": draws.VERSION,

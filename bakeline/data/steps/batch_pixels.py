@@ -1,6 +1,6 @@
 """The pixels of an ImageBatch: which examples it can hold, their sources, and their rendering."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,8 @@ PIXEL_KEYS = (F.image, MASKS, *MAPS, *LAYERS)
 Pixels = dict[str, list[Any]]  # by key, an array for each example, or None if it has an error
 
 _DTYPES = ("uint8", "uint16", "float32")
-_FORMS = {  # by key: the shapes that it may have after its first two axes, and its dtypes
+# By key: the shapes that it may have after its first two axes, and its dtypes.
+_FORMS: dict[str, tuple[Sequence[tuple[int, ...]], tuple[Any, ...]]] = {
     F.image: ([(1,), (3,)], _DTYPES),
     **dict.fromkeys(LAYERS, ([(), (1,), (3,)], _DTYPES)),
     **dict.fromkeys(MAPS, ([(1,)], ("uint8",))),

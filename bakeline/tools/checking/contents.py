@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import tensorflow as tf
 from google.protobuf.message import DecodeError
 
+from bakeline.data.core.plan import FileSet
 from bakeline.data.core.records import RecordFile
 from bakeline.data.core.warning_log import Finding, WarningKind
 from bakeline.data.layouts import tensor
@@ -96,7 +97,7 @@ class Contents:
 
 def describe(files: Sequence[RecordFile], findings: Findings) -> Contents:
     contents = Contents()
-    for record in walking.walk([Source(tuple(files), 0)], findings, title="Reading"):
+    for record in walking.walk([FileSet(tuple(files), 0)], findings, title="Reading"):
         place = Place(files[record.file].path, record.number)
         try:  # an Example's features have the field number of a SequenceExample's context
             example = tf.train.SequenceExample.FromString(record.payload)

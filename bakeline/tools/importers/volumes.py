@@ -74,7 +74,7 @@ class _Header:
     label_dtype: np.dtype
 
 
-def plan(sources: Sequence[FileSet], options: Options) -> list[Volume]:
+def plan(sources: Sequence[Source], options: Options) -> list[Volume]:
     """Returns volumes whose records will share an image type and a label dtype."""
     headers = [_read_header(source, options) for source in sources]
     volume.require_one_image_type(

@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 
 import numpy as np
-import tensorflow as tf
 
 from bakeline.data import drawing
-from bakeline.data.steps.detection.normalizing import Normalization
+from bakeline.data.steps.detection.normalizing import Normalization, ReverseChannels
 
 NOT_FINITE = (1.0, 0.0, 1.0)
 
@@ -32,15 +31,12 @@ def resampled(layer: np.ndarray, size: Sequence[int]) -> np.ndarray:
 
 
 def unnormalized(image: np.ndarray, normalizations: Sequence[Normalization]) -> np.ndarray:
-    """Undoes a model's normalisations. They are affine, so a few probe pixels determine them."""
-    if not normalizations:
-        return image
-    channels = image.shape[-1]
-    probes = tf.constant(255 * np.eye(channels + 1, channels)[None], tf.float32)
-    for normalize in normalizations:
-        probes = normalize(probes)
-    *primaries, black = probes.numpy()[0]
-    return (image - black) @ np.linalg.inv((np.array(primaries) - black) / 255)
+    for each in reversed(normalizations):
+        if isinstance(each, ReverseChannels):
+            image = image[..., ::-1]
+        elif each.applies_to(image.shape[-1]):
+            image = image * np.array(each.stds or 1) + np.array(each.means or 0)
+    return image
 
 
 def colors(image: np.ndarray) -> np.ndarray:

@@ -17,7 +17,7 @@ from bakeline.data.drawing import Tile
 from bakeline.data.layouts.sequence import SequenceLayout
 from bakeline.data.standard_fields import InputDataFields as F
 from bakeline.data.steps.detection import frames
-from bakeline.data.steps.output import ORIGINAL_CORNERS, Output
+from bakeline.data.steps.output import ORIGINAL_CORNERS, OutputBlock
 from bakeline.data.tf import datasets
 from bakeline.data.tf.codecs import images
 from bakeline.data.tf.codecs.messages import plain_message
@@ -68,7 +68,7 @@ def draw_batch(plan: Plan, legend: Legend, *, z: int | None = None) -> list[list
         if F.true_image_shape in example and not (
             is_pair or legend.output or legend.boxes_in_pixels
         ):
-            example = _plain(example, Output())
+            example = _plain(example, OutputBlock())
         first, *others = _tiles(example, legend, z)
         drawn.append([first._replace(title=f"Example {i} of the batch"), *others])
     return drawn

@@ -1,7 +1,7 @@
 """Times the batch engine's stages, by running them one after another on one thread."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from bakeline.data.core.kernel_step import KernelStep
 from bakeline.data.engine.loader import Batches
@@ -36,7 +36,7 @@ def costs(batches: Batches, seconds: float) -> list[tuple[str, Work, Cost]]:
     pinned.host_pool.reset(pool)
 
     kernels = {step.name for step in batches.plan.steps if isinstance(step, KernelStep)}
-    rows = []
+    rows: list[tuple[Sequence[str], Work, float]] = []
     for stage in program.stages:
         work = Work.KERNEL if stage.names[0].split(" + ")[0] in kernels else Work.STEP
         rows.append((stage.names, work if rows else Work.DECODE, stage.seconds))

@@ -33,7 +33,9 @@ def wrong_size(size: Any, *cure: Any) -> Words:
 
 def _refuse_sizes(batch: ImageBatch, wrong: np.ndarray, cure: Callable[[int], Words]) -> None:
     """wrong is bool [B, 2]."""
-    batch.issues.refuse(wrong.any(axis=1), lambda i: sentence(wrong_size(batch.sizes[i], *cure(i))))
+    batch.issues.refuse(
+        wrong[:, 0] | wrong[:, 1], lambda i: sentence(wrong_size(batch.sizes[i], *cure(i)))
+    )
 
 
 def _check_channels(step: Any, specs: Specs) -> None:

@@ -195,7 +195,7 @@ class VolumePass(KernelStep):
         """A size that varied is not declared static: batches might lose their padding stage."""
         shape = static_shape(self.geometry, old := spec.shape[:3])
         if key != keys.VALID_MASK:
-            shape = [None if was is None else size for was, size in zip(old, shape, strict=True)]
+            shape = tuple(was and size for was, size in zip(old, shape, strict=True))
         return Spec([*shape, *spec.shape[3:]], spec.dtype)
 
     def writes(self, specs: Specs) -> Specs:

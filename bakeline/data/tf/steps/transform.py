@@ -82,7 +82,7 @@ def resize(transform: Transform, example: Example, size: tf.Tensor | None = None
         resized[F.groundtruth_instance_masks] = GraphResizer(transform.resizer).resize_masks(
             masks, size
         )
-    elif masks is not None:
+    elif masks is not None and callable(transform.resizer):
         resized[F.groundtruth_instance_masks] = transform.resizer(image, masks)[1]
     return {**example, **resized}
 
