@@ -110,9 +110,9 @@ def decoder_alone(work, paths):
     examples = map(tf.train.Example.FromString, tf.data.TFRecordDataset(paths).as_numpy_iterator())
     files = [example.features.feature["image/encoded"].bytes_list.value[0] for example in examples]
     gpu = streams.gpu(0)
-    decoder = nvjpeg.decoder(gpu, on_chips=True)
+    decoder = nvjpeg.decoder(gpu, in_hardware=True)
     data, spans, _ = random_access.joined(files[: decoder.group])
-    sizes = jpeg_headers.describe(data, spans, False)[:, 1:]
+    sizes = jpeg_headers.describe(data, spans)[:, 1:3]
 
     def decode(_):
         with gpu.on_thread():
@@ -143,7 +143,7 @@ def rows(work, paths):
     found["BATCH, left on the GPU, NVJPEG_CUDA"] = gpu("jpeg_decoder: NVJPEG_CUDA")
     found["BATCH, train_input, kernel_device: CPU"] = host(BATCH + "kernel_device: CPU")
     if not work.mixed:
-        found["nvJPEG's chips alone"] = functools.partial(decoder_alone, work, paths)
+        found["the hardware decoder alone"] = functools.partial(decoder_alone, work, paths)
     if importlib.util.find_spec("nvidia.dali"):
         sweep = [
             (16, 0.65, True),

@@ -15,7 +15,7 @@ from tests.full_gpu import take_all_memory
 def decoder(request):
     try:
         return nvjpeg.Decoder(
-            gpu_memory.Pool(devices.import_cupy().cuda.Memory, 1 << 30), on_chips=request.param
+            gpu_memory.Pool(devices.import_cupy().cuda.Memory, 1 << 30), in_hardware=request.param
         )
     except DeviceError as error:
         pytest.skip(str(error))
@@ -30,7 +30,7 @@ def plain_jpegs(count, height, width):
 
 
 @pytest.mark.gpu
-def test_a_new_thread_can_use_an_unused_lane(decoder):
+def test_a_new_thread_can_use_an_unused_state(decoder):
     arguments = plain_jpegs(1, 48, 64)
     decoder.decode(*arguments)  # leaves memory in the pool, so that nothing else calls CUDA
     decoder._idle.get()
@@ -64,8 +64,8 @@ def test_a_decoder_that_ran_out_of_memory_works_again(decoder):
 def test_the_decoder_gets_the_room_of_the_pools_unused_buffers(decoder):
     decoder._memory.limit = 1 << 40
     arguments = plain_jpegs(200, 480, 640)
-    loans = [decoder._memory.lend(size) for size in (200 << 20, 4 << 30)]
-    del loans
+    buffers = [decoder._memory.lend(size) for size in (200 << 20, 4 << 30)]
+    del buffers
     taken = take_all_memory()
     assert all(image is not None for image in decoder.decode(*arguments))
     del taken

@@ -151,7 +151,7 @@ def test_help_imports_no_heavy_library():
 
 
 def test_the_demo_runs_twice_without_the_extras(capsys, monkeypatch):
-    for module in ("h5py", "tifffile", "imagecodecs"):
+    for module in ("h5py", "tifffile"):
         monkeypatch.setitem(sys.modules, module, None)
     monkeypatch.setattr(demo, "_TIMING_SECONDS", 0.01)
     monkeypatch.setattr(meter, "_LEAST_EXAMPLES", 1)

@@ -6,12 +6,12 @@ import math
 import numpy as np
 import tensorflow as tf
 
+from bakeline.data.codecs.images import header
 from bakeline.data.core.plan import Plan
 from bakeline.data.engine.features import Features, Schema
 from bakeline.data.layouts.declared import DeclaredLayout
 from bakeline.data.order.stream import Mixture
 from bakeline.data.storage.random_access import Records
-from bakeline.data.tf.codecs import exif
 from bakeline.errors import ConfigError
 
 WINDOW = 1024  # positions that are sorted together. Saved states depend on it, and on the next.
@@ -63,7 +63,7 @@ class ByAspectRatio:
 
     def _group(self, file: bytes) -> int:
         """A bad image counts as square, and is reported in its turn."""
-        size, orientation = exif.header(file) or ((1, 1), None)
+        size, orientation = header(file) or ((1, 1), None)
         sign = -1 if self._turns and orientation in (5, 6, 7, 8) else 1
         return sign * min(
             max(round(_GROUPS_FOR_A_DOUBLING * math.log2(size[1] / size[0])), -99), 99

@@ -13,8 +13,9 @@ import numpy as np
 import simplejpeg
 import tensorflow as tf
 
+from bakeline.data.codecs import refusals
 from bakeline.data.core.warning_log import WarningLog
-from bakeline.data.tf.codecs import image_headers, images
+from bakeline.data.tf.codecs import images
 from bakeline.data.tf.fallback import GraphFunction
 from bakeline.errors import DataError, DeviceError
 from bakeline.kernels.images import jpeg_headers, nvjpeg
@@ -33,10 +34,10 @@ def gpu_decoder(executor: streams.Executor, choice: str) -> nvjpeg.Decoder | Non
     if isinstance(executor, streams.Cpu):
         raise DeviceError(f"jpeg_decoder is {choice}, but kernel steps run on the CPU. Remove it.")
     if choice != "FASTEST":
-        return nvjpeg.decoder(executor, on_chips=choice == "NVJPEG_HARDWARE")
-    for on_chips in (True, False):
+        return nvjpeg.decoder(executor, in_hardware=choice == "NVJPEG_HARDWARE")
+    for in_hardware in (True, False):
         try:
-            return nvjpeg.decoder(executor, on_chips=on_chips)
+            return nvjpeg.decoder(executor, in_hardware=in_hardware)
         except OutOfMemoryError:
             raise
         except DeviceError as error:
@@ -50,15 +51,16 @@ class ImageDecoder:
 
     def __init__(self, on_gpu: nvjpeg.Decoder | None, decoding: images.Decoding) -> None:
         self._on_gpu, self._decoding = on_gpu, decoding
-        self._most_pixels = min(decoding.max_pixels, (image_headers.JPEG_VALUES - 1) // 3)
+        self._most_pixels = min(decoding.max_pixels, (refusals.JPEG_VALUES - 1) // 3)
 
     def images(self, data: np.ndarray, spans: np.ndarray) -> list[Array | None]:
         """uint8 [H, W, 3] for each data[start:stop], on the host or the GPU."""
-        found = jpeg_headers.describe(data, spans, self._decoding.apply_exif_orientation)
-        sizes = found[:, 1:]
+        found = jpeg_headers.describe(data, spans)
+        sizes = found[:, 1:3]
         sorts = np.where(sizes.prod(axis=1) > self._most_pixels, jpeg_headers.UNUSUAL, found[:, 0])
+        sorts[(found[:, 3] > 1) & self._decoding.apply_exif_orientation] = jpeg_headers.UNUSUAL
         decoded: list[Array | None] = [None] * len(spans)
-        if self._on_gpu and len(plain := (sorts == jpeg_headers.PLAIN).nonzero()[0]):
+        if self._on_gpu and len(plain := (sorts == jpeg_headers.HARDWARE_OK).nonzero()[0]):
             arrays = self._on_gpu.decode(data, spans[plain], sizes[plain])
             for i, array in zip(plain.tolist(), arrays, strict=True):
                 decoded[i] = array

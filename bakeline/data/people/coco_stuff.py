@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from bakeline.data.codecs.coco_masks import decode_mask
 from bakeline.data.core.keys import IGNORE_LABEL
 from bakeline.data.people import files
 from bakeline.data.people.dataset import Dataset, Row
 from bakeline.data.people.items import PATH, Field, Item
 from bakeline.data.people.scene import Scene
 from bakeline.data.people.transforms import Transform
-from bakeline.data.tf.codecs.coco_masks import decode_mask
 from bakeline.errors import DataError
 
 _LOG = logging.getLogger("bakeline")

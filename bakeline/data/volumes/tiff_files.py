@@ -23,8 +23,6 @@ from bakeline.errors import DataError, import_extra
 
 SLICE_SUFFIXES = (".tif", ".tiff", ".png", ".bmp", ".jpg", ".jpeg")
 
-_BUILT_IN_CODECS = (1, 8, 32946)  # None, and the two codes for Deflate.
-
 
 def open_tiff(location: str, stack: contextlib.ExitStack) -> StoredArray:
     tiff = stack.enter_context(import_extra("tifffile", extra="convert").TiffFile(location))
@@ -59,8 +57,6 @@ def open_tiff(location: str, stack: contextlib.ExitStack) -> StoredArray:
 
 def _pixels(series: Any) -> np.ndarray:
     """A large series is mapped where it lies or, if it is compressed, from a temporary file."""
-    if series.keyframe.compression not in _BUILT_IN_CODECS:
-        import_extra("imagecodecs", extra="convert")
     is_large = math.prod(series.shape) * series.dtype.itemsize > MOST_BYTES_IN_MEMORY
     return series.asarray(out="memmap" if is_large else None)
 

@@ -1,4 +1,4 @@
-"""Decodes groups of JPEGs on a GPU with nvJPEG: on its decoder chips, or in CUDA kernels."""
+"""Decodes groups of JPEGs on a GPU with nvJPEG: in its hardware decoder, or in CUDA kernels."""
 
 import contextlib
 import ctypes
@@ -42,8 +42,8 @@ def _check_memory(status: int) -> None:
         raise OutOfMemoryError("nvJPEG cannot allocate")
 
 
-class _Lane:
-    """What one call needs for itself."""
+class _DecoderState:
+    """An nvJPEG state with its stream and event. One call at a time may use it."""
 
     def __init__(self, handle: _Pointer) -> None:
         cuda = import_cupy().cuda
@@ -90,30 +90,31 @@ class Decoder:
             Huffman codes to one CPU thread.
     """
 
-    def __init__(self, memory: gpu_memory.Pool, *, on_chips: bool) -> None:
+    def __init__(self, memory: gpu_memory.Pool, *, in_hardware: bool) -> None:
         cuda = import_cupy().cuda
         _bind_context()
         self._handle, self.group = _Pointer(), 256
-        backend = _HARDWARE if on_chips else _GPU_HUFFMAN
+        backend = _HARDWARE if in_hardware else _GPU_HUFFMAN
         if status := _library().nvjpegCreateEx(backend, None, None, 0, ctypes.byref(self._handle)):
             _check_memory(status)
-            what = "has no JPEG decoder chips" if on_chips else "cannot run nvJPEG"
+            what = "has no hardware JPEG decoder" if in_hardware else "cannot run nvJPEG"
             raise DeviceError(f"GPU {cuda.runtime.getDevice()} {what} (status {status}).")
         self._memory = memory
-        self._idle: queue.LifoQueue[_Lane] = queue.LifoQueue()
-        for _ in range(2 if on_chips else 4):  # A third call only spins until the chips are free.
-            self._idle.put(_Lane(self._handle))
+        self._idle: queue.LifoQueue[_DecoderState] = queue.LifoQueue()
+        # A third call would only spin until the hardware decoder is free.
+        for _ in range(2 if in_hardware else 4):
+            self._idle.put(_DecoderState(self._handle))
 
     def decode(self, data: np.ndarray, spans: np.ndarray, sizes: np.ndarray) -> list[Array | None]:
         """Returns complete uint8 [H, W, 3] arrays, and None for a file that nvJPEG refuses.
 
-        The files are data[start:stop]. They must be jpeg_headers.PLAIN, and of these sizes.
+        The files are data[start:stop]. They must be jpeg_headers.HARDWARE_OK, and of these sizes.
         """
         ends = (-(-3 * sizes.prod(axis=1) // streams.ALIGNMENT) * streams.ALIGNMENT).cumsum()
         starts = np.concatenate([[0], ends[:-1]])
         with explaining_memory():
             memory = self._memory.lend(int(ends[-1])).pointer()
-        targets = np.zeros((len(spans), 8), np.int64)  # nvjpegImage_t: 4 planes, and their pitches
+        targets = np.zeros((len(spans), 8), np.int64)  # nvjpegImage_t: 4 pstates, and their pitches
         targets[:, 0], targets[:, 4] = memory.ptr + starts, 3 * sizes[:, 1]
         files, lengths = driver.address(data) + spans[:, 0], spans[:, 1] - spans[:, 0]
         decoded = self._decode(files, lengths, targets)
@@ -125,31 +126,31 @@ class Decoder:
 
     def _decode(self, *columns: np.ndarray) -> list[bool]:
         """A group that fails is halved, so that no image's pixels depend on its neighbours."""
-        count, lane = len(columns[0]), self._idle.get()
+        count, state = len(columns[0]), self._idle.get()
         try:
-            is_decoded = self._attempt(lane, *columns)
+            is_decoded = self._attempt(state, *columns)
         except OutOfMemoryError:
             if count == 1:
                 raise
             is_decoded = False  # A smaller group needs less.
         finally:
-            self._idle.put(lane)
+            self._idle.put(state)
         if is_decoded or count == 1:
             return [is_decoded] * count
         halves = (slice(count // 2), slice(count // 2, None))
         return [done for half in halves for done in self._decode(*(c[half] for c in columns))]
 
-    def _attempt(self, lane: _Lane, *columns: np.ndarray) -> bool:
+    def _attempt(self, state: _DecoderState, *columns: np.ndarray) -> bool:
         """nvJPEG allocates for itself, so it may need what lies unused in the pool."""
         with contextlib.suppress(OutOfMemoryError):
-            return lane.decode(*columns)
+            return state.decode(*columns)
         self._memory.release()
-        return lane.decode(*columns)
+        return state.decode(*columns)
 
 
 @functools.cache
-def decoder(gpu: streams.Gpu, *, on_chips: bool) -> Decoder:
-    """Raises DeviceError if the library or the chips are missing."""
+def decoder(gpu: streams.Gpu, *, in_hardware: bool) -> Decoder:
+    """Raises DeviceError if the library or the hardware decoder is missing."""
     with gpu.on_thread(), explaining_memory():
         gpu.memory.release()
-        return Decoder(gpu.memory, on_chips=on_chips)
+        return Decoder(gpu.memory, in_hardware=in_hardware)

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import tensorflow as tf
 
+from bakeline.data.codecs.images import header
 from bakeline.data.core.warning_log import Finding
-from bakeline.data.tf.codecs import exif
 from bakeline.data.tf.codecs.images import Decoding
 from bakeline.tools.checking.findings import Advice
 
@@ -30,7 +30,7 @@ _PNG_DEPTH = slice(24, 25)
 def header_findings(encoded: bytes) -> Iterator[Finding]:
     if encoded.startswith(b"\x89PNG") and encoded[_PNG_DEPTH] == b"\x10":
         yield Finding(_DEEP, 1)
-    if (orientation := (exif.header(encoded) or (None, None))[1]) in range(2, 9):
+    if (orientation := (header(encoded) or (None, None))[1]) in range(2, 9):
         yield Finding(_ROTATED, 1, [f"orientation {orientation}"])
 
 

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import numpy as np
 from PIL import Image
 
-from bakeline.data.tf.codecs import coco_masks
+from bakeline.data.codecs import coco_masks
 from bakeline.errors import DataError
 from bakeline.tools.importers import image_files, image_finder
 from bakeline.tools.importers.annotations import (

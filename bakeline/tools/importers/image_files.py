@@ -14,8 +14,8 @@ import tensorflow as tf
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from bakeline import parallel
+from bakeline.data.codecs.refusals import JPEG_VALUES, MAX_PIXELS
 from bakeline.data.tf.codecs import images
-from bakeline.data.tf.codecs.image_headers import JPEG_VALUES, MAX_PIXELS
 from bakeline.data.volumes import array_files
 from bakeline.errors import BakelineError, DataError
 from bakeline.tools.importers.annotations import Note, Problem

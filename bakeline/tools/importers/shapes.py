@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pycocotools.mask
 
-from bakeline.data.tf.codecs import coco_masks
+from bakeline.data.codecs import coco_masks
 from bakeline.errors import DataError
 from bakeline.tools.importers import attributes
 from bakeline.tools.importers.annotations import MAX_MASK_PIXELS, Instance, Problem

@@ -12,6 +12,7 @@ from PIL import Image
 
 from bakeline.builders import dataset_builder, inputs
 from bakeline.builders.decoder_builder import TfExampleDecoder
+from bakeline.data.codecs.images import ImageOptions
 from bakeline.data.tf.codecs import exif, images, label_png
 from bakeline.data.tf.codecs.jpeg import PendingImage
 from bakeline.errors import ConfigError, DataError
@@ -29,9 +30,9 @@ def traced(function):
     return tf.function(function, input_signature=[tf.TensorSpec([], tf.string)], autograph=False)
 
 
-upright = traced(lambda f: images.decode_image(f, images.Decoding(apply_exif_orientation=True)))
+upright = traced(lambda f: images.decode_image(f, ImageOptions(apply_exif_orientation=True)))
 plain = traced(lambda file: images.decode_image(file))
-up_to_48 = traced(lambda file: images.decode_image(file, images.Decoding(max_pixels=48)))
+up_to_48 = traced(lambda file: images.decode_image(file, ImageOptions(max_pixels=48)))
 orientation = traced(exif.orientation)
 
 
@@ -121,7 +122,7 @@ def test_every_layout_keeps_16_bits(tmp_path, read):
 def test_8_bits_are_stretched_to_16():
     for file_format in [*FORMATS, "BMP", "GIF"]:
         encoded = tagged(file_format, 1)
-        deep = images.decode_image(tf.constant(encoded), images.Decoding(keep_16_bits=True))
+        deep = images.decode_image(tf.constant(encoded), ImageOptions(keep_16_bits=True))
         assert_array_equal(deep, plain(encoded).numpy().astype(np.uint16) * 257)
 
 

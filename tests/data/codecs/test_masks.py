@@ -1,8 +1,5 @@
 """A mask is read by the values that its PNG stores, whatever the file's kind."""
 
-import struct
-import zlib
-
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -10,23 +7,10 @@ from numpy.testing import assert_array_equal
 
 from bakeline.data.layouts import declared
 from bakeline.data.tf.codecs import images
+from tests.data.codecs.png_files import GRAY, GRAY_ALPHA, PALETTE, RGB, RGBA, png
 from tests.detection_records import feature, jpeg
 
-GRAY, RGB, PALETTE, GRAY_ALPHA, RGBA = 0, 2, 3, 4, 6
 MASK = np.pad(np.ones((2, 3), int), [(1, 0), (1, 1)])
-
-
-def png(values, depth, color_type, **chunks):
-    """Writes integers [H, W] or [H, W, channels] as they are, which no library does for all."""
-    bits = (np.reshape(values, (len(values), -1, 1)) >> np.arange(depth)[::-1]) & 1
-    rows = b"".join(b"\0" + np.packbits(row).tobytes() for row in bits)
-    header = struct.pack(">IIBB3x", values.shape[1], len(values), depth, color_type)
-    parts = {"IHDR": header, **chunks, "IDAT": zlib.compress(rows), "IEND": b""}
-    named = (name.encode() + data for name, data in parts.items())
-    return b"\x89PNG\r\n\x1a\n" + b"".join(
-        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
-        for chunk in named
-    )
 
 
 def indexed(values, depth, **chunks):

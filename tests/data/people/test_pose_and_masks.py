@@ -3,13 +3,13 @@ import json
 import numpy as np
 import pycocotools.mask
 import pytest
-from bakeline.data.tf.codecs.coco_masks import decode_mask
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bakeline.builders.dataset_builder import build
 from bakeline.builders.people import transform_builder
 from bakeline.data import people
+from bakeline.data.codecs.coco_masks import decode_mask
 from bakeline.data.people.scene import Scene
 from bakeline.errors import ConfigError, DataError
 from tests.data.people import samples

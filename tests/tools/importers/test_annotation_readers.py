@@ -11,7 +11,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from bakeline.data.tf.codecs import coco_masks
+from bakeline.data.codecs import coco_masks
 from bakeline.errors import BakelineError, DataError
 from bakeline.tools.importers import box_lists, coco, fitting, voc
 from bakeline.tools.importers.annotations import Problems

@@ -1,36 +1,16 @@
-"""Turns an image upright, as its file's EXIF orientation asks. `header` alone is no graph op."""
+"""Turns an image upright, as its file's EXIF orientation asks."""
 
-import io
-import struct
 from collections.abc import Callable
 
 import tensorflow as tf
-from PIL import Image
 
-_ORIENTATION_TAG = 0x0112
-_LONG = 4  # TIFF's 4-byte type, which some programs write in place of the 2-byte one
-_PREFIX = b"Exif\0\0"
-
-# For orientations 1 to 8: whether to transpose, and then to reverse the rows and the columns.
-_TURNS = ((0, 0, 0), (0, 0, 1), (0, 1, 1), (0, 1, 0), (1, 0, 0), (1, 0, 1), (1, 1, 1), (1, 1, 0))
-
-
-def header(encoded: bytes) -> tuple[tuple[int, int], object] | None:
-    """The height and width, and the orientation tag, if Pillow can read them."""
-    try:
-        with Image.open(
-            io.BytesIO(encoded), formats=["JPEG", "PNG", "WEBP", "GIF", "BMP"]
-        ) as image:
-            exif = Image.Exif()  # getexif() would decode a PNG
-            exif.load(image.info.get("exif", b""))
-            return (image.height, image.width), exif.get(_ORIENTATION_TAG)
-    except (OSError, SyntaxError, ValueError, struct.error, Image.DecompressionBombError):
-        return None
+from bakeline.data.codecs import images, pixels, rare_formats
+from bakeline.kernels.images.exif import LONG, ORIENTATION_TAG, PREFIX
 
 
 def upright(image: tf.Tensor, orientation: tf.Tensor) -> tf.Tensor:
     """Returns [H, W, channels] as a viewer shows it, for an orientation from 1 to 8."""
-    turn = tf.gather(_TURNS, orientation - 1) > 0
+    turn = tf.gather(pixels.TURNS, orientation - 1) > 0
     turned = tf.cond(turn[0], lambda: tf.transpose(image, [1, 0, 2]), lambda: image)
     axes = tf.where(turn[1:])[:, 0]
     return tf.cond(tf.size(axes) > 0, lambda: tf.reverse(turned, axes), lambda: turned)
@@ -39,16 +19,16 @@ def upright(image: tf.Tensor, orientation: tf.Tensor) -> tf.Tensor:
 def orientation(encoded: tf.Tensor) -> tf.Tensor:
     """Returns a JPEG, PNG or WebP file's orientation. A missing or damaged tag gives 1."""
     file = _File(encoded)
-    finders = {b"\xff\xd8\xff": _jpeg_exif, b"\x89PN": _png_exif, b"RIF": _webp_exif}
+    finders = {images.JPEG: _jpeg_exif, images.PNG: _png_exif, rare_formats.WEBP: _webp_exif}
     cases = [(file.has(0, magic), lambda f=find: f(file)) for magic, find in finders.items()]
     start = tf.case(cases, default=lambda: file.end)
-    start = tf.where(file.has(start, _PREFIX), start + len(_PREFIX), start)
+    start = tf.where(file.has(start, PREFIX), start + len(PREFIX), start)
 
     little = file.has(start, b"II")
     table = start + file.number(start + 4, 4, little)
     entries = table + 2 + 12 * tf.range(file.number(table, 2, little))
-    entries = entries[tf.equal(file.number(entries, 2, little), _ORIENTATION_TAG)]
-    is_long = tf.equal(file.number(entries + 2, 2, little), _LONG)
+    entries = entries[tf.equal(file.number(entries, 2, little), ORIENTATION_TAG)]
+    is_long = tf.equal(file.number(entries + 2, 2, little), LONG)
     values = tf.where(is_long, *(file.number(entries + 8, size, little) for size in (4, 2)))
     is_valid = (values >= 1) & (values <= 8) & (little | file.has(start, b"MM"))
     return tf.concat([values[is_valid], [1]], axis=0)[0]
@@ -99,7 +79,7 @@ def _jpeg_exif(file: _File) -> tf.Tensor:
         return tf.where(is_metadata, after, file.end)
 
     def is_exif(at: tf.Tensor) -> tf.Tensor:
-        return file.has(at, b"\xff\xe1") & file.has(at + 4, _PREFIX)
+        return file.has(at, b"\xff\xe1") & file.has(at + 4, PREFIX)
 
     return file.walk(2, is_exif, following) + 4
 

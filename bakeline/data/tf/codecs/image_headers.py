@@ -2,33 +2,21 @@
 
 import tensorflow as tf
 
+from bakeline.data.codecs import refusals
 from bakeline.data.tf.assertions import checked
-
-MAX_PIXELS = 2**28  # 16,384 x 16,384
-JPEG_VALUES = 2**29  # TensorFlow's decoder refuses this many values or more, before it allocates
 
 
 def limited(encoded: tf.Tensor, size: tf.Tensor, max_pixels: int) -> tf.Tensor:
     """Returns encoded, which fails if int32 [2] size, a height and a width, is too large."""
     fits = tf.reduce_prod(tf.cast(size, tf.int64)) <= max_pixels
-    return checked(encoded, fits, *refusal(size, max_pixels))
-
-
-def refusal(size: tf.Tensor | str, max_pixels: int) -> tuple[tf.Tensor | str, ...]:
-    """The words of the error for an image of that size."""
-    return (
-        "An image or mask claims a height and width of",
-        size,
-        f"pixels, above the limit of {max_pixels:,} in all. If that size is right, raise "
-        "max_image_pixels in the reader.",
-    )
+    return checked(encoded, fits, *refusals.too_large(size, max_pixels))
 
 
 def limited_jpeg(
     encoded: tf.Tensor, channels: int, max_pixels: int, size: tf.Tensor | None = None
 ) -> tf.Tensor:
     """Like `limited`, for a decode at full scale. It adds no op where the decoder is stricter."""
-    if max_pixels * channels >= JPEG_VALUES:
+    if not refusals.limits_jpegs(max_pixels, channels):
         return encoded
     return limited(encoded, jpeg_size(encoded) if size is None else size, max_pixels)
 

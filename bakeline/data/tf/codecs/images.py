@@ -1,62 +1,41 @@
-"""Turns encoded images and masks into pixels. The bytes choose the codec."""
+"""Turns encoded images and masks into pixels. The bytes choose the codec.
+
+data/codecs/images.py does the same without TensorFlow.
+"""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import tensorflow as tf
 
+from bakeline.data.codecs import pixels, rare_formats, refusals
+from bakeline.data.codecs.images import DEFAULT_OPTIONS, JPEG, PNG, RAW_CHANNELS, ImageOptions
 from bakeline.data.tf.assertions import checked
 from bakeline.data.tf.codecs import exif, image_headers, label_png
 
-_JPEG = b"\xff\xd8\xff"
-_PNG = b"\x89PN"
-_WEBP = b"RIF"
-
 _READS_WEBP = hasattr(tf.io, "decode_webp")
-_NO_IMAGE = (
-    f"The image is no JPEG, PNG, GIF{', WebP' if _READS_WEBP else ''} or BMP file"
-    f"{'' if _READS_WEBP else ' (WebP needs a newer TensorFlow)'}. Store the bytes as they "
-    "are on disk. Bare uint8 pixels need image/format raw, image/height and image/width."
-)
-_RARE_BMP = "The BMP is compressed, or has neither 8, 24 nor 32 bits a pixel. Save it as PNG."
-_EMPTY = (
-    "The image is empty: image/encoded is missing or has 0 bytes. Write the records again, with "
-    "the images included."
-)
+NO_IMAGE = refusals.no_image(reads_webp=_READS_WEBP)
+
+Decoding = ImageOptions
+PLAIN = DEFAULT_OPTIONS
 
 
-@dataclass(frozen=True)
-class Decoding:
-    """A reader's choices for all of its images."""
-
-    max_pixels: int = image_headers.MAX_PIXELS
-    apply_exif_orientation: bool = False
-    keep_16_bits: bool = False  # gives uint16; 8-bit files are stretched to its range
-    dct_method: str = "INTEGER_ACCURATE"  # or "INTEGER_FAST", for JPEGs
-
-    @property
-    def dtype(self) -> tf.DType:
-        return tf.uint16 if self.keep_16_bits else tf.uint8
-
-
-PLAIN = Decoding()
-
-
-def decode_image(encoded: tf.Tensor, decoding: Decoding = PLAIN, *, channels: int = 3) -> tf.Tensor:
+def decode_image(
+    encoded: tf.Tensor, options: ImageOptions = DEFAULT_OPTIONS, *, channels: int = 3
+) -> tf.Tensor:
     """Returns [H, W, channels] from a scalar string. Animations give their first frame.
 
     Gray is repeated and alpha is dropped. By default the result is uint8, and EXIF is ignored.
 
     Args:
         encoded: a JPEG, PNG, GIF, BMP or, if TensorFlow can read it, WebP file.
-        decoding: the size limit and the options.
+        options: the size limit and the options.
         channels: 1 or 3.
     """
-    signature, limit, dtype = _signature(encoded), decoding.max_pixels, decoding.dtype
+    signature, limit, dtype = _signature(encoded), options.max_pixels, tf.as_dtype(options.dtype)
 
     def jpeg() -> tf.Tensor:
         fitting = image_headers.limited_jpeg(encoded, channels, limit)
-        return _widened(tf.io.decode_jpeg(fitting, channels, dct_method=decoding.dct_method), dtype)
+        return _widened(tf.io.decode_jpeg(fitting, channels, dct_method=options.dct_method), dtype)
 
     def png() -> tf.Tensor:
         fitting = image_headers.limited(encoded, image_headers.png_size(encoded), limit)
@@ -66,36 +45,39 @@ def decode_image(encoded: tf.Tensor, decoding: Decoding = PLAIN, *, channels: in
         return _widened(_decode_rare_format(encoded, channels, limit), dtype)
 
     image = tf.cond(
-        tf.equal(signature, _JPEG), jpeg, lambda: tf.cond(tf.equal(signature, _PNG), png, rare)
+        tf.equal(signature, JPEG), jpeg, lambda: tf.cond(tf.equal(signature, PNG), png, rare)
     )
-    if decoding.apply_exif_orientation:
+    if options.apply_exif_orientation:
         image = exif.upright(image, exif.orientation(encoded))
     image.set_shape([None, None, channels])
     return image
 
 
-def decode_labels(encoded: tf.Tensor, decoding: Decoding) -> tf.Tensor:
+def decode_labels(encoded: tf.Tensor, options: ImageOptions) -> tf.Tensor:
     """Returns uint8 [H, W, 1], the ids in a PNG. It is turned by its own EXIF tag."""
-    labels = label_png.decode(encoded, decoding.max_pixels)
-    if decoding.apply_exif_orientation:
+    labels = label_png.decode(encoded, options.max_pixels)
+    if options.apply_exif_orientation:
         labels = tf.ensure_shape(exif.upright(labels, exif.orientation(encoded)), [None, None, 1])
     return labels
 
 
 def decode_masks(
-    encoded: tf.Tensor, height: int | tf.Tensor, width: int | tf.Tensor, decoding: Decoding = PLAIN
+    encoded: tf.Tensor,
+    height: int | tf.Tensor,
+    width: int | tf.Tensor,
+    options: ImageOptions = DEFAULT_OPTIONS,
 ) -> tf.Tensor:
     """Returns uint8 [N, H, W] from N PNGs of one size: 1 where the stored value is above 0.
 
     That value is a palette's index, or the greatest of a pixel's colours. Alpha is ignored.
-    height and width are used only where N is 0, and of decoding only the limit.
+    height and width are used only where N is 0, and of the options only the limit.
     """
     encoded = checked(
         encoded,
         tf.reduce_all(_is_jpeg_or_png(encoded)),
-        "A value of image/object/mask is empty or no PNG file. Store one PNG for each box.",
+        refusals.NO_MASK,
     )
-    count, limit = tf.size(encoded), decoding.max_pixels
+    count, limit = tf.size(encoded), options.max_pixels
 
     def usual() -> tf.Tensor:
         largest = tf.reduce_max(image_headers.png_size(encoded), axis=0)
@@ -123,10 +105,10 @@ def wrap_raw_pixels(
     """
 
     def as_png() -> tf.Tensor:
-        pixels = tf.reshape(tf.io.decode_raw(encoded, tf.uint8), [height, width, -1])
-        return tf.raw_ops.EncodePng(image=pixels, compression=0)  # the wrapper adds 20 ops
+        image = tf.reshape(tf.io.decode_raw(encoded, tf.uint8), [height, width, -1])
+        return tf.raw_ops.EncodePng(image=image, compression=0)  # the wrapper adds 20 ops
 
-    sizes = height * width * tf.constant([1, 2, 3, 4])
+    sizes = height * width * tf.constant(RAW_CHANNELS)
     fits = tf.reduce_any(tf.equal(tf.strings.length(encoded), sizes)) & (height * width > 0)
     raw = tf.reduce_any(tf.equal(image_format, ["raw", "RAW"]))
     return tf.cond(raw & fits, as_png, lambda: encoded)
@@ -138,7 +120,7 @@ def _signature(encoded: tf.Tensor, length: int = 3) -> tf.Tensor:
 
 def _is_jpeg_or_png(encoded: tf.Tensor) -> tf.Tensor:
     signature = _signature(encoded)
-    return tf.equal(signature, _JPEG) | tf.equal(signature, _PNG)
+    return tf.equal(signature, JPEG) | tf.equal(signature, PNG)
 
 
 def _stacked(
@@ -161,22 +143,25 @@ def _any_mask(file: tf.Tensor, max_pixels: int) -> tf.Tensor:
         return image_headers.limited(file, size, max_pixels)
 
     return tf.cond(
-        tf.equal(_signature(file), _PNG),
+        tf.equal(_signature(file), PNG),
         lambda: label_png.above_zero(fitting(image_headers.png_size(file))),
         lambda: _gray_mask(fitting(image_headers.jpeg_size(file))),
     )
 
 
 def _widened(image: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
-    return image if dtype == tf.uint8 else tf.cast(tf.cast(image, tf.int32) * 257, dtype)
+    return (
+        image if dtype == tf.uint8 else tf.cast(tf.cast(image, tf.int32) * pixels.TO_16_BITS, dtype)
+    )
 
 
 def _decode_rare_format(encoded: tf.Tensor, channels: int, max_pixels: int) -> tf.Tensor:
     signature = _signature(encoded)
-    gif = tf.equal(signature, b"GIF")
-    known = gif | tf.equal(_signature(encoded, 2), b"BM")
-    webp = tf.equal(signature, _WEBP) & _READS_WEBP
-    encoded = checked(encoded, known | webp, tf.where(tf.equal(encoded, ""), _EMPTY, _NO_IMAGE))
+    gif = tf.equal(signature, rare_formats.GIF)
+    known = gif | tf.equal(_signature(encoded, 2), rare_formats.BMP)
+    webp = tf.equal(signature, rare_formats.WEBP) & _READS_WEBP
+    refusal = tf.where(tf.equal(encoded, ""), refusals.EMPTY, NO_IMAGE)
+    encoded = checked(encoded, known | webp, refusal)
     size = tf.where(gif, image_headers.gif_size(encoded), image_headers.bmp_size(encoded))
     size = tf.where(webp, image_headers.webp_size(encoded), size)
     encoded = image_headers.limited(encoded, size, max_pixels)
@@ -190,7 +175,7 @@ def _decode_rare_format(encoded: tf.Tensor, channels: int, max_pixels: int) -> t
         image = gif_or_bmp()
     if channels == 3:
         return image
-    gray = tf.reduce_sum(tf.cast(image, tf.float32) * [0.299, 0.587, 0.114], -1, keepdims=True)
+    gray = tf.reduce_sum(tf.cast(image, tf.float32) * pixels.LUMA, -1, keepdims=True)
     return tf.cast(tf.round(gray), tf.uint8)
 
 
@@ -201,12 +186,13 @@ def _first_frame(encoded: tf.Tensor) -> tf.Tensor:
 def _decode_bmp(encoded: tf.Tensor) -> tf.Tensor:
     """TensorFlow ignores a BMP's palette, and gives the indices as gray."""
     header_bytes, bits, compression = image_headers.bmp_format(encoded)
-    uncompressed = tf.reduce_any(tf.equal(compression, [0, 3]))  # 3 only states the channels
-    known = uncompressed & tf.reduce_any(tf.equal(bits, [8, 24, 32]))
-    image = _first_frame(checked(encoded, known, _RARE_BMP))
+    uncompressed = tf.reduce_any(tf.equal(compression, rare_formats.BMP_UNCOMPRESSED))
+    known = uncompressed & tf.reduce_any(tf.equal(bits, rare_formats.BMP_BITS))
+    image = _first_frame(checked(encoded, known, refusals.RARE_BMP))
 
     def colored() -> tf.Tensor:
-        stored = tf.strings.substr(encoded, 14 + header_bytes, 1024)
+        start = tf.minimum(14 + header_bytes, tf.strings.length(encoded))
+        stored = tf.strings.substr(encoded, start, 1024)
         bgrx = tf.reshape(tf.io.decode_raw(stored, tf.uint8, fixed_length=1024), [256, 4])
         return tf.gather(tf.gather(bgrx, [2, 1, 0], axis=1), tf.cast(image[:, :, 0], tf.int32))
 

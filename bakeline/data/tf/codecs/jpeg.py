@@ -4,6 +4,7 @@ import functools
 
 import tensorflow as tf
 
+from bakeline.data.codecs.images import DEFAULT_OPTIONS, ImageOptions
 from bakeline.data.tf.codecs import exif, image_headers, images
 
 _RATIOS = (1, 2, 4, 8)  # by which the codec can scale down
@@ -13,23 +14,23 @@ _MARGIN = 8  # colour is interpolated, so the pixels at the edge of what is deco
 class PendingImage:
     """An encoded image whose size is known."""
 
-    def __init__(self, encoded: tf.Tensor, decoding: images.Decoding = images.PLAIN) -> None:
-        self._encoded, self._max_pixels = encoded, decoding.max_pixels
+    def __init__(self, encoded: tf.Tensor, options: ImageOptions = DEFAULT_OPTIONS) -> None:
+        self._encoded, self._max_pixels = encoded, options.max_pixels
         self._decode = functools.partial(
-            tf.io.decode_and_crop_jpeg, channels=3, dct_method=decoding.dct_method
+            tf.io.decode_and_crop_jpeg, channels=3, dct_method=options.dct_method
         )
         # A file that is cut off must fail wherever the window is, so it is decoded whole.
         last = tf.maximum(tf.strings.length(encoded) - 2, 0)
         ends = tf.strings.substr(encoded, last * [0, 1], [2, 2])
         self._is_jpeg = tf.reduce_all(tf.equal(ends, [b"\xff\xd8", b"\xff\xd9"]))
-        if decoding.apply_exif_orientation:  # so is one that has to be turned
+        if options.apply_exif_orientation:  # so is one that has to be turned
             self._is_jpeg &= tf.equal(exif.orientation(encoded), 1)
 
         def read_header() -> tuple[tf.Tensor, tf.Tensor]:
             return image_headers.jpeg_size(encoded), tf.zeros([0, 0, 3], tf.uint8)
 
         def decode() -> tuple[tf.Tensor, tf.Tensor]:
-            pixels = images.decode_image(encoded, decoding)
+            pixels = images.decode_image(encoded, options)
             return tf.shape(pixels)[:2], pixels
 
         self.size, self._other_pixels = tf.cond(self._is_jpeg, read_header, decode)

@@ -4,40 +4,27 @@ TensorFlow's decoder is made for pictures. It turns palette indices into shades 
 small bit depths, cuts 16 bits to 8 and averages colours, each of which changes a class in silence.
 """
 
-import zlib
-
 import tensorflow as tf
 
+from bakeline.data.codecs import png, refusals
 from bakeline.data.tf.assertions import checked
 from bakeline.data.tf.codecs import image_headers
 
-_SIGNATURE = b"\x89PNG\r\n\x1a\n"
-_HEADER_BYTES = 33  # the signature, and the IHDR chunk with its checksum
-_DEPTH, _COLOR_TYPE = 24, 25  # offsets
-_GRAY, _PALETTE = 0, 3
 
-
-def _palette_to_gray_mask() -> list[int]:
-    """XORed onto a header, it changes the colour type and mends the checksum, which is linear."""
-    change = bytes(_COLOR_TYPE) + bytes([_PALETTE ^ _GRAY]) + bytes(3)
-    summed = change[12:]  # the chunk's type and data
-    return [*change, *(zlib.crc32(summed) ^ zlib.crc32(bytes(len(summed)))).to_bytes(4, "big")]
-
-
-def decode(encoded: tf.Tensor, max_pixels: int = image_headers.MAX_PIXELS) -> tf.Tensor:
+def decode(encoded: tf.Tensor, max_pixels: int = refusals.MAX_PIXELS) -> tf.Tensor:
     """Returns uint8 [H, W, 1]. Colours, and ids above 255, are errors."""
     encoded = checked(
         encoded,
-        _is_png(encoded) & (tf.strings.length(encoded) > _HEADER_BYTES),
-        "The labels are no PNG file. Store class ids in a gray or palette PNG.",
+        _is_png(encoded) & (tf.strings.length(encoded) > png.HEADER_BYTES),
+        refusals.NO_LABELS,
     )
     encoded = image_headers.limited(encoded, image_headers.png_size(encoded), max_pixels)
     header = _header(encoded)
-    depth, color_type = header[_DEPTH], header[_COLOR_TYPE]
-    is_indexed = tf.equal(color_type, _PALETTE)
+    depth, color_type = header[png.DEPTH], header[png.COLOR_TYPE]
+    is_indexed = tf.equal(color_type, png.PALETTE)
     gray = tf.cond(is_indexed, lambda: _without_palette(encoded, header), lambda: encoded)
     labels = tf.cond(
-        tf.equal(depth, 8) & (is_indexed | tf.equal(color_type, _GRAY)),
+        tf.equal(depth, 8) & (is_indexed | tf.equal(color_type, png.GRAY)),
         lambda: tf.io.decode_png(gray, channels=1),
         lambda: _decode_rare_kind(gray, depth),
     )
@@ -47,32 +34,32 @@ def decode(encoded: tf.Tensor, max_pixels: int = image_headers.MAX_PIXELS) -> tf
 
 def has_palette(encoded: tf.Tensor) -> tf.Tensor:
     """Whether a file of any format is a PNG with a palette."""
-    return _is_png(encoded) & tf.equal(_header(encoded)[_COLOR_TYPE], _PALETTE)
+    return _is_png(encoded) & tf.equal(_header(encoded)[png.COLOR_TYPE], png.PALETTE)
 
 
 def is_shallow_gray(files: tf.Tensor) -> tf.Tensor:
     """Bool [N]: the gray PNGs of up to 8 bits, whose zeros TensorFlow's decoder keeps apart."""
     # Every record with masks comes here, and these few string ops cost less than `_header`.
-    depth_and_type = tf.strings.substr(tf.strings.substr(files, 0, _COLOR_TYPE + 1), -2, 2)
+    depth_and_type = tf.strings.substr(tf.strings.substr(files, 0, png.COLOR_TYPE + 1), -2, 2)
     return _is_png(files) & tf.strings.regex_full_match(depth_and_type, r"[\x01-\x08]\x00")
 
 
 def above_zero(encoded: tf.Tensor) -> tf.Tensor:
     """Returns uint8 [H, W] from any PNG: 1 where the index, the gray or any colour is above 0."""
     header = _header(encoded)
-    is_indexed = tf.equal(header[_COLOR_TYPE], _PALETTE)
+    is_indexed = tf.equal(header[png.COLOR_TYPE], png.PALETTE)
     plain = tf.cond(is_indexed, lambda: _without_palette(encoded, header), lambda: encoded)
     red, green, blue = tf.unstack(tf.io.decode_png(plain, channels=3, dtype=tf.uint16), 3, axis=2)
     return tf.cast(tf.cast(tf.maximum(tf.maximum(red, green), blue), tf.bool), tf.uint8)
 
 
 def _is_png(files: tf.Tensor) -> tf.Tensor:
-    return tf.equal(tf.strings.substr(files, 0, len(_SIGNATURE)), _SIGNATURE)
+    return tf.equal(tf.strings.substr(files, 0, len(png.SIGNATURE)), png.SIGNATURE)
 
 
 def _header(files: tf.Tensor) -> tf.Tensor:
     """Int32 [..., 33], for any number of files. Bytes beyond a file's end count as 0."""
-    return tf.cast(tf.io.decode_raw(files, tf.uint8, fixed_length=_HEADER_BYTES), tf.int32)
+    return tf.cast(tf.io.decode_raw(files, tf.uint8, fixed_length=png.HEADER_BYTES), tf.int32)
 
 
 def _bytes_at(encoded: tf.Tensor, offset: tf.Tensor | int, count: int) -> tf.Tensor:
@@ -92,8 +79,8 @@ def _without_palette(encoded: tf.Tensor, header: tf.Tensor) -> tf.Tensor:
         end = tf.cast(offset, tf.int64) + 12 + tf.reduce_sum(size)
         return [tf.cast(tf.minimum(end, tf.cast(length, tf.int64)), tf.int32)]
 
-    (start,) = tf.while_loop(precedes_pixels, next_chunk, [tf.constant(_HEADER_BYTES)])
-    header = tf.bitwise.bitwise_xor(header, _palette_to_gray_mask())
+    (start,) = tf.while_loop(precedes_pixels, next_chunk, [tf.minimum(png.HEADER_BYTES, length)])
+    header = tf.bitwise.bitwise_xor(header, list(png.PALETTE_TO_GRAY))
     characters = tf.gather([bytes([value]) for value in range(256)], header)
     return tf.strings.reduce_join(characters) + tf.strings.substr(encoded, start, length)
 
@@ -112,8 +99,8 @@ def _decode_rare_kind(encoded: tf.Tensor, depth: tf.Tensor) -> tf.Tensor:
     labels = checked(
         rgb[:, :, :1],
         tf.reduce_all(tf.equal(rgb, rgb[:, :, :1])),
-        "The labels are colours, not class ids. Store the ids in a gray or palette PNG.",
+        refusals.COLORED_LABELS,
     )
     most = tf.reduce_max(labels)
-    labels = checked(labels, most <= 255, "The labels reach", most, "but must be below 256.")
+    labels = checked(labels, most <= 255, *refusals.large_labels(most))
     return tf.cast(labels, tf.uint8)

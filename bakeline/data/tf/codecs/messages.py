@@ -6,43 +6,39 @@ from typing import Any
 
 import numpy as np
 
-from bakeline.data.tf.codecs.image_headers import JPEG_VALUES
+from bakeline.data.codecs import jpeg, refusals
+from bakeline.data.tf.codecs.images import NO_IMAGE
 
-_LOSSY_FRAMES, _LOSSLESS_FRAMES = (0xC0, 0xC1, 0xC2, 0xC9, 0xCA), (0xC3, 0xCB, 0xF7)  # markers
-_CODEC_ERRORS = {  # TensorFlow's words, and what they mean
-    "jpeg::Uncompress failed": (
-        "The JPEG is corrupt or cut off, or claims more than the "
-        f"{JPEG_VALUES // 3:,} pixels that TensorFlow decodes. Write the record again, with a "
-        "whole or smaller image"
-    ),
-    "Invalid JPEG data": "The JPEG header is corrupt or cut off. Write the record again",
-    "Invalid PNG": "The PNG is corrupt or cut off. Write the record again",
+_CODEC_ERRORS = {  # how TensorFlow's messages start, and what they mean
+    ("jpeg::Uncompress failed",): refusals.CORRUPT_JPEG,
+    ("Invalid JPEG data",): refusals.corrupt("JPEG header"),
+    ("Invalid PNG",): refusals.corrupt("PNG"),
+    ("Invalid GIF",): refusals.corrupt("GIF"),
+    ("Failed to decode WebP",): refusals.corrupt("WebP"),
+    (
+        *("Incomplete bmp", "Input size should match (header_size", "header size must be nonneg"),
+        *("Width must be positive", "Height must be nonzero"),
+    ): refusals.corrupt("BMP"),
+    ("Unknown image file format",): NO_IMAGE,
 }
 
 
 def with_jpeg_cause(message: str, inputs: Iterable[Any]) -> str:
-    """If the message blames a JPEG, and the inputs hold a sound one of a rare kind, says that."""
+    """If the message blames a JPEG, and the inputs hold a valid one of a rare kind, says that."""
     if not message.startswith("The JPEG"):
         return message
     arrays = (np.array(v, object) if isinstance(v, bytes) else np.asarray(v) for v in inputs)
     strings = (each for array in arrays if array.dtype.hasobject for each in array.flat)
     for kind in filter(None, map(_rare_kind_of_jpeg, strings)):
-        return (
-            f"The JPEG is {kind}, which cannot be decoded here. Save it as PNG, or as 8-bit JPEG."
-        )
+        return refusals.rare_jpeg(kind)
     return message
 
 
 def _rare_kind_of_jpeg(data: bytes) -> str:
-    """Of the first JPEG in a file or a record, by its frame header."""
-    at = data.find(b"\xff\xd8\xff") + 2
-    while at >= 2 and len(segment := data[at : at + 5]) == 5 and segment[0] == 0xFF:
-        if segment[1] in _LOSSLESS_FRAMES:
-            return "lossless"
-        if segment[1] in _LOSSY_FRAMES:
-            return "12-bit" if segment[4] == 12 else ""
-        at += 2 + int.from_bytes(segment[2:4], "big")
-    return ""
+    """Of the first JPEG in a file or a record."""
+    start = data.find(jpeg.SIGNATURE)
+    frame = jpeg.read_frame(memoryview(data)[start:]) if start >= 0 else None
+    return frame.rare_kind if frame else ""
 
 
 def plain_message(text: str) -> str:
