@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bakeline.data.codecs import images
+from bakeline.data.codecs import images, refusals
 from bakeline.data.codecs.images import ImageOptions
 from bakeline.errors import DataError, DeviceError
 from bakeline.kernels.images import jpeg_headers, nvjpeg
@@ -52,7 +52,7 @@ class ImageDecoder:
         if self._on_gpu:
             found, options = jpeg_headers.describe(data, spans), self.options
             suits = found[:, 0] == jpeg_headers.HARDWARE_OK
-            suits &= found[:, 1:3].prod(axis=1) <= options.max_pixels
+            suits &= found[:, 1:3].prod(axis=1) <= min(options.max_pixels, (refusals.JPEG_VALUES - 1) // 3)
             suits &= (found[:, 3] == 1) | (not options.apply_exif_orientation)
             if len(chosen := suits.nonzero()[0]):
                 arrays = self._on_gpu.decode(data, spans[chosen], found[chosen, 1:3])
