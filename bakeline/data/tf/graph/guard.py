@@ -29,6 +29,7 @@ ORIGIN_SPEC = tf.TensorSpec([4], tf.int64)
 ALL_BAD = "were bad. Run `bakeline check`, or set on_bad_record: FAIL to see the cause."
 MOST_SKIPPED_IN_A_ROW = 1000
 _LIGHT_BATCH_BYTES = 16 << 20  # of records
+_COPIES = 4  # of a record in work: as read, as parsed, as decoded, and after a step
 _NOT_REPEATABLE = "it failed once and then worked. The machine may be short of memory."
 
 # What TensorFlow wraps around an error from inside a dataset.
@@ -86,9 +87,8 @@ def map_records(
 
         return attempt.ignore_errors(log_warning=remote).concatenate(one.map(fallback)).take(1)
 
-    results = read_ahead.interleave(
-        dataset, guarded, cycle, cycle_bytes=cycle * plan.record_bytes, threads=cycle
-    )
+    at_once = read_ahead.most_in_work(_COPIES * plan.record_bytes)
+    results = read_ahead.interleave_blocks(dataset, guarded, cycle, at_once=at_once)
     if not plan.skip_bad_records:
         return results
     limit = None if plan.order.epochs else MOST_SKIPPED_IN_A_ROW
@@ -113,6 +113,9 @@ def map_batches_of_records(
     """
     rerun = Rerun(function, records.element_spec[0], plan)
     calls = max(parallelism // 2, 1)  # for each of the batches that are in work at once
+    calls = min(calls, read_ahead.most_in_work(2 * _COPIES * plan.record_bytes))
+    # With fewer than two batches, reading and decoding would wait for each other.
+    at_once = max(2, read_ahead.most_in_work((size + _COPIES * calls) * plan.record_bytes))
 
     def explain(values: np.ndarray, origins: np.ndarray) -> str:
         for value, origin in zip(values, origins, strict=True):
@@ -140,11 +143,12 @@ def map_batches_of_records(
 
     # Unlike flat_map, these start the next batches while the last records of one are finished.
     if not stack:
-        return records.batch(size).interleave(guarded, 1, block_length=size, num_parallel_calls=1)
-    # Three cycles are in work at once. A checkpoint records the length, so cores play no part.
+        batches = records.batch(size)
+        return read_ahead.interleave_blocks(batches, guarded, 1, at_once=at_once, block_length=size)
+    # A checkpoint records the cycle's length, so cores play no part.
     cycle = 2 if size * plan.record_bytes <= _LIGHT_BATCH_BYTES else 1
     batches = records.batch(size, drop_remainder=True)
-    return batches.interleave(guarded, cycle, num_parallel_calls=cycle)
+    return read_ahead.interleave_blocks(batches, guarded, cycle, at_once=at_once)
 
 
 def _placeholder(attempts: Dataset, origin: tf.Tensor, false: tf.Tensor) -> tuple[Any, tf.Tensor]:
