@@ -15,9 +15,6 @@ from bakeline.data.tf.codecs import exif, image_headers, label_png
 _READS_WEBP = hasattr(tf.io, "decode_webp")
 NO_IMAGE = refusals.no_image(reads_webp=_READS_WEBP)
 
-Decoding = ImageOptions
-PLAIN = DEFAULT_OPTIONS
-
 
 def decode_image(
     encoded: tf.Tensor, options: ImageOptions = DEFAULT_OPTIONS, *, channels: int = 3
