@@ -35,8 +35,8 @@ def header_findings(encoded: bytes) -> Iterator[Finding]:
 
 def is_handled(finding: Finding, options: ImageOptions) -> bool:
     """Whether the reader's options deal with it."""
-    options = {_ROTATED: options.apply_exif_orientation, _DEEP: options.keep_16_bits}
-    return any(is_set and finding.kind is kind for kind, is_set in options.items())
+    handled = {_ROTATED: options.apply_exif_orientation, _DEEP: options.keep_16_bits}
+    return any(is_set and finding.kind is kind for kind, is_set in handled.items())
 
 
 def size_findings(stored: record_pb2.Features, size: tuple[int, ...]) -> Iterator[Finding]:
