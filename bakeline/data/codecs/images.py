@@ -5,6 +5,7 @@ Every failure is a DataError, and an image above the size limit is refused befor
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -46,7 +47,7 @@ def decode_image(file: File, options: ImageOptions, channels: int = 3) -> np.nda
         options: the size limit and the options.
         channels: 1 or 3.
     """
-    data, limit = memoryview(file), options.max_pixels
+    data, limit = _view(file), options.max_pixels
     signature = data[:3]
     if signature == PNG:
         image = png.picture(data, channels, limit)
@@ -66,7 +67,7 @@ def decode_labels(file: File, options: ImageOptions) -> np.ndarray:
 
     Colours, and ids above 255, are errors.
     """
-    data = memoryview(file)
+    data = _view(file)
     if data[: len(png.SIGNATURE)] != png.SIGNATURE or len(data) <= png.HEADER_BYTES:
         raise DataError(refusals.NO_LABELS)
     values = png.stored_values(data, options.max_pixels)
@@ -88,7 +89,7 @@ def decode_mask(file: File, options: ImageOptions) -> np.ndarray:
     That value is a palette's index, or the greatest of a pixel's colours. Alpha is ignored, and so
     are all options but the limit.
     """
-    data = memoryview(file)
+    data = _view(file)
     if _is_png_mask(data):
         values = png.stored_values(data, options.max_pixels)
     else:  # The graph form reads it with the PNG op, which takes the fast DCT.
@@ -103,7 +104,7 @@ def decode_mask(file: File, options: ImageOptions) -> np.ndarray:
 
 def mask_size(file: File, options: ImageOptions) -> tuple[int, int]:
     """Returns decode_mask's height and width, with those of its refusals that a header shows."""
-    data = memoryview(file)
+    data = _view(file)
     if _is_png_mask(data):
         return png.checked_header(data, options.max_pixels)[:2]
     return jpeg.checked_frame(data, options.max_pixels)[:2]
@@ -111,7 +112,7 @@ def mask_size(file: File, options: ImageOptions) -> tuple[int, int]:
 
 def has_palette(file: File) -> bool:
     """Whether a file of any format is a PNG with a palette."""
-    return png.has_palette(memoryview(file))
+    return png.has_palette(_view(file))
 
 
 def raw_pixels(file: File, height: int, width: int, options: ImageOptions) -> np.ndarray | None:
@@ -129,12 +130,17 @@ def header(file: File) -> tuple[tuple[int, int], int] | None:
 
     The orientation is 1 to 8. A missing or damaged tag gives 1.
     """
-    data = memoryview(file)
+    data = _view(file)
     if data[:3] == JPEG:
         size = frame[:2] if (frame := jpeg.read_frame(data)) else None
     else:
         size = png.size(data) or rare_formats.size(data)
     return (size, _orientation(data)) if size and min(size) > 0 else None
+
+
+def _view(file: Any) -> memoryview:
+    """NumPy's stubs call an array a buffer only from Python 3.12 on."""
+    return memoryview(file)
 
 
 def _orientation(data: memoryview) -> int:

@@ -108,7 +108,7 @@ def _decode(file: memoryview, out: np.ndarray, fast_dct: bool) -> None:
         return
     if not any(marker == _END for marker, _, _ in _segments(file)):
         raise ValueError("the file is cut off")  # which to libjpeg is only a warning
-    decoded = imagecodecs.jpeg8_decode(file, outcolorspace=space)
+    decoded = imagecodecs.jpeg8_decode(bytes(file), outcolorspace=space)
     if fast_dct:  # which imagecodecs lacks
         with contextlib.suppress(ValueError):
             decoded = simplejpeg.decode_jpeg(_without_gaps(file), space, fastdct=True, strict=False)

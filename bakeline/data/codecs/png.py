@@ -8,6 +8,7 @@ import logging
 import struct
 import types
 import zlib
+from typing import Any
 
 import imagecodecs
 import numpy as np
@@ -137,7 +138,7 @@ def _essentials(file: memoryview) -> memoryview | bytes:
     return b"".join([file[:HEADER_BYTES], *(file[start:stop] for start, stop in kept), _END])
 
 
-def _decode(file: memoryview | bytes, shape: tuple[int, int, int], depth: int) -> np.ndarray:
+def _decode(file: Any, shape: tuple[int, int, int], depth: int) -> np.ndarray:
     try:
         if shape[0] * shape[1] <= _FEW_PIXELS:
             image = imagecodecs.png_decode(file)

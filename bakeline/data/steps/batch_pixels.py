@@ -80,10 +80,7 @@ def batch_of(
 
 
 def dtype_of(spec: tf.TensorSpec) -> np.dtype:
-    """bfloat16 pixels are given as their bits."""
-    return (
-        render.BFLOAT16_BITS if spec.dtype == tf.bfloat16 else np.dtype(spec.dtype.as_numpy_dtype)
-    )
+    return np.dtype(spec.dtype.as_numpy_dtype)
 
 
 def fill_of(batch: ImageBatch, key: str) -> int:

@@ -1,10 +1,10 @@
-// The CUDA forms of render_cpu.py, which describes tasks and ops. OPS is the number of ops, and PLAIN
-// says that they have no sampler but RESIZE.
+// The CUDA forms of render_cpu.py, which describes tasks and ops. OPS is the number of ops, and
+// ONLY_RESIZES says that they have no sampler but RESIZE.
 // Each task of the table has `blocks` blocks of 256 threads.
 
-enum { NOTHING, WINDOW, AFFINE, HUE, SATURATION, GRAY, REVERSE, ROUND };
-enum { RESIZE = ROUND + 1, FILTER, WARP, SHARPEN, TABLE };
-enum { UINT8, FLOAT32, FLOAT16, BFLOAT16, OVER, SUMS, COUNTS };
+enum { NOTHING, WINDOW, AFFINE, HUE, SATURATION, GRAY, REVERSE, ROUND, GAMMA, TO_GRAY, PATCHES };
+enum { RESIZE = PATCHES + 1, FILTER, WARP, SHARPEN, TABLE };
+enum { UINT8, UINT16, FLOAT32, FLOAT16, BFLOAT16, OVER, SUMS, COUNTS };
 constexpr int WORDS = 17, LEVELS = 256, THREADS = 256;
 
 struct Task {
@@ -13,6 +13,7 @@ struct Task {
   void* target;
   long long height, width, image, pitch, plane, opacity;
   const unsigned char* stencil;
+  long long source_channels, channels;
 };
 
 typedef int Op[WORDS];
@@ -25,6 +26,21 @@ __device__ float centre(const Op& op, int axis, int at) { return (at + .5f) * re
 
 __device__ bool is_within(const Op& op, int y, int x) {
   return op[3] <= y && y < op[5] && op[4] <= x && x < op[6];
+}
+
+template <typename T>
+__device__ const T* table_of(const Op& op) {
+  return (const T*)((long long)op[11] << 32 | unsigned(op[10]));
+}
+
+__device__ bool is_in_a_patch(const Op& op, int y, int x) {
+  const int4* regions = table_of<int4>(op);
+#pragma unroll 1
+  for (int i = 0; i < op[3]; i++) {
+    const int4 region = regions[i];  // top, left, bottom, right
+    if (region.x <= y && y < region.z && region.y <= x && x < region.w) return true;
+  }
+  return false;
 }
 
 __device__ float2 warped(const Op& op, int y, int x) {
@@ -51,11 +67,13 @@ __device__ int trace(const Op* ops, int first, int last, int& y, int& x) {
     if (op[0] == WINDOW) {
       y = op[3] + op[5] * y, x = op[4] + op[6] * x;
       if (unsigned(y) >= unsigned(op[1]) || unsigned(x) >= unsigned(op[2])) return k;
+    } else if (!SAMPLERS && op[0] == PATCHES) {
+      if (is_in_a_patch(op, y, x)) return k;
     } else if (SAMPLERS && op[0] == RESIZE) {
       y = nearest(op, 0, y), x = nearest(op, 1, x);
-    } else if (SAMPLERS && !PLAIN && op[0] == FILTER) {
+    } else if (SAMPLERS && !ONLY_RESIZES && op[0] == FILTER) {
       y = min(int(centre(op, 0, y)), op[1] - 1), x = min(int(centre(op, 1, x)), op[2] - 1);
-    } else if (SAMPLERS && !PLAIN && op[0] == WARP && (!op[16] || is_within(op, y, x))) {
+    } else if (SAMPLERS && !ONLY_RESIZES && op[0] == WARP && (!op[16] || is_within(op, y, x))) {
       const float2 at = warped(op, y, x);
       y = int(floorf(at.y + .5f)), x = int(floorf(at.x + .5f));
       if (!is_within(op, y, x)) return k;
@@ -69,9 +87,16 @@ __device__ float of_hue(float sector, float high, float spread) {
   return clipped(high - spread * fminf(fmaxf(fminf(sector, 4.f - sector), 0.f), 1.f));
 }
 
+__device__ float with_gamma(const Op& op, float value) {
+  const float exponent = real(op, 1);  // __powf gives NaN for 0 to the power of 0.
+  const float power = exponent == 0 ? 1.f : __powf(fmaxf(value, 0.f) * (1.f / 255), exponent);
+  return clipped(255.f * real(op, 2) * power);
+}
+
 __device__ float3 recolor(float3 p, const Op* ops, int first, int last) {
   for (int k = first; k < last; k++) {
     const Op& op = ops[k];
+    if (op[0] <= WINDOW) continue;
     if (op[0] == AFFINE) {
       p = {p.x * real(op, 1) + real(op, 4), p.y * real(op, 2) + real(op, 5),
            p.z * real(op, 3) + real(op, 6)};
@@ -97,6 +122,10 @@ __device__ float3 recolor(float3 p, const Op* ops, int first, int last) {
       p = {p.z, p.y, p.x};
     } else if (op[0] == ROUND) {
       p = {floorf(p.x + .5f), floorf(p.y + .5f), floorf(p.z + .5f)};
+    } else if (op[0] == GAMMA) {
+      p = {with_gamma(op, p.x), with_gamma(op, p.y), with_gamma(op, p.z)};
+    } else if (op[0] == TO_GRAY) {
+      p.x = p.y = p.z = .2989f * p.x + .587f * p.y + .114f * p.z;
     }
   }
   return p;
@@ -105,16 +134,23 @@ __device__ float3 recolor(float3 p, const Op* ops, int first, int last) {
 __device__ float3 fill_of(const Op& op) { return {real(op, 7), real(op, 8), real(op, 9)}; }
 
 __device__ float read(const Task& task, long long at) {
-  return task.item_size == 1 ? ((const unsigned char*)task.source)[at]
-                             : ((const float*)task.source)[at];
+  if (task.item_size == 1) return ((const unsigned char*)task.source)[at];
+  if (task.item_size == 2) return ((const unsigned short*)task.source)[at];
+  return ((const float*)task.source)[at];
+}
+
+__device__ float3 source_pixel(const Task& task, int y, int x) {
+  const long long at = y * task.source_width + x;
+  if (task.source_channels == 3)
+    return {read(task, 3 * at), read(task, 3 * at + 1), read(task, 3 * at + 2)};
+  const float gray = read(task, at);
+  return {gray, gray, gray};
 }
 
 // A pixel after ops[:last], none of which is a sampler.
 __device__ float3 pixel(const Task& task, const Op* ops, int last, int y, int x) {
   const int filled = trace(ops, 0, last, y, x);
-  const long long at = 3 * (y * task.source_width + x);
-  const float3 p = filled >= 0 ? fill_of(ops[filled])
-                               : float3{read(task, at), read(task, at + 1), read(task, at + 2)};
+  const float3 p = filled >= 0 ? fill_of(ops[filled]) : source_pixel(task, y, x);
   return recolor(p, ops, filled + 1, last);
 }
 
@@ -122,14 +158,14 @@ __device__ float3 blend(float3 a, float3 b, float share) {
   return {a.x + (b.x - a.x) * share, a.y + (b.y - a.y) * share, a.z + (b.z - a.z) * share};
 }
 
-// The input of a sampler, where that is only a crop or a flip of uint8 pixels. Else first is null.
+// The input of a sampler, where that is only a crop or a flip of uint8 RGB. Else first is null.
 struct View {
   const unsigned char* first = nullptr;
   long long down = 0;
   int right = 0;
 
   __device__ View(const Task& task, const Op* ops, int sampler) {
-    if (sampler < 0 || task.item_size != 1) return;
+    if (sampler < 0 || task.item_size != 1 || task.source_channels != 3) return;
     for (int k = 0; k < sampler; k++) if (ops[k][0] > WINDOW) return;
     int y = 0, x = 0, last_y = ops[sampler][1] - 1, last_x = ops[sampler][2] - 1;
     if (trace(ops, 0, sampler, y, x) >= 0 || trace(ops, 0, sampler, last_y, last_x) >= 0) return;
@@ -201,7 +237,7 @@ __device__ float3 sampled(const Task& task, const Op* ops, int k, int y, int x) 
   }
   const float3 p = pixel(task, ops, k, y, x);
   if (op[0] == TABLE && is_within(op, y, x)) {
-    const float* table = (const float*)((long long)op[11] << 32 | unsigned(op[10]));
+    const float* table = table_of<float>(op);
     return {table[level(p.x)], table[LEVELS + level(p.y)], table[2 * LEVELS + level(p.z)]};
   }
   if (op[0] != SHARPEN || y < 1 || y > op[1] - 2 || x < 1 || x > op[2] - 2) return p;
@@ -216,6 +252,7 @@ __device__ void write(void* target, long long at, float value, int kind) {
   const unsigned bits = __float_as_uint(value);
   if (kind == FLOAT32) ((float*)target)[at] = value;
   else if (kind == UINT8) ((unsigned char*)target)[at] = int(value);
+  else if (kind == UINT16) ((unsigned short*)target)[at] = int(value);
   else if (kind == BFLOAT16) ((unsigned short*)target)[at] = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
   else asm("cvt.rn.f16.f32 %0, %1;" : "=h"(((unsigned short*)target)[at]) : "f"(value));
 }
@@ -254,7 +291,7 @@ extern "C" __global__ void images(const Task* table, const int* words, long long
     } else {
       const int filled = trace(ops, sampler + 1, OPS, y, x);
       if (filled >= 0) p = fill_of(ops[filled]);
-      else if (!PLAIN && ops[sampler][0] != RESIZE) p = sampled(task, ops, sampler, y, x);
+      else if (!ONLY_RESIZES && ops[sampler][0] != RESIZE) p = sampled(task, ops, sampler, y, x);
       else if (view.first) p = resized(ops[sampler], y, x, viewed);
       else p = resized(ops[sampler], y, x, traced);
       p = recolor(p, ops, max(filled, sampler) + 1, OPS);
@@ -270,6 +307,8 @@ extern "C" __global__ void images(const Task* table, const int* words, long long
       float3& old = ((float3*)task.target)[at];
       const float opacity = __int_as_float(task.opacity);
       old = opacity == 1 ? p : blend(old, p, opacity);
+    } else if (task.channels == 1) {
+      write(task.target, at, p.x, kind);
     } else {
       const long long first = task.plane ? at : 3 * at, step = task.plane ? task.plane : 1;
       write(task.target, first, p.x, kind);

@@ -10,13 +10,13 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import ml_dtypes
 import numpy as np
 
 from bakeline.kernels.images import render_cpu, render_ops
 from bakeline.kernels.images.render_cpu import (
     BFLOAT16,
     COUNTS,
-    FILTER,
     FLOAT16,
     FLOAT32,
     LEVELS,
@@ -25,7 +25,7 @@ from bakeline.kernels.images.render_cpu import (
     RESIZE,
     SUMS,
     UINT8,
-    WARP,
+    UINT16,
     WINDOW,
     WORDS,
 )
@@ -34,18 +34,17 @@ from bakeline.kernels.runtime import cuda, driver, pinned, threads
 from bakeline.kernels.runtime.arrays import Array
 from bakeline.kernels.runtime.streams import StreamContext
 
-BFLOAT16_BITS = np.dtype(np.uint16)  # which NumPy, CuPy and DLPack can all hold
+BFLOAT16_BITS = np.dtype(np.uint16)
+"""What holds a result of bfloat16, which not all of NumPy, CuPy and DLPack know."""
 
-_F32 = np.dtype(np.float32)
-_KINDS = {
-    np.dtype(np.uint8): UINT8,
-    _F32: FLOAT32,
-    np.dtype(np.float16): FLOAT16,
-    BFLOAT16_BITS: BFLOAT16,
-}
+_F32, _BF16 = np.dtype(np.float32), np.dtype(ml_dtypes.bfloat16)
+_SOURCE_KINDS = {np.dtype(np.uint8): UINT8, np.dtype(np.uint16): UINT16, _F32: FLOAT32}
+_KINDS = {**_SOURCE_KINDS, np.dtype(np.float16): FLOAT16, _BF16: BFLOAT16}
 _BLOCK, _PIXELS_FOR_A_THREAD, _MOST_BLOCKS = 256, 8, 512
 _SUM_BLOCKS = 32  # fixed, so that a mean does not depend on the other images
-_TARGET, _PITCH, _PLANE, _OPACITY, _STENCIL = 3, 7, 8, 9, 10  # of a task; see render_cpu.py
+
+# Places in a task; see render_cpu.py.
+_TARGET, _PITCH, _PLANE, _OPACITY, _STENCIL, _SOURCE_CHANNELS, _CHANNELS = 3, 7, 8, 9, 10, 11, 12
 
 
 class Rendered(NamedTuple):
@@ -63,12 +62,24 @@ def images(
     stream: StreamContext,
     *,
     channels_first: bool = False,
+    channels: int = 3,
 ) -> Rendered:
-    """Applies ops to [H, W, 3] sources of uint8 or float32. uint8 results are truncated."""
+    """Applies ops to images.
+
+    Args:
+        sources: [H, W, 3] or [H, W, 1] of uint8, uint16 or float32. Gray counts as three channels.
+        ops: with parameters for each source.
+        dtype: of the results: one of those, float16 or bfloat16. Integers are truncated, and
+            bfloat16 is given as BFLOAT16_BITS.
+        stream: where to work.
+        channels_first: whether the results are [channels, H, W] in place of [H, W, channels].
+        channels: 3, or 1 for only the first.
+    """
     chain = _Chain(sources, ops, stream)
-    shapes = np.insert(chain.sizes, 0 if channels_first else 2, 3, axis=1)
+    shapes = np.insert(chain.sizes, 0 if channels_first else 2, channels, axis=1)
     result, targets = allocate(shapes, dtype, stream)
     tasks = chain.tasks(targets)
+    tasks[:, _CHANNELS] = channels
     if channels_first:
         tasks[:, _PLANE] = chain.sizes.prod(axis=1)
     chain.launch(tasks, _KINDS[dtype])
@@ -109,11 +120,11 @@ def planes(
     """Moves masks or labels as the ops move their images. Values are never mixed.
 
     Args:
-        sources: one [planes, H, W] for each image, uint8 or float32. None is all ones.
+        sources: one [planes, H, W] for each image, uint8, uint16 or float32. None is all ones.
         chosen: int [images, N], the planes to take.
         shapes: int [images, 3]: how many of those count, and the size that the ops lead to.
-        ops: changes of colour are ignored.
-        dtype: of the result.
+        ops: those that move no pixels are ignored.
+        dtype: of the result, as for `images`.
         stream: where to work.
         fill: the value of padding.
     """
@@ -147,7 +158,7 @@ def allocate(
     shapes: np.ndarray, dtype: np.dtype, stream: StreamContext
 ) -> tuple[Rendered, np.ndarray]:
     """Unwritten arrays in one buffer, and their addresses."""
-    counts = shapes.prod(axis=1)
+    counts, dtype = shapes.prod(axis=1), BFLOAT16_BITS if dtype == _BF16 else dtype
     bounds = np.concatenate([[0], counts.cumsum()])
     empty = pinned.host_empty if stream.device == "cpu" else driver.empty
     flat = empty((int(bounds[-1]),), dtype)
@@ -162,6 +173,9 @@ class _Chain:
     """Images, and the ops that one pass will apply to them. Earlier passes have been made."""
 
     def __init__(self, sources: Sequence[Array], ops: Sequence[Op], stream: StreamContext) -> None:
+        for channels, dtype in {(source.shape[2:], source.dtype) for source in sources}:
+            if channels not in ((1,), (3,)) or dtype not in _SOURCE_KINDS:
+                raise ValueError(f"Cannot render an image of {dtype} with channels {channels}.")
         self._sources, self._stream = _on_device(sources, stream), stream
         self._words, self._tables = list[np.ndarray](), list[Array]()
         self.sizes = np.array([source.shape[:2] for source in self._sources])
@@ -176,11 +190,16 @@ class _Chain:
                 words = self._with_mean(op)
             elif op.make_table:
                 words = self._with_tables(op)
+            elif op.regions is not None:
+                words = self._pointing_to(op.regions, words, slice(None))
             self._words.append(words)
             self.sizes = self.sizes if op.sizes is None else op.sizes
 
-    def tasks(self, targets: Any) -> np.ndarray:
-        return _tasks(self._sources, 1, targets, self.sizes)
+    def tasks(self, targets: Any, sizes: np.ndarray | None = None) -> np.ndarray:
+        tasks = _tasks(self._sources, 1, targets, self.sizes if sizes is None else sizes)
+        tasks[:, _SOURCE_CHANNELS] = [source.shape[2] for source in self._sources]
+        tasks[:, _CHANNELS] = 3
+        return tasks
 
     def launch(self, tasks: np.ndarray, kind: int, *more: np.ndarray) -> None:
         _launch("images", tasks, [*self._words, *more], len(self.sizes), kind, 0, self._stream)
@@ -217,19 +236,24 @@ class _Chain:
 
     def _with_tables(self, op: Op) -> np.ndarray:
         assert op.make_table
-        words, active = op.words.copy(), op.words[:, 0] != NOTHING
+        words, active = op.words, op.words[:, 0] != NOTHING
         counts = np.zeros((len(words), 3, LEVELS), np.int64)
         if (counted := active & op.needs_counts).any():
             corners, sizes = words[:, 3:5], words[:, 5:7] - words[:, 3:5]
-            tasks = _tasks(self._sources, 1, 0, sizes)[counted]
+            tasks = self.tasks(0, sizes)[counted]
             region = render_ops.window(self.sizes, corners, sizes).words
             counts[counted] = self._totals(tasks, COUNTS, LEVELS, region)
         tables = np.zeros((active.sum(), 3, LEVELS), np.float32)
         for table, i in zip(tables, np.flatnonzero(active).tolist(), strict=True):
             table[:] = op.make_table(i, counts[i])
+        return self._pointing_to(tables, words, active)
+
+    def _pointing_to(self, tables: np.ndarray, words: np.ndarray, rows: Any) -> np.ndarray:
+        """Uploads the tables. Returns a copy of words, with one's address in each of those rows."""
         self._tables.append(self._stream.upload(tables))
-        addresses = _address(self._tables[-1]) + np.arange(len(tables)) * 3 * LEVELS * 4
-        words[active, 10:12] = addresses.view(np.int32).reshape(-1, 2)
+        addresses = _address(self._tables[-1]) + np.arange(len(tables)) * tables[:1].nbytes
+        words = words.copy()
+        words[rows, 10:12] = addresses.view(np.int32).reshape(-1, 2)
         return words
 
 
@@ -245,7 +269,7 @@ def _address(array: Array) -> int:
 def _tasks(
     sources: Sequence[Array], width_axis: int, targets: Any, sizes: np.ndarray
 ) -> np.ndarray:
-    tasks = np.zeros((len(sources), _STENCIL + 1), np.int64)
+    tasks = np.zeros((len(sources), _CHANNELS + 1), np.int64)
     tasks[:, :3] = [
         (0, 0, 0) if s is None else (_address(s), s.shape[width_axis], s.itemsize) for s in sources
     ]
@@ -269,7 +293,7 @@ def _onto(tasks: np.ndarray, canvases: Sequence[Array | None], corners: np.ndarr
 def _launch_planes(
     tasks: np.ndarray, ops: Sequence[Op], count: int, kind: int, fill: int, stream: StreamContext
 ) -> None:
-    moves = [op.words for op in ops if op.code in (WINDOW, RESIZE, FILTER, WARP)]
+    moves = [op.words for op in ops if op.moves_pixels]
     _launch("planes", tasks, moves, count, kind, fill, stream)
 
 
@@ -282,22 +306,22 @@ def _launch(
     fill: int,
     stream: StreamContext,
 ) -> None:
-    """It waits, since the tasks name their arrays by address alone."""
+    """Returns once the kernel is done, since tasks hold addresses and keep no array alive."""
     if not len(tasks):
         return
     words = np.empty((count, len(ops), WORDS), np.int32)
     for k, op in enumerate(ops):
         words[:, k] = op
     pixels = tasks[:, 4] * tasks[:, 5]
-    is_plain = words[:, :, 0].max(initial=0) <= RESIZE  # which needs less code, and is quicker
+    only_resizes = words[:, :, 0].max(initial=0) <= RESIZE  # Such kernels are quicker.
     if stream.device == "cpu":
-        kernel = getattr(render_cpu, name if is_plain else f"any_{name}")
+        kernel = getattr(render_cpu, name if only_resizes else f"any_{name}")
         threads.split(kernel, len(tasks), tasks, words, kind, fill, elements=int(pixels.sum()))
         return
     blocks = min(cuda.ceil_div(int(pixels.max()), _BLOCK * _PIXELS_FOR_A_THREAD), _MOST_BLOCKS)
     blocks = _SUM_BLOCKS if kind in (SUMS, COUNTS) else max(blocks, 1)
     both = stream.upload(np.concatenate([tasks.view(np.int32).ravel(), words.ravel()]))
-    kernel = cuda.kernel("images/render.cu", name, OPS=len(ops), PLAIN=int(is_plain))
+    kernel = cuda.kernel("images/render.cu", name, OPS=len(ops), ONLY_RESIZES=int(only_resizes))
     arguments = both, both.data.ptr + tasks.nbytes, blocks, kind, fill
     cuda.launch(kernel, len(tasks) * blocks * _BLOCK, *arguments, block=_BLOCK)
     stream.download([])

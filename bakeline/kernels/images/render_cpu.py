@@ -1,9 +1,9 @@
-"""The Numba forms of render.cu. They work a row at a time, with the channels apart.
+"""The Numba forms of render.cu. They work a row at a time, with an array for each channel.
 
 A task is int64: 0-2 the source's address, width and item size (0 for all ones), 3-5 the target's
 address, height and width, 6 the index of its ops, 7 the target's pixels from row to row, 8 its
 values from channel to channel if those come first, and for OVER, 9 the opacity's bits and 10 a
-stencil's address or 0.
+stencil's address or 0. An image's task also has 11-12, the channels of the source and the target.
 
 An op's words, of which those marked f hold float32. The codes from RESIZE on are samplers, of which
 an image has at most one. Their words 1-2 are the size before.
@@ -13,6 +13,8 @@ an image has at most one. Their words 1-2 are the size before.
     HUE         f1 the shift, from 0 to 6
     SATURATION  f1 the factor
     GRAY        f1 the factor
+    GAMMA       f1 the exponent, f2 the gain
+    PATCHES     3 their number, f7-9 the fill, 10-11 the address of their int32 [number, 4] regions
     RESIZE      3 whether corners are aligned, f7-8 the step
     FILTER      3 whether it is a Gaussian or a triangle, f7-8 the step, f9-10 its width
     WARP        3-6 the region, f7-9 the fill, f10-15 the matrix, 16 whether all else stays
@@ -29,8 +31,9 @@ from numba.extending import intrinsic
 from bakeline.kernels.runtime.threads import cpu_inline, cpu_kernel
 
 NOTHING, WINDOW, AFFINE, HUE, SATURATION, GRAY, REVERSE, ROUND = range(8)
-RESIZE, FILTER, WARP, SHARPEN, TABLE = range(8, 13)
-UINT8, FLOAT32, FLOAT16, BFLOAT16, OVER, SUMS, COUNTS = range(7)
+GAMMA, TO_GRAY, PATCHES = range(8, 11)
+RESIZE, FILTER, WARP, SHARPEN, TABLE = range(11, 16)
+UINT8, UINT16, FLOAT32, FLOAT16, BFLOAT16, OVER, SUMS, COUNTS = range(8)
 WORDS, LEVELS = 17, 256
 
 f32 = np.float32
@@ -49,6 +52,11 @@ def _pointer(_: Any, address: Any) -> Any:
 def _at(address: int, dtype: Any) -> np.ndarray:
     """Addresses spare one compilation for each dtype of the source and of the target."""
     return numba.carray(_pointer(address), _ANY_LENGTH, dtype)
+
+
+@cpu_inline
+def _table(op: np.ndarray, dtype: Any) -> np.ndarray:
+    return _at(np.int64(op[11]) << 32 | np.int64(np.uint32(op[10])), dtype)
 
 
 @cpu_inline
@@ -96,10 +104,39 @@ def _of_hue(sector: Any, high: Any, spread: Any) -> Any:
 
 
 @cpu_kernel
+def _patch(line: np.ndarray, ops: np.ndarray, y: int, xs: np.ndarray) -> None:
+    """Applies ops[0], a PATCHES, to the pixels that are at y and xs after all the ops."""
+    y, filled = _trace(ops, 1, len(ops), 0, y)
+    if filled >= 0:
+        return
+    origin, step = 0, 1
+    for k in range(len(ops) - 1, 0, -1):
+        if ops[k, 0] == WINDOW:
+            origin, step = ops[k, 4] + ops[k, 6] * origin, ops[k, 6] * step
+    regions, fill = _table(ops[0], np.int32), ops[0].view(f32)[7:10]
+    for at in range(0, 4 * ops[0, 3], 4):
+        if regions[at] <= y < regions[at + 2]:
+            left, right = regions[at + 1] - origin, regions[at + 3] - origin
+            for x in range(len(xs)):
+                if left <= step * xs[x] < right:
+                    line[0, x], line[1, x], line[2, x] = fill[0], fill[1], fill[2]
+
+
+@cpu_kernel
 def _recolor(
-    line: np.ndarray, ops: np.ndarray, first: int, last: int, row_fill: int, fills: np.ndarray
+    line: np.ndarray,
+    ops: np.ndarray,
+    first: int,
+    last: int,
+    row_fill: int,
+    fills: np.ndarray,
+    y: int,
+    xs: np.ndarray,
 ) -> None:
-    """Applies ops[first:last] to float32 [3, N]. A fill overwrites what earlier ops have made."""
+    """Applies ops[first:last] to float32 [3, N], the pixels that are at y and xs after them.
+
+    A fill overwrites what earlier ops have made.
+    """
     red, green, blue = line[0], line[1], line[2]
     for k in range(first, last):
         code, floats = ops[k, 0], ops[k].view(f32)
@@ -149,11 +186,26 @@ def _recolor(
             for c in range(3):
                 for x in range(len(red)):
                     line[c, x] = np.floor(line[c, x] + f32(0.5))
+        elif code == GAMMA:
+            white = f32(255) * floats[2]
+            for c in range(3):
+                for x in range(len(red)):
+                    line[c, x] = _clipped(white * (max(line[c, x], f32(0)) / f32(255)) ** amount)
+        elif code == TO_GRAY:
+            for x in range(len(red)):
+                gray = f32(0.2989) * red[x] + f32(0.587) * green[x] + f32(0.114) * blue[x]
+                red[x] = green[x] = blue[x] = gray
+        elif code == PATCHES:
+            _patch(line, ops[k:last], y, xs)
 
 
 @cpu_kernel
-def _load(line: np.ndarray, row: np.ndarray, offsets: np.ndarray) -> None:
+def _load(line: np.ndarray, row: np.ndarray, offsets: np.ndarray, channels: int) -> None:
     red, green, blue = line[0], line[1], line[2]
+    if channels == 1:
+        for x in range(len(red)):
+            red[x] = green[x] = blue[x] = row[offsets[x]]
+        return
     for x in range(len(red)):
         at = offsets[x]
         red[x], green[x], blue[x] = row[at], row[at + np.uint64(1)], row[at + np.uint64(2)]
@@ -161,11 +213,13 @@ def _load(line: np.ndarray, row: np.ndarray, offsets: np.ndarray) -> None:
 
 @cpu_kernel
 def _load_row(line: np.ndarray, task: np.ndarray, y: int, offsets: np.ndarray) -> None:
-    address = task[0] + y * task[1] * 3 * task[2]
+    address = task[0] + y * task[1] * task[11] * task[2]
     if task[2] == 1:
-        _load(line, _at(address, np.uint8), offsets)
+        _load(line, _at(address, np.uint8), offsets, task[11])
+    elif task[2] == 2:
+        _load(line, _at(address, np.uint16), offsets, task[11])
     else:
-        _load(line, _at(address, f32), offsets)
+        _load(line, _at(address, f32), offsets, task[11])
 
 
 @cpu_inline
@@ -181,33 +235,54 @@ def _half(value: Any, bits: Any) -> int:
     return half | bits >> 16 & 0x8000
 
 
+@cpu_inline
+def _write(values: np.ndarray, target: int, first: int, step: int, kind: int) -> None:
+    """Writes float32 values as that kind, to every step-th item of the target from first on."""
+    bits, halves = values.view(np.uint32), _at(target + 2 * first, np.uint16)
+    if kind == FLOAT32:
+        large = _at(target + 4 * first, f32)
+        for x in range(len(values)):
+            large[step * x] = values[x]
+    elif kind == UINT8:
+        small = _at(target + first, np.uint8)
+        for x in range(len(values)):
+            small[step * x] = np.int32(values[x])
+    elif kind == UINT16:
+        for x in range(len(values)):
+            halves[step * x] = np.int32(values[x])
+    elif kind == FLOAT16:
+        for x in range(len(values)):
+            halves[step * x] = _half(values[x], np.int64(bits[x]))
+    else:  # bfloat16: to the nearest, and from a tie to the even
+        for x in range(len(values)):
+            halves[step * x] = (bits[x] + 0x7FFF + (bits[x] >> 16 & 1)) >> 16
+
+
+@cpu_kernel
+def _write_adjacent(values: np.ndarray, target: int, first: int, kind: int) -> None:
+    """With the step known to be 1, the loops vectorise."""
+    _write(values, target, first, 1, kind)
+
+
 @cpu_kernel
 def _store(line: np.ndarray, task: np.ndarray, y: int, kind: int) -> None:
     red, green, blue, width = line[0], line[1], line[2], line.shape[1]
-    target, start, plane = task[3], y * task[7], task[8]
-    if kind == FLOAT32 and not plane:
+    target, start, plane, channels = task[3], y * task[7], task[8], task[12]
+    if plane or channels == 1:
+        for c in range(channels):
+            _write_adjacent(line[c], target, start + c * plane, kind)
+        return
+    if kind == FLOAT32:
         row = _at(target + 12 * start, f32)
         for x in range(width):
             row[3 * x], row[3 * x + 1], row[3 * x + 2] = red[x], green[x], blue[x]
         return
     for c in range(3):
-        values, bits = line[c], line[c].view(np.uint32)
-        first, step = (start + c * plane, 1) if plane else (3 * start + c, 3)
-        row, halves = _at(target + 4 * first, f32), _at(target + 2 * first, np.uint16)
-        if kind == FLOAT32:
-            for x in range(width):
-                row[x] = values[x]
-        elif kind == UINT8:
-            small = _at(target + first, np.uint8)
-            for x in range(width):
-                small[step * x] = np.int32(values[x])
-        elif kind == FLOAT16:
-            for x in range(width):
-                halves[step * x] = _half(values[x], np.int64(bits[x]))
-        elif kind == BFLOAT16:  # to the nearest, and from a tie to the even
-            for x in range(width):
-                halves[step * x] = (bits[x] + 0x7FFF + (bits[x] >> 16 & 1)) >> 16
+        values = line[c]
+        if kind < OVER:
+            _write(values, target, 3 * start + c, 3, kind)
         elif kind == OVER:
+            row = _at(target + 4 * (3 * start + c), f32)
             opacity, stencil = task.view(f32)[2 * 9], _at(task[10] + start, np.uint8)
             for x in range(width):
                 if not task[10] or stencil[x]:
@@ -249,16 +324,20 @@ def images(start: int, stop: int, table: np.ndarray, words: np.ndarray, kind: in
         resize = _sampler(ops)
         fills = np.full((3, width + 1), -1, np.int32)  # at the left taps, the right, the result
         offsets, shares = np.zeros((2, width), np.uint64), np.empty((2, width), f32)
+        xs, tap_xs = np.arange(width), np.empty((2, width), np.int64)
         for x in range(width):
             at, fills[2, x] = _trace(ops, resize + 1, len(ops), 1, x)
-            offsets[0, x] = 3 * at
+            offsets[0, x] = task[11] * at
             if resize >= 0:
                 left, right, shares[0, x] = _taps(ops[resize], 1, at)
                 for side, tap in enumerate((left, right)):
                     at, fills[side, x] = _trace(ops, 0, resize, 1, tap)
-                    offsets[side, x] = 3 * at
+                    offsets[side, x], tap_xs[side, x] = task[11] * at, tap
         for side in range(3):
             fills[side, width] = fills[side].max()
+        recolors_taps = max(fills[0, width], fills[1, width]) >= 0
+        for k in range(resize):
+            recolors_taps |= ops[k, 0] > WINDOW
 
         line, taps = np.zeros((3, width), f32), np.empty((2, 3, width), f32)
         rows, held = np.empty((2, 3, width), f32), np.full(2, -1)  # even and odd rows, resized
@@ -273,12 +352,14 @@ def images(start: int, stop: int, table: np.ndarray, words: np.ndarray, kind: in
                         at, tap_fill = _trace(ops, 0, resize, 0, row)
                         for side in range(2):
                             _load_row(taps[side], task, at, offsets[side])
-                            _recolor(taps[side], ops, 0, resize, tap_fill, fills[side])
+                            if recolors_taps or tap_fill >= 0:
+                                one, places = taps[side], tap_xs[side]
+                                _recolor(one, ops, 0, resize, tap_fill, fills[side], row, places)
                         _blend(rows[row & 1], taps[0], taps[1], shares[0])
                         held[row & 1] = row
                 shares[1] = share
                 _blend(line, rows[top & 1], rows[bottom & 1], shares[1])
-            _recolor(line, ops, max(resize + 1, row_fill), len(ops), row_fill, fills[2])
+            _recolor(line, ops, max(resize + 1, row_fill), len(ops), row_fill, fills[2], y, xs)
             _store(line, task, y, kind)
 
 
@@ -294,7 +375,7 @@ def _columns(ops: np.ndarray, first: int, last: int, width: int) -> tuple[np.nda
 
 @cpu_kernel
 def _weights(op: np.ndarray, axis: int, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A FILTER's first and last tap but one for each place, and their weights."""
+    """The start and stop of a FILTER's taps for each place, and their weights."""
     width = op.view(f32)[9 + axis] if op[0] == FILTER else f32(0)
     reach = np.ceil(f32(3) * width) + f32(0.25) if op[3] else width
     spans = np.empty((len(places), 2), np.int64)
@@ -359,7 +440,7 @@ def _warp_row(line: np.ndarray, rows: np.ndarray, op: np.ndarray, y: int, xs: np
 @cpu_kernel
 def _tone_row(line: np.ndarray, rows: np.ndarray, op: np.ndarray, y: int, xs: np.ndarray) -> None:
     """Of a SHARPEN or a TABLE."""
-    table = _at(np.int64(op[11]) << 32 | np.int64(np.uint32(op[10])), f32)
+    table = _table(op, f32)
     factor = op.view(f32)[7]
     for c in range(3):
         for i in range(len(xs)):
@@ -381,7 +462,8 @@ def _sample(task: np.ndarray, ops: np.ndarray, k: int, kind: int) -> None:
     """Makes the rows before ops[k], narrowed at once if that is a FILTER, and samples them."""
     op, height, width = ops[k], task[4], task[5]
     sources, source_fills = _columns(ops, 0, k, op[2])
-    offsets, (xs, fills) = (3 * sources).astype(np.uint64), _columns(ops, k + 1, len(ops), width)
+    offsets, columns = (task[11] * sources).astype(np.uint64), np.arange(max(op[2], width))
+    xs, fills = _columns(ops, k + 1, len(ops), width)
     ys, row_fills = np.empty(height, np.int64), np.empty(height, np.int64)
     for y in range(height):
         ys[y], row_fills[y] = _trace(ops, k + 1, len(ops), 0, y)
@@ -396,7 +478,7 @@ def _sample(task: np.ndarray, ops: np.ndarray, k: int, kind: int) -> None:
         at, row_fill = _trace(ops, 0, k, 0, y)
         row = wide if filters else rows[y]
         _load_row(row, task, at, offsets)
-        _recolor(row, ops, 0, k, row_fill, source_fills)
+        _recolor(row, ops, 0, k, row_fill, source_fills, y, columns[: op[2]])
         if filters:
             _filter_row(rows[y], wide, *across)
 
@@ -413,7 +495,8 @@ def _sample(task: np.ndarray, ops: np.ndarray, k: int, kind: int) -> None:
             _warp_row(line, rows, op, ys[y], xs)
         elif row_fills[y] < 0:
             _tone_row(line, rows, op, ys[y], xs)
-        _recolor(line, ops, max(k + 1, row_fills[y]), len(ops), row_fills[y], fills)
+        after = max(k + 1, row_fills[y])
+        _recolor(line, ops, after, len(ops), row_fills[y], fills, y, columns[:width])
         _store(line, task, y, kind)
 
 
@@ -437,28 +520,20 @@ def _pick(line: np.ndarray, task: np.ndarray, first: int, places: np.ndarray, fi
     if task[2] == 1:
         for x in range(len(places)):
             line[x] = small[places[x]] if places[x] >= 0 else fill
+    elif task[2] == 2:
+        medium = _at(task[0] + 2 * first, np.uint16)
+        for x in range(len(places)):
+            line[x] = medium[places[x]] if places[x] >= 0 else fill
     else:
         for x in range(len(places)):
             line[x] = fill if places[x] < 0 else large[places[x]] if task[2] else 1
 
 
 @cpu_kernel
-def _put(line: np.ndarray, task: np.ndarray, y: int, kind: int) -> None:
-    if kind == UINT8:
-        small = _at(task[3] + y * task[7], np.uint8)
-        for x in range(len(line)):
-            small[x] = np.int32(line[x])
-    else:
-        large = _at(task[3] + 4 * y * task[7], f32)
-        for x in range(len(line)):
-            large[x] = line[x]
-
-
-@cpu_kernel
 def planes(
     start: int, stop: int, table: np.ndarray, words: np.ndarray, kind: int, fill: int
 ) -> None:
-    """For no WARP, so that rows and columns move apart."""
+    """For no WARP, so that rows and columns move independently."""
     for task in table[start:stop]:
         ops, height, width = words[task[6]], task[4], task[5]
         columns, fills = _columns(ops, 0, len(ops), width)
@@ -469,7 +544,7 @@ def planes(
             if held != (at if filled < 0 else -1):
                 _pick(line, task, at * task[1], columns if filled < 0 else outside, fill)
                 held = at if filled < 0 else -1
-            _put(line, task, y, kind)
+            _write_adjacent(line, task[3], y * task[7], kind)
 
 
 @cpu_kernel
@@ -510,4 +585,4 @@ def any_planes(
         line = np.empty(width, f32)
         for y in range(task[4]):
             _pick(line, task, 0, places[y * width : (y + 1) * width], fill)
-            _put(line, task, y, kind)
+            _write_adjacent(line, task[3], y * task[7], kind)

@@ -3,7 +3,7 @@
 Sizes and corners are int [images, 2], with y first. render_cpu.py gives the words' meaning.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,15 +11,18 @@ import numpy as np
 from bakeline.kernels.images.render_cpu import (
     AFFINE,
     FILTER,
+    GAMMA,
     GRAY,
     HUE,
     NOTHING,
+    PATCHES,
     RESIZE,
     REVERSE,
     ROUND,
     SATURATION,
     SHARPEN,
     TABLE,
+    TO_GRAY,
     WARP,
     WINDOW,
     WORDS,
@@ -33,14 +36,34 @@ class Op(NamedTuple):
     code: int
     words: np.ndarray  # int32 [images, WORDS]
     sizes: np.ndarray | None = None  # if it changes them
+    moves_pixels: bool = False  # so that masks, labels and layers follow it
     needs_mean: bool = False  # of the image so far, which completes the words
     make_table: MakeTable | None = None
     needs_counts: np.ndarray | None = None  # bool [images]; the others' tables are given zeros
+    regions: np.ndarray | None = None  # int32 [images, P, 4], whose address completes the words
 
     def only(self, chosen: np.ndarray) -> "Op":
         """Leaves the images for which bool [images] chosen is false as they are."""
         self.words[~chosen, 0] = NOTHING
-        return self
+        if self.sizes is None:
+            return self
+        return self._replace(sizes=np.where(chosen[:, None], self.sizes, self.words[:, 1:3]))
+
+
+def for_layer(ops: Sequence[Op], *, like_image: bool = False) -> list[Op]:
+    """The ops for a layer that follows the image, such as its alpha: those that move pixels.
+
+    Every fill is 0, or with like_image the image's. A mean fill is then the layer's own mean.
+    """
+    return [op if like_image else _without_fill(op) for op in ops if op.moves_pixels]
+
+
+def _without_fill(op: Op) -> Op:
+    if op.code not in (WINDOW, WARP):
+        return op
+    words = op.words.copy()
+    words[:, 7:10] = 0
+    return op._replace(words=words, needs_mean=False)
 
 
 def _words(code: int, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -54,7 +77,7 @@ def window(old: np.ndarray, corners: Any, sizes: np.ndarray, fill: Any = 0) -> O
     words, floats = _words(WINDOW, len(old))
     words[:, 1:3], words[:, 3:5], words[:, 5:7] = old, corners, 1
     floats[:, 7:10] = 0 if fill is None else fill
-    return Op(WINDOW, words, sizes, fill is None)
+    return Op(WINDOW, words, sizes, moves_pixels=True, needs_mean=fill is None)
 
 
 def flip(sizes: np.ndarray, axis: int, chosen: np.ndarray) -> Op:
@@ -69,7 +92,7 @@ def resize(old: np.ndarray, sizes: np.ndarray, *, align_corners: bool) -> Op:
     words[:, 1:3], words[:, 3] = old, align_corners
     less = (sizes > 1) & align_corners
     floats[:, 7:9] = (old - less).astype(np.float32) / (sizes - less).astype(np.float32)
-    return Op(RESIZE, words, sizes)
+    return Op(RESIZE, words, sizes, moves_pixels=True)
 
 
 def affine(count: int, scale: Any, offset: Any, *, clip: bool = False) -> Op:
@@ -95,6 +118,33 @@ def saturation(factors: np.ndarray) -> Op:
     return Op(SATURATION, words)
 
 
+def gamma(count: int, gamma: Any, gain: Any) -> Op:
+    """255 * gain * (x / 255) ** gamma, clipped to 0-255. Each is one value or [images].
+
+    A negative x counts as 0.
+    """
+    words, floats = _words(GAMMA, count)
+    floats[:, 1], floats[:, 2] = gamma, gain
+    return Op(GAMMA, words)
+
+
+def to_gray(count: int) -> Op:
+    """Sets all channels to the value of tf.image.rgb_to_grayscale, with no clip."""
+    return Op(TO_GRAY, _words(TO_GRAY, count)[0])
+
+
+def patches(sizes: np.ndarray, regions: np.ndarray, fill: Any = 0) -> Op:
+    """Fills int [images, P, 4] regions of top, left, bottom and right. Empty ones do nothing.
+
+    The fill broadcasts to [images, 3].
+    """
+    words, floats = _words(PATCHES, len(sizes))
+    words[:, 3], floats[:, 7:10] = regions.shape[1], fill
+    inside = np.clip(regions, 0, np.tile(sizes, 2)[:, None]).astype(np.int32, order="C")
+    has_area = (inside[..., :2] < inside[..., 2:]).all(axis=2)
+    return Op(PATCHES, words, regions=inside if inside.size else None).only(has_area.any(axis=1))
+
+
 def reverse_channels(count: int) -> Op:
     return Op(REVERSE, _words(REVERSE, count)[0])
 
@@ -108,7 +158,7 @@ def resample(old: np.ndarray, sizes: np.ndarray, *, antialias: bool) -> Op:
     words, floats = _words(FILTER, len(old))
     words[:, 1:3], floats[:, 7:9] = old, old / sizes
     floats[:, 9:11] = np.maximum(old / sizes, 1) if antialias else 1
-    return Op(FILTER, words, sizes).only((old != sizes).any(axis=1))
+    return Op(FILTER, words, sizes, moves_pixels=True).only((old != sizes).any(axis=1))
 
 
 def blur(sizes: np.ndarray, sigmas: np.ndarray) -> Op:
@@ -131,7 +181,14 @@ def warp(
     of_centres = inverses.copy()
     of_centres[..., 2] += (inverses[..., :2].sum(axis=2) - 1) / 2
     floats[:, 10:16] = of_centres.reshape(-1, 6)
-    return Op(WARP, words, sizes)
+    return Op(WARP, words, sizes, moves_pixels=True)
+
+
+def quarter_turn(sizes: np.ndarray, chosen: np.ndarray) -> Op:
+    """Turns the images for which bool [images] chosen is true anticlockwise, as np.rot90 does."""
+    inverses = np.tile([[0.0, 1, 0], [-1, 0, 0]], (len(sizes), 1, 1))
+    inverses[:, 1, 2] = sizes[:, 1]
+    return warp(sizes, inverses, sizes[:, ::-1], 0).only(chosen)
 
 
 def sharpen(sizes: np.ndarray, factors: np.ndarray) -> Op:
