@@ -18,7 +18,7 @@ _OPTIMIZED = (
     *(
         "tests/compatibility/",
         "tests/data/core/",
-        "tests/data/engines/test_",
+        "tests/data/tf/",
         "tests/data/storage/",
     ),
     "tests/builders/detection/test_golden.py::test_case_matches[",

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from google.protobuf import text_format
 
-from bakeline.builders import dataset_builder, plan_steps
+from bakeline.builders import dataset_builder
 from bakeline.builders.planning import input_plan, plan_checks, reader_plan, step_builder
 from bakeline.data.layouts import tensor
 from bakeline.errors import ConfigError

@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from bakeline.builders import preprocessor_builder
 from bakeline.builders.dataset_builder import build
-from bakeline.data.steps.segmentation.label_maps import spread_spots
+from bakeline.data.tf.steps.label_maps import spread_spots
 from bakeline.errors import ConfigError
 from tests.builders.segmentation.scenes import block, reader, scene, steps, write_block
 
