@@ -16,6 +16,7 @@ import tensorflow as tf
 
 import bakeline
 from bakeline.builders import config_util, dataset_builder, inputs
+from bakeline.data.engine import image_run
 from tests.compatibility import test_streams
 from tests.compatibility.test_streams import digest, stored_digests
 
@@ -140,7 +141,9 @@ def assert_gives(iterator, expected, *, but=()):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_a_stream_its_checkpoint_and_its_state_are_as_released(case):
+def test_a_stream_its_checkpoint_and_its_state_are_as_released(case, monkeypatch):
+    if case == "matting":  # The release ran the graph forms of its image steps, with their draws.
+        monkeypatch.setattr(image_run, "runs_on_batches", lambda *_: False)
     stored, upgrade = stored_digests(FOLDER / f"{case}.json"), "dct_method: INTEGER_FAST "
     upgrade += UPGRADES.get(case, "")
     iterator = iter(dataset(case, upgrade))
@@ -157,6 +160,14 @@ def test_without_an_upgrade_line_only_the_pixels_change(case):
     iterator = iter(dataset(case))
     tf.train.Checkpoint(iterator=iterator).read(str(FOLDER / case)).assert_consumed()
     assert_gives(iterator, stored_digests(FOLDER / f"{case}.json")[BEFORE:], but="image ")
+
+
+def test_a_state_opens_where_steps_have_gained_a_batch_form():
+    expected = list(map(digest, itertools.islice(dataset("matting"), BEFORE, BEFORE + AFTER)))
+    state = json.loads((FOLDER / "matting.state").read_text())
+    assert_gives(iterator := iter(dataset("matting", state=state)), expected)
+    tf.train.Checkpoint(iterator=iterator).read(str(FOLDER / "matting")).assert_consumed()
+    assert_gives(iterator, expected)
 
 
 def test_a_volume_cache_is_used_as_it_is():

@@ -41,7 +41,9 @@ step { random_crop_volume { shape: [6, 5, 3] instance_probability: 0.5 } }
 step { random_affine_volume {} } step { random_elastic_volume {} } step { random_flip_volume {} }
 step { random_contrast_volume {} } step { random_noise_volume {} } step { normalize_volume {} }
 step { bake_skeleton { anisotropy: [1, 1, 3] } } step { skeleton_to_mask { radius: 1 } }"""
-UPGRADE = "drop_remainder: true"  # the changelog's line for a finite, batched reader
+# The changelog's lines for a padded batch, and for one of a finite reader.
+PADDED = "include_true_image_shape: false "
+UPGRADE = PADDED + "drop_remainder: true"
 
 CASES = {  # the config, and the batch size
     "train_input": (PIPELINE % (2, BOXES), None),
@@ -49,7 +51,7 @@ CASES = {  # the config, and the batch size
     "buffer": (BOXES + STEPS, None),
     "buffer_batched": (BOXES + STEPS + "num_epochs: 9 " + UPGRADE, 2),
     "global": (BOXES + STEPS + "shuffle_mode: GLOBAL", None),
-    "global_batched": (BOXES + STEPS + "shuffle_mode: GLOBAL", 2),
+    "global_batched": (BOXES + STEPS + "shuffle_mode: GLOBAL " + PADDED, 2),
     "skip": (SKIP, None),
     "skip_batched": (SKIP + "shuffle_mode: GLOBAL " + UPGRADE, 2),
     "segmentation": (SEGMENTATION, 2),

@@ -68,7 +68,7 @@ class BadRecords:
     def _skip_or_refuse(self, error: DataError, chunk: Chunk, i: int, may_skip: bool) -> Any:
         origin = chunk.origin(i)
         name = self._log.name_of(origin)
-        cause = str(error).removeprefix(f"{name}: ")
+        cause = str(error).removeprefix(f"{name}: ").rstrip(".") + "."
         if not (may_skip and self._plan.skip_bad_records):
             return DataError(cause if cause.startswith(name) else f"{name}: {cause}")
         cause = cause.removeprefix(name).lstrip()

@@ -90,4 +90,4 @@ def decode_masks(files: Sequence[Any], options: ImageOptions) -> np.ndarray:
     masks = [images.decode_mask(file, options) for file in files]
     if len(sizes := sorted({mask.shape for mask in masks})) > 1:
         raise DataError(f"Its masks have several sizes, such as {sizes[0]} and {sizes[1]}.")
-    return np.stack(masks) if masks else np.zeros((0, 0, 0), np.uint8)
+    return np.stack(masks) if masks else np.zeros((0, 1, 1), np.uint8)

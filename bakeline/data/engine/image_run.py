@@ -49,9 +49,9 @@ class ImageRun:
         ours: Sequence[tuple[int, Any]] = steps
         self._steps = ours
         self._before, self._resources, self._executor = specs, resources, resources.use_device()
-        # A label picture keeps a size of its own, unless a step has to move it with the image.
+        # Masks and labels keep sizes of their own, unless a step has to move them with the image.
         moves = any(s.moves_pixels or s.changes_size or not s.on_graph for _, s in ours)
-        self._moved = PIXEL_KEYS if moves else (F.image, MASKS)
+        self._moved = PIXEL_KEYS if moves else (F.image,)
         if moves and specs[F.image].dtype != STRING:
             specs = with_image(specs, specs[F.image].shape[:2])
         self.specs = specs_after((step for _, step in steps), specs)
@@ -74,7 +74,7 @@ class ImageRun:
         sizes: np.ndarray,
         issues: RecordIssues,
     ) -> ImageBatch:
-        columns |= {key: Column(pixels.pop(key)) for key in pixels.keys() - self._moved}
+        columns |= {key: Column(pixels.pop(key)) for key in pixels.keys() - {*self._moved, MASKS}}
         policy = self._resources.plan.on_bad_annotation
         return ImageBatch(columns, pixels, sizes, chunk.origins[:, 2], issues, policy)
 

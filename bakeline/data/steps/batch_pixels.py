@@ -124,7 +124,9 @@ def masks(
     batch: ImageBatch, chosen: Column, dtype: np.dtype, stream: StreamContext
 ) -> render.Rendered:
     """chosen holds their numbers."""
-    shapes = np.column_stack([chosen.lengths, batch.sizes])
+    are_moved = any(op.sizes is not None for op in batch.ops)
+    sizes = batch.sizes if are_moved else np.array([m.shape[1:] for m in batch.pixels[MASKS]])
+    shapes = np.column_stack([chosen.lengths, sizes])
     return render.planes(batch.pixels[MASKS], chosen.stack, shapes, batch.ops, dtype, stream)
 
 

@@ -15,7 +15,7 @@ from bakeline.data.engine.image_decoder import ImageDecoder
 from bakeline.data.order.draws import BatchDraws
 from bakeline.data.steps.image import crop_sampling, crops
 from bakeline.data.tf.example import Context
-from bakeline.data.tf.steps import geometry
+from bakeline.data.tf.steps import geometry, windows
 from bakeline.errors import DataError
 from tests.builders.segmentation import scenes as segmentation
 from tests.data.codecs import pictures
@@ -71,7 +71,7 @@ def fixed_draws(request, monkeypatch):
     monkeypatch.setattr(Context, "uniform", uniform)
     monkeypatch.setattr(geometry, "draw_pair", pair)
     monkeypatch.setattr(BatchDraws, "random", lambda self: np.full(len(self.keys), fraction))
-    monkeypatch.setattr(crops, "_draw_window", lambda view, *_: (view.size // 5, view.size // 2))
+    monkeypatch.setattr(windows, "_draw_window", lambda view, *_: (view.size // 5, view.size // 2))
     monkeypatch.setattr(crops, "draw_windows", lambda _, s, *__: np.hstack([s // 5, s // 2]))
 
 
@@ -87,6 +87,11 @@ def annotated(seed):
         "o/area": rng.random(count * (seed % 2)),
     }
     return detection_record(image, corners, labels=range(1, count + 1), extra=extra)
+
+
+def fallbacks(config):
+    stages = dataset_builder.build_on_device(config, 2).program.stages
+    return [name for stage in stages for name in stage.fallbacks]
 
 
 def assert_same(got, wanted, **tolerance):
@@ -108,7 +113,7 @@ def test_steps_equal_their_graph_forms(tmp_path, chain, device, fixed_draws):
     text = ONCE + ANNOTATED + " ".join(f"step {{ {step} }}" for step in chain)
     text += f" kernel_device: {device} include_true_image_shape: true "
     config = reader(path, text=text + "engine: BATCH")
-    assert not dataset_builder.build_on_device(config, 5).program.fallbacks
+    assert not fallbacks(config)
     wanted = dataset_builder.build(reader(path, text=text), 5)
     assert_same(dataset_builder.build(config, 5), wanted, image=0.01)
 
@@ -118,11 +123,10 @@ def test_a_step_without_a_batch_form_runs_between_the_others(tmp_path, device):
     path = write_records(tmp_path / "a", map(annotated, range(4)))
     text = f"""{ONCE} load_instance_masks: true mask_type: PNG_MASKS kernel_device: {device}
         step {{ random_horizontal_flip {{ probability: 1 }} }}
-        step {{ random_rotation90 {{ probability: 1 }} }}
-        step {{ resize_image {{ new_height: 9 new_width: 12 }} }} """
+        step {{ resize_image {{ new_height: 9 new_width: 12 method: BICUBIC }} }}
+        step {{ random_rotation90 {{ probability: 1 }} }} """
     config = reader(path, text=text + "engine: BATCH")
-    (step,) = dataset_builder.build_on_device(config, 2).program.fallbacks
-    assert "Rotation" in type(step).__name__
+    assert fallbacks(config) == ["resize_image"]
     wanted = dataset_builder.build(reader(path, text=text), 2)
     assert_same(dataset_builder.build(config, 2), wanted, image=0.01)
 
