@@ -99,7 +99,7 @@ def read_only(array: np.ndarray) -> np.ndarray:
 
 
 def bits_of(array: Array) -> Array:
-    """Values that are only copied or compared need a kernel for each width, not for each dtype."""
+    """An unsigned view, so that copying or comparing needs a kernel only for each width."""
     return array.view(f"u{array.dtype.itemsize}")
 
 

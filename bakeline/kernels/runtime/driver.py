@@ -1,4 +1,4 @@
-"""Queues work on CuPy's current stream through the CUDA driver, sparing the GIL.
+"""Queues work on CuPy's current stream through the CUDA driver, without giving up the GIL.
 
 CuPy releases the GIL around each launch and copy, though they return within microseconds. In a
 pipeline other threads then take it, and getting it back costs more than most kernels do. So a short
@@ -23,7 +23,7 @@ _PORTABLE_AND_MAPPED = 3  # Page-locked memory that every GPU can address.
 _HOST_MEMORY = 1  # cudaMemoryTypeHost
 _USES_HOST_PAGE_TABLES = 100  # A cudaDeviceAttr.
 
-_spare_words: collections.deque[tuple[np.ndarray, int]] = collections.deque()
+_unused_words: collections.deque[tuple[np.ndarray, int]] = collections.deque()
 
 
 class FlagWasSet(BaseException):
@@ -31,7 +31,7 @@ class FlagWasSet(BaseException):
 
 
 class CommandQueue:
-    """Commands for one stream that are written down now, and run at the next wait.
+    """Commands for one stream that are recorded now, and run at the next wait.
 
     While it is `deferring`, the host's arrays must not change, and CuPy's own work must follow a
     call of submit.
@@ -102,7 +102,7 @@ def launch_each(kernel: Any, block: tuple[int, int], launches: Sequence[Sequence
 
 
 def as_arguments(value: np.generic | np.ndarray) -> tuple[int, ...]:
-    """Spells a scalar or a record for launch. One of over 8 bytes must be the last parameter."""
+    """Packs a scalar or a record for launch. One of over 8 bytes must be the last parameter."""
     return tuple(memoryview(value.tobytes() + bytes(-value.nbytes % 8)).cast("q"))
 
 
@@ -218,13 +218,13 @@ class Flag:
         """Like `take`, without the wait: the GPU kernel must be done."""
         if is_set := bool(self.word[0]):
             self.word[0] = 0
-        _spare_words.append((self.word, self.address))
+        _unused_words.append((self.word, self.address))
         return is_set
 
 
 def _take_word() -> tuple[np.ndarray, int]:
     try:
-        return _spare_words.pop()
+        return _unused_words.pop()
     except IndexError:
         cuda = import_cupy().cuda
         memory = cuda.PinnedMemoryPointer(cuda.PinnedMemory(4, _PORTABLE_AND_MAPPED), 0)

@@ -15,25 +15,25 @@ from typing import Any
 from bakeline.kernels.runtime.devices import import_cupy
 from bakeline.kernels.runtime.pinned import capacity_for, reuse
 
-_Shelves = collections.defaultdict[int, collections.deque[Any]]  # unused buffers, by capacity
+_FreeLists = collections.defaultdict[int, collections.deque[Any]]  # unused buffers, by capacity
 
 
-class Loan:
-    """Its buffer returns when it is collected, on any thread, so that takes no lock."""
+class PooledBuffer:
+    """Returns its buffer to the owner when it is collected: on any thread, and without a lock."""
 
-    __slots__ = ("_home", "buffer")
+    __slots__ = ("_owner", "buffer")
 
-    def __init__(self, buffer: Any, home: "Pool | Scope") -> None:
-        self.buffer, self._home = buffer, home
+    def __init__(self, buffer: Any, owner: "Pool | Scope") -> None:
+        self.buffer, self._owner = buffer, owner
 
     def pointer(self) -> Any:
-        """A CuPy MemoryPointer, which keeps the loan alive."""
+        """A CuPy MemoryPointer, which keeps this object alive."""
         cuda, buffer = import_cupy().cuda, self.buffer
         memory = cuda.UnownedMemory(buffer.ptr, buffer.size, self, buffer.device_id)
         return cuda.MemoryPointer(memory, 0)
 
     def __del__(self) -> None:
-        self._home.unused[self.buffer.size].append(self.buffer)
+        self._owner.unused[self.buffer.size].append(self.buffer)
 
 
 class Pool:
@@ -46,11 +46,11 @@ class Pool:
 
     def __init__(self, allocate: Callable[[int], Any], limit: int) -> None:
         self._allocate = allocate  # bytes -> an object of that `size`, which frees itself
-        self.unused, self.held_bytes, self.limit = _Shelves(collections.deque), 0, limit
+        self.unused, self.held_bytes, self.limit = _FreeLists(collections.deque), 0, limit
         self._resizing = threading.RLock()
 
-    def lend(self, size: int) -> Loan:
-        return Loan(self.take(size), self)
+    def lend(self, size: int) -> PooledBuffer:
+        return PooledBuffer(self.take(size), self)
 
     def take(self, size: int) -> Any:
         capacity = capacity_for(size)
@@ -69,30 +69,30 @@ class Pool:
         return buffer
 
     def unused_bytes(self) -> int:
-        return sum(capacity * len(shelf) for capacity, shelf in self.unused.copy().items())
+        return sum(capacity * len(buffers) for capacity, buffers in self.unused.copy().items())
 
     def release(self, size: float = math.inf) -> None:
         """Gives so many bytes of unused buffers back to the driver, the smallest first."""
         with self._resizing:
-            for capacity, shelf in sorted(self.unused.copy().items()):
+            for capacity, buffers in sorted(self.unused.copy().items()):
                 with contextlib.suppress(IndexError):
                     while size > 0:
-                        shelf.pop()
+                        buffers.pop()
                         size, self.held_bytes = size - capacity, self.held_bytes - capacity
 
 
 class Scope:
-    """Lends to one call. Until `close`, only that call reuses them, in the order of its stream."""
+    """One call's buffers. Until `close`, only that call reuses them, in its stream's order."""
 
     def __init__(self, pool: Pool) -> None:
-        self._pool, self.unused = pool, _Shelves(collections.deque)
+        self._pool, self.unused = pool, _FreeLists(collections.deque)
 
-    def lend(self, size: int) -> Loan:
-        return Loan(reuse(self.unused, capacity_for(size)) or self._pool.take(size), self)
+    def lend(self, size: int) -> PooledBuffer:
+        return PooledBuffer(reuse(self.unused, capacity_for(size)) or self._pool.take(size), self)
 
     def close(self) -> None:
-        """The stream must be done."""
+        """Gives the unused buffers to the pool. The call's stream must be done."""
         own, self.unused = self.unused, self._pool.unused
-        for capacity, shelf in own.copy().items():
-            while shelf:
-                self.unused[capacity].append(shelf.pop())
+        for capacity, buffers in own.copy().items():
+            while buffers:
+                self.unused[capacity].append(buffers.pop())

@@ -23,7 +23,7 @@ _PORTABLE = 1  # Page-locked for every GPU.
 
 
 class PinnedPool:
-    """Lends buffers as arrays. One returns when its last view, or tensor, is gone.
+    """Hands out buffers as arrays. One is reused once its last view, or tensor, is gone.
 
     A consumer may keep results for good, as Dataset.cache does. Past the limit the pool therefore
     hands out ordinary memory, which is slower to copy to but cannot starve the machine.
@@ -44,9 +44,9 @@ class PinnedPool:
             return aligned_empty(shape, dtype)
         # Every view keeps this array alive. Its finalizer may run on any thread, even inside
         # _take, so it only appends, which needs no lock.
-        lent = np.ndarray(shape, dtype, block)
-        weakref.finalize(lent, self._free[self._blocks[id(block)]].append, block).atexit = False
-        return lent
+        array = np.ndarray(shape, dtype, block)
+        weakref.finalize(array, self._free[self._blocks[id(block)]].append, block).atexit = False
+        return array
 
     def holds(self, array: np.ndarray) -> bool:
         """Whether an array is a view of one of this pool's buffers."""
@@ -83,9 +83,9 @@ def reuse(unused: Mapping[int, collections.deque[Any]], capacity: int, largest: 
     """Takes the smallest buffer that fits, up to twice the capacity or up to largest; or None."""
     most = max(2 * capacity, largest)
     while capacity <= most:
-        if shelf := unused.get(capacity):
+        if buffers := unused.get(capacity):
             with contextlib.suppress(IndexError):
-                return shelf.pop()
+                return buffers.pop()
         capacity = capacity_for(capacity + 1)
     return None
 

@@ -150,16 +150,16 @@ class _GpuStream:
         self._stream = cupy.cuda.Stream(non_blocking=True)
         self._in_flight: list[Array] = []  # buffers that the stream may still be using
         self.memory = cupy.cuda.MemoryPool()
-        # The running job's, if it may have them:
+        # Of the running job, unless it runs without deferring:
         self._command_queue: driver.CommandQueue | None = None
         self._scope: gpu_memory.Scope | None = None
 
-    def run(self, job: Callable[[StreamContext], Result], *, frugal: bool = False) -> Result:
-        """A frugal run defers nothing and rounds no size up, so that it needs the least memory."""
+    def run(self, job: Callable[[StreamContext], Result], *, least_memory: bool = False) -> Result:
+        """With least_memory, it defers no work and rounds no size up."""
         with self._stream, self._cupy.cuda.using_allocator(self._allocate):
-            # After this, the job is repeated, and the step at fault stops and says why.
+            # After bad data, the job is repeated without deferring, so that its step can raise.
             with contextlib.suppress(driver.FlagWasSet):
-                if not frugal:
+                if not least_memory:
                     return self._attempt(job, driver.CommandQueue(self._stream.ptr, self._malloc))
             return self._attempt(job, None)
 
@@ -259,7 +259,7 @@ class _GpuStream:
 
     @contextlib.contextmanager
     def _not_deferring(self) -> Iterator[None]:
-        """For CuPy's operations in place."""
+        """For CuPy's in-place operations, which allocate nothing and so submit no queue."""
         was_deferring = driver.deferring.get() is not None
         self.defer(False)
         yield
@@ -276,9 +276,8 @@ class _GpuStream:
         self._in_flight.append(source)
 
     def download(self, arrays: Sequence[Array]) -> list[np.ndarray]:
-        mode = driver.deferring.set(
-            self._command_queue
-        )  # whatever the step's, since this ends in a wait
+        # The copies may be deferred even if the step's work is not, since this ends in a wait.
+        mode = driver.deferring.set(self._command_queue)
         results = [self._start_download(array) for array in arrays]
         self._wait()  # TensorFlow cannot wait on our stream
         driver.deferring.reset(mode)
@@ -308,7 +307,7 @@ class Gpu:
     """The streams of one GPU, shared by every pipeline in the process."""
 
     parallelism = 3  # of calls for single examples; more only queue for the GIL
-    most_calls = 6  # for batches, whose compiled parts run without it
+    most_calls = 6  # for batches, whose compiled parts run without the GIL
 
     def __init__(self, index: int) -> None:
         import cupy
@@ -316,7 +315,7 @@ class Gpu:
         self._cupy = cupy
         self.index = index
         self._idle: queue.LifoQueue[_GpuStream] = queue.LifoQueue()
-        self._alone = threading.Lock()
+        self._exclusive = threading.Lock()
         with cupy.cuda.Device(index), explaining_memory():
             self.memory = gpu_memory.Pool(cupy.cuda.Memory, _MOST_POOLED_BYTES)
             self.streams = [_GpuStream(cupy, self.memory) for _ in range(self.most_calls)]
@@ -347,7 +346,7 @@ class Gpu:
 
     def run(self, job: Callable[[StreamContext], Result]) -> Result:
         with self.on_thread():
-            with self._alone:
+            with self._exclusive:
                 stream = self._idle.get()
             try:
                 return stream.run(job)
@@ -357,16 +356,16 @@ class Gpu:
                     raise
             finally:
                 self._idle.put(stream)
-            return self._run_alone(job)
+            return self._run_exclusively(job)
 
-    def _run_alone(self, job: Callable[[StreamContext], Result]) -> Result:
+    def _run_exclusively(self, job: Callable[[StreamContext], Result]) -> Result:
         """Runs with all the memory that the other streams were holding."""
-        with self._alone, explaining_memory():
+        with self._exclusive, explaining_memory():
             for _ in self.streams:
                 self._idle.get().memory.free_all_blocks()
             self.memory.release()
             try:
-                return self.streams[0].run(job, frugal=True)
+                return self.streams[0].run(job, least_memory=True)
             finally:
                 for stream in self.streams:
                     self._idle.put(stream)

@@ -41,10 +41,10 @@ cpu_inline: Callable[[Any], Any] = numba.njit(inline="always", error_model="nump
 own_pool: contextvars.ContextVar[futures.Executor | None] = contextvars.ContextVar(
     "threads", default=None
 )
-"""The helpers of this thread's kernels, for an owner that ends them. By default, the process's."""
+"""The workers for this thread's kernels, if its owner shuts them down. None is the process's."""
 
 are_cores_busy = contextvars.ContextVar("busy", default=False)
-"""Set where each core has a thread like this one, so that helpers would only queue for the GIL."""
+"""Set where each core has a thread like this one, so that more would only wait for the GIL."""
 
 _ELEMENTS_PER_THREAD = 1 << 17  # Less work than this does not repay waking a thread.
 _PIECES_PER_THREAD = 4  # Foreground is spread unevenly, so threads take pieces as they finish.
@@ -55,30 +55,30 @@ def split(kernel: Callable[..., None], count: int, *arguments: Any, elements: in
 
     elements is the size of the whole job, in voxels or pixels. It limits the number of threads.
     """
-    workers = min(parallel.cores(), count, elements // _ELEMENTS_PER_THREAD)
-    if workers <= 1 or are_cores_busy.get():
+    wanted = min(parallel.cores(), count, elements // _ELEMENTS_PER_THREAD)
+    if wanted <= 1 or are_cores_busy.get():
         kernel(0, count, *arguments)
         return
 
-    step = max(count // (workers * _PIECES_PER_THREAD), 1)
+    step = max(count // (wanted * _PIECES_PER_THREAD), 1)
     starts = iter(range(0, count, step))
 
     def work() -> None:
         for start in starts:
             kernel(start, min(start + step, count), *arguments)
 
-    helpers = []
+    workers = []
     with contextlib.suppress(RuntimeError):  # Python is exiting; this thread does all the work.
-        for _ in range(workers - 1):
-            helpers.append((own_pool.get() or _pool()).submit(work))
+        for _ in range(wanted - 1):
+            workers.append((own_pool.get() or _pool()).submit(work))
     try:
         work()
     finally:
-        # A helper that is still queued, behind another call's, has nothing left to do.
-        started = [helper for helper in helpers if not helper.cancel()]
+        # A worker that is still queued, behind another call's, has nothing left to do.
+        started = [worker for worker in workers if not worker.cancel()]
         futures.wait(started)
-    for helper in started:
-        helper.result()
+    for worker in started:
+        worker.result()
 
 
 @functools.cache

@@ -70,16 +70,16 @@ def bake_skeleton(
         )
 
     with use_gpu(gpu):
-        excused, batched = skeletons.blank, skeletons.batched
-        labels, shape = _checked(move(labels, gpu), len(excused), batched, "masks")
+        blank, batched = skeletons.blank, skeletons.batched
+        labels, shape = _checked(move(labels, gpu), len(blank), batched, "masks")
         trees = move(skeletons.trees, gpu)
-        unmatched = None if all(excused) else Flag(gpu)
+        unmatched = None if all(blank) else Flag(gpu)
         nearest, distance = find_nearest(
             labels, shape, trees, unmatched, with_distance=return_distance
         )
         baked = give_back(fill(nearest, trees, mode, channels_first=True, batched=batched), masks)
         if unmatched and unmatched.take():
-            _require_skeletons(labels, nearest, excused)
+            _require_skeletons(labels, nearest, blank)
 
     if distance is None:
         return baked
@@ -129,7 +129,7 @@ def bake_points(
         )
         baked = fill(nearest, trees, mode, channels_first=channels_first, batched=batched)
         if unmatched and unmatched.take():
-            _require_skeletons(labels, nearest, excused=(False,) * batch)
+            _require_skeletons(labels, nearest, blank=(False,) * batch)
 
     return Baked(baked, distance if batched or distance is None else distance[0])
 
@@ -150,10 +150,10 @@ def _checked(labels: Array, batch: int, batched: bool, name: str) -> tuple[Array
     return checks.integer_labels(labels, name), shape
 
 
-def _require_skeletons(labels: Array, nearest: Array, excused: Sequence[bool]) -> None:
-    """Raises if a sample that is not excused has a label without a skeleton."""
+def _require_skeletons(labels: Array, nearest: Array, blank: Sequence[bool]) -> None:
+    """Raises if a label has no skeleton, except in the samples that are marked as blank."""
     labels = labels.reshape(nearest.shape)
-    for sample in (sample for sample, is_excused in enumerate(excused) if not is_excused):
+    for sample in (sample for sample, is_blank in enumerate(blank) if not is_blank):
         lost = labels[sample][(nearest[sample] == tree.NOTHING) & (labels[sample] != 0)]
         if lost.size:
             first, *others = module_of(lost).unique(lost).tolist()

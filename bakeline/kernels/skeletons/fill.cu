@@ -5,7 +5,7 @@ enum Smoothing { NONE, WINDOW, INSTANCE };
 
 constexpr int NOTHING = -1;
 constexpr unsigned ALL_LANES = 0xffffffffu;
-constexpr int STRIP = 30;  // Mirrors fill.py. The other two lanes of a warp only lend their points.
+constexpr int STRIP = 30;  // Mirrors fill.py. The other two lanes of a warp only supply neighbours.
 
 // A point is x, y, z and, in the bits of w, the index of its skeleton.
 __device__ float4 point_at(const float4* points, int index) {
@@ -75,7 +75,7 @@ __device__ float4 beside(float4 point, int step) {
 }
 
 // A warp takes a strip of a plane whose rows each end in one empty cell, so the neighbours along Z
-// are always the next lanes. It walks along X with three means open.
+// are always the next lanes. It walks along X and adds to three means at a time.
 extern "C" __global__ void smooth(const int* __restrict__ nearest, const float4* __restrict__ points,
                                   long long batch, long long nx, long long ny, long long nz,
                                   float* __restrict__ baked, long long channel_step,

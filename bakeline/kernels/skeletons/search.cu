@@ -9,7 +9,7 @@
 constexpr unsigned ALL_LANES = 0xffffffffu;
 constexpr unsigned NEVER = 0xffffffffu;  // Above the bits of every distance.
 constexpr int TILE_X = 32 / TILE_Y;
-constexpr int MIN_BLOCKS = 1024 / BLOCK;  // On a multiprocessor. More would spill registers.
+constexpr int MIN_BLOCKS = 1024 / BLOCK;  // Blocks on a multiprocessor. More would spill registers.
 constexpr int FAN_OUT = 32;
 constexpr int NOTHING = -1;
 constexpr float SLACK = 1e-5f;
@@ -155,12 +155,12 @@ struct Search {
     while (survivors) {
       const int index = 31 - __clz(survivors);
       survivors ^= 1u << index;
-      const Point offer = load(points + index);
+      const Point candidate = load(points + index);
 #pragma unroll
       for (int k = 0; k < DEPTH; ++k) {
         const float3 own = {voxel.x, voxel.y, voxel.z + k};
-        const unsigned long long distance = bits(trees.between(own, offer.at));
-        best[k] = min(best[k], distance << 32 | unsigned(offer.tag));
+        const unsigned long long distance = bits(trees.between(own, candidate.at));
+        best[k] = min(best[k], distance << 32 | unsigned(candidate.tag));
       }
     }
     unsigned worst = 0;

@@ -210,8 +210,8 @@ def _search_tile(
                         pivot, pivot_distance = point, from_centre
                 for i in range(first, stop):
                     point = (points[i].x, points[i].y, points[i].z)
-                    if not _always_loses(point, pivot, low, high, scale):
-                        _offer(point, points[i].tag, scale, voxels, count, best, winners)
+                    if not _is_always_farther(point, pivot, low, high, scale):
+                        _keep_if_nearer(point, points[i].tag, scale, voxels, count, best, winners)
                 reach = best[0]
                 for v in range(count):
                     reach = max(reach, best[v])
@@ -259,7 +259,7 @@ def _push(
 
 
 @cpu_inline
-def _offer(
+def _keep_if_nearer(
     point: Vector, tag: int, scale: Vector, voxels: Array, count: int, best: Array, winners: Array
 ) -> None:
     # Written without branches, so that it compiles to vector instructions.
@@ -272,7 +272,9 @@ def _offer(
 
 
 @cpu_kernel
-def _always_loses(point: Vector, pivot: Vector, low: Vector, high: Vector, scale: Vector) -> bool:
+def _is_always_farther(
+    point: Vector, pivot: Vector, low: Vector, high: Vector, scale: Vector
+) -> bool:
     corner = (
         high[0] if point[0] > pivot[0] else low[0],
         high[1] if point[1] > pivot[1] else low[1],

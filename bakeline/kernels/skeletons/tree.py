@@ -37,7 +37,7 @@ _HEADER_BYTES, _POINT_BYTES = HEADER.itemsize, POINT.itemsize
 _NODE_BYTES, _SKELETON_BYTES = NODE.itemsize, SKELETON.itemsize
 _MAX_POINTS = 1 << 29  # The hash slots, up to four to a point, are counted in int32.
 _MOST_PATH_POINTS = FAN_OUT * FAN_OUT  # A longer one has its leaves sorted.
-_COPY_COST, _SORT_COST = 2, 16  # Of a point, in voxels of other kernels.
+_COPY_COST, _SORT_COST = 2, 16  # For a point, in threads.split's elements.
 _WORTH_PINNING = 1 << 20  # bytes
 
 
@@ -108,8 +108,8 @@ def find_slot(slots: Array, skeletons: Array, label: int, sample: int) -> int:
 
 
 @cpu_kernel
-def _lay_out(runs: Array, room: Array, spacing: Spacing) -> tuple:
-    """Starts the buffer in room. Returns it, the chain, the roots, and the cost of the rest.
+def _lay_out(runs: Array, memory: Array, spacing: Spacing) -> tuple:
+    """Starts the buffer. Returns it, `_group`'s chain, the roots, and the cost of filling it.
 
     A skeleton's root is its first run and its first node.
     """
@@ -125,7 +125,7 @@ def _lay_out(runs: Array, room: Array, spacing: Spacing) -> tuple:
 
     given = runs[:, 2].sum()
     size = _HEADER_BYTES + (given + total) * _POINT_BYTES + node_count * _NODE_BYTES
-    buffer = room[: size + found.nbytes + found_slots.nbytes]
+    buffer = memory[: size + found.nbytes + found_slots.nbytes]
     header = buffer[:_HEADER_BYTES].view(HEADER)[0]
     header.scale_x, header.scale_y, header.scale_z = spacing
     header.points, header.sorted_points, header.nodes = given, total, node_count

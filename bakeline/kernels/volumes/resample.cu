@@ -198,9 +198,9 @@ extern "C" __global__ void sum_moments(const float* __restrict__ image, long lon
 
 // A block of one warp finishes a channel's sums, and writes the statistics into its tone, if
 // that asks for them with a centre of NaN.
-extern "C" __global__ void settle_tone(const float* __restrict__ image, long long voxels,
-                                       const double* __restrict__ sums, long long standardize,
-                                       Tone* tones, long long tone_rows) {
+extern "C" __global__ void write_statistics(const float* __restrict__ image, long long voxels,
+                                            const double* __restrict__ sums, long long standardize,
+                                            Tone* tones, long long tone_rows) {
   const unsigned sample = blockIdx.x / CHANNELS, channel = blockIdx.x % CHANNELS;
   image += sample * voxels * CHANNELS;
   sums += (long long)sample * CHANNELS * WARPS * 2;
@@ -279,10 +279,10 @@ extern "C" __global__ void choose_digits(long long size, long long shift,
   searches[index] = {rank, searches[index].key | digit << shift};
 }
 
-// Like settle_tone. fractions tell where each percentile lies between its two values.
-extern "C" __global__ void settle_range(long long planes, const Search* __restrict__ searches,
-                                        const double* __restrict__ fractions, Tone* tones,
-                                        long long tone_rows) {
+// Like write_statistics. fractions tell where each percentile lies between its two values.
+extern "C" __global__ void write_percentiles(long long planes, const Search* __restrict__ searches,
+                                             const double* __restrict__ fractions, Tone* tones,
+                                             long long tone_rows) {
   const unsigned plane = blockIdx.x * blockDim.x + threadIdx.x;
   if (plane >= planes) return;
   Tone& tone = tones[plane / CHANNELS * tone_rows * CHANNELS + plane % CHANNELS];

@@ -22,7 +22,7 @@ _ROW = np.dtype(
 _pack_row = struct.Struct("7fQ").pack
 _UNCHANGED = _pack_row(0, 1, 0, 0, -math.inf, math.inf, 1, 0)
 _STATISTICS = (None, "contrast", "standardize")
-_WARPS = 1024  # That sum one channel. A fixed number, so the order of additions is fixed too.
+_WARPS = 1024  # The warps that sum a channel: a fixed number, so the order of sums is too.
 _BLOCK, _RUN = 256, 4  # The threads of a block, and the values that each adjusts.
 _PER_BYTE_SUM = np.float32(0.004784196)  # 1 over the standard deviation of a sum of 8 random bytes
 
@@ -125,24 +125,24 @@ def _run_on_gpu(images: Array, table: Array, runs: Sequence[tuple[int, int, Any]
     batch, tone_rows, channels, _ = table.shape
     size, planes = images.size // batch, batch * channels
     voxels, blocks = size // channels, cuda.ceil_div(size, _BLOCK * _RUN)
-    measure, settle, adjust, *_ = _kernels(channels)
+    measure, write, adjust, *_ = _kernels(channels)
     sums = driver.empty((planes, _WARPS, 2), np.float64) if runs else None
     for start, stop, statistics in runs:
         rows = (table.data.ptr + start * channels * _ROW.itemsize, tone_rows)
         if isinstance(statistics, tuple):
-            _settle_percentiles_on_gpu(images, voxels, statistics, rows)
+            _write_percentiles_on_gpu(images, voxels, statistics, rows)
         elif statistics:
             cuda.launch(measure, 32 * _WARPS * planes, images, voxels, sums)
             standardize = int(statistics == "standardize")
-            cuda.launch(settle, 32 * planes, images, voxels, sums, standardize, *rows, block=32)
+            cuda.launch(write, 32 * planes, images, voxels, sums, standardize, *rows, block=32)
         cuda.launch(adjust, batch * blocks * _BLOCK, images, size, blocks, *rows, stop - start)
 
 
-def _settle_percentiles_on_gpu(
+def _write_percentiles_on_gpu(
     images: Array, voxels: int, percentiles: tuple[float, float], rows: tuple[int, int]
 ) -> None:
     """Finds the values on either side of each percentile, a byte at a time."""
-    *_, count, choose, settle = _kernels(images.shape[-1])
+    *_, count, choose, write = _kernels(images.shape[-1])
     planes, gpu = images.size // voxels, gpu_of(images)
     places = np.array(percentiles) / 100 * (voxels - 1)
     searches = np.zeros((planes, _RANKS, 2), np.int64)
@@ -154,18 +154,18 @@ def _settle_percentiles_on_gpu(
         arguments = (images, voxels, _COUNTING_BLOCKS, shift, searches, counts)
         cuda.launch(count, threads_in_all, *arguments, block=_DIGITS)
         cuda.launch(choose, planes * _RANKS, planes * _RANKS, shift, counts, searches)
-    cuda.launch(settle, planes, planes, searches, move(places % 1, gpu), *rows)
+    cuda.launch(write, planes, planes, searches, move(places % 1, gpu), *rows)
 
 
 @functools.cache
 def _kernels(channels: int) -> list[Any]:
     names = (
         "sum_moments",
-        "settle_tone",
+        "write_statistics",
         "adjust",
         "count_digits",
         "choose_digits",
-        "settle_range",
+        "write_percentiles",
     )
     return [
         cuda.kernel("volumes/resample.cu", name, CHANNELS=channels, WARPS=_WARPS, RUN=_RUN)
@@ -181,12 +181,12 @@ def _run_on_cpu(image: np.ndarray, table: np.ndarray, statistics: Statistics) ->
             rows[0]["centre"] = low
             rows[0]["gain"] /= np.where(high > low, high - low, 1)
         else:
-            _settle(values, statistics == "standardize", rows[0])
+            _write_statistics(values, statistics == "standardize", rows[0])
     threads.split(_adjust, len(values), values, rows, elements=values.size // 8)
 
 
 @cpu_kernel
-def _settle(values: Array, standardize: bool, row: Array) -> None:
+def _write_statistics(values: Array, standardize: bool, row: Array) -> None:
     """Writes each channel's statistics into its tone."""
     for channel in range(len(row)):
         # Summing about the first value keeps a small variance under a large mean.

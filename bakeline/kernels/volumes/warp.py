@@ -29,7 +29,7 @@ _MATRIX_SIZE = 12  # Floats that a packed matrix takes.
 _FIELD_HEADER = _MATRIX_SIZE + 3
 _TOLERANCE = 1e-3  # Voxels; the inverse of a field is iterated until it moves less.
 _MOST_ITERATIONS = 200
-_POINTS_AT_ONCE = 16  # That iterate together, until the slowest has settled.
+_POINTS_AT_ONCE = 16  # These iterate together, until the slowest has converged.
 _UNMOVED = affine.shift((0, 0, 0))
 
 

@@ -75,9 +75,9 @@ def test_unused_buffers_make_room_on_a_full_card():
 
 @pytest.mark.parametrize("seed", range(5))
 def test_mixed_sizes_stay_within_the_limit(seed):
-    card, rng, loans = Card(limit=600 * MIB), np.random.default_rng(seed), []
+    card, rng, in_use = Card(limit=600 * MIB), np.random.default_rng(seed), []
     for size in np.exp(rng.uniform(0, np.log(40), 2000)):
-        loans = [*loans[-rng.integers(1, 12) :], card.pool.lend(int(size * MIB))]
+        in_use = [*in_use[-rng.integers(1, 12) :], card.pool.lend(int(size * MIB))]
         assert card.taken() == card.pool.held_bytes <= 600 * MIB
 
 
@@ -85,20 +85,20 @@ def test_only_buffers_in_use_go_past_the_limit():
     card = Card(limit=8 * MIB)
     small = card.pool.lend(8 * MIB).buffer.size, card.pool.lend(MIB).buffer.size
     assert small == (8 * MIB, 8 * MIB)
-    loans = [card.pool.lend(12 * MIB) for _ in range(2)]
-    assert card.taken() == sum(loan.buffer.size for loan in loans) == 24 * MIB
+    in_use = [card.pool.lend(12 * MIB) for _ in range(2)]
+    assert card.taken() == sum(each.buffer.size for each in in_use) == 24 * MIB
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_memory_is_the_most_that_was_ever_in_use_at_once(seed):
     card, rng, most = Card(), np.random.default_rng(seed), 0
-    calls, loans = [gpu_memory.Scope(card.pool) for _ in range(6)], []
+    calls, in_use = [gpu_memory.Scope(card.pool) for _ in range(6)], []
     for at in rng.integers(0, 6, 500):
-        loans.append(calls[at].lend(4 * MIB))
+        in_use.append(calls[at].lend(4 * MIB))
         calls[at].close()
-        calls[at], most = gpu_memory.Scope(card.pool), max(most, len(loans))
-        assert len({id(loan.buffer) for loan in loans}) == len(loans)
-        del loans[: rng.choice([0, 0, 0, 5])]
+        calls[at], most = gpu_memory.Scope(card.pool), max(most, len(in_use))
+        assert len({id(each.buffer) for each in in_use}) == len(in_use)
+        del in_use[: rng.choice([0, 0, 0, 5])]
     assert card.taken() == most * 4 * MIB
 
 
