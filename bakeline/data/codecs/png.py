@@ -30,6 +30,7 @@ _CORRUPT = refusals.corrupt("PNG")
 
 _GRAY_WEIGHTS = (9797, 19234, 3737)  # libpng's form of pixels.LUMA, in 32768ths
 _SRGB_GAMMA = 0.45455
+_SRGB_PROFILE_BYTES = (3024, 3048, 3052, 3144, 60960, 60988)  # of those that libpng knows
 _FEW_PIXELS = 64 * 64  # up to which a call costs less if imagecodecs allocates the result
 
 # libpng warns of harmless things, such as every interlaced file. Other callers keep their warnings.
@@ -165,11 +166,24 @@ def _gamma(file: memoryview) -> float:
     for name, start, stop in _chunks(file):
         if name in (b"PLTE", b"IDAT"):
             break
-        if name == b"sRGB" and _is_intact(file[start:stop]):
+        if not _is_intact(file[start:stop]):
+            continue
+        data = bytes(file[start + 8 : stop - 4])
+        if name == b"sRGB" or (name == b"iCCP" and _profile_bytes(data) in _SRGB_PROFILE_BYTES):
             return _SRGB_GAMMA
-        if name == b"gAMA" and _is_intact(file[start:stop]):
-            gamma = int.from_bytes(file[start + 8 : start + 12], "big") / 100_000
+        if name == b"gAMA":
+            gamma = int.from_bytes(data[:4], "big") / 100_000
     return gamma or 1.0
+
+
+def _profile_bytes(data: bytes) -> int:
+    """The length of the profile in an iCCP chunk's data, or 0. It follows a name and a method."""
+    try:
+        return int.from_bytes(
+            zlib.decompressobj().decompress(data.partition(b"\0")[2][1:], 4), "big"
+        )
+    except zlib.error:
+        return 0
 
 
 def _gray(image: np.ndarray, gamma: float) -> np.ndarray:

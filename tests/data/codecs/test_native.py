@@ -8,10 +8,12 @@ import subprocess
 import sys
 import tracemalloc
 import zlib
+from pathlib import Path
 
 import imagecodecs
 import numpy as np
 import pytest
+import skimage
 import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
@@ -141,6 +143,13 @@ def test_colours_are_mixed_to_gray_by_the_files_gamma(chunks):
         file = random_png(8, color_type, (40, 50), **chunks)[0]
         agreed("gray", file)
         agreed("rgb", file)
+
+
+def test_the_standard_colour_profile_counts_as_a_gamma():
+    photo = Path(skimage.data_dir, "astronaut.png").read_bytes()
+    assert b"iCCP" in photo
+    agreed("gray", photo)
+    agreed("gray", random_png(8, RGB, iCCP=b"name\0\0damaged")[0])
 
 
 def odd_pngs():
