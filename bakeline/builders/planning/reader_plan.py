@@ -50,7 +50,7 @@ _LOG = logging.getLogger("bakeline")
 
 _VOLUME_BUFFER_BYTES = 512 << 20
 
-_MOST_PASSES = 64  # over one source, to fill its shuffle buffer
+_MOST_REOPENED = 64  # files of one source, to fill its shuffle buffer
 _POSITIVE_FIELDS = (
     "shuffle_buffer_size",
     "filenames_shuffle_buffer_size",
@@ -347,39 +347,40 @@ def _order(reader: InputReader, layout: Layout, sources: Sequence[Source], engin
         found = [file for source in sources for file in source.files]
         if count := sampling.count_if_few(found, record_buffer // 8):
             record_buffer = 2 * count
-    if len(sources) > 1 and has_buffer and reader.shuffle_mode != input_reader_pb2.GLOBAL:
-        _warn_of_small_sources(sources, record_buffer, reader.num_epochs)
     if isinstance(layout, volume.VolumeLayout | tensor.TensorLayout):  # the defaults suit JPEGs
         if not reader.HasField("shuffle_buffer_size"):
             record_buffer = min(record_buffer, max(2, _VOLUME_BUFFER_BYTES // record_bytes))
         if not reader.HasField("read_block_length"):
             block_length = 1
+    is_global = reader.shuffle_mode == input_reader_pb2.GLOBAL
+    source_buffers: tuple[int, ...] = ()
+    if (
+        len(sources) > 1
+        and has_buffer
+        and not (is_global or reader.HasField("shuffle_buffer_size"))
+    ):
+        source_buffers = tuple(_own_buffer(s, record_buffer, reader.num_epochs) for s in sources)
     return Order(
         epochs=reader.num_epochs or None,
         shuffle=reader.shuffle,
         record_buffer=record_buffer,
+        source_buffers=source_buffers,
         file_buffer=reader.filenames_shuffle_buffer_size,
         readers=reader.num_readers,
         block_length=block_length,
         keep_one_in=reader.sample_1_of_n_examples,
-        is_global=reader.shuffle_mode == input_reader_pb2.GLOBAL,
+        is_global=is_global,
         by_aspect_ratio=reader.group_by_aspect_ratio,
     )
 
 
-def _warn_of_small_sources(sources: Sequence[Source], record_buffer: int, epochs: int) -> None:
-    """A smaller buffer for such a source would change the stream, and what a checkpoint holds."""
-    for source in sources:
-        count = sampling.count_if_few(source.files, record_buffer // _MOST_PASSES)
-        if count and not 0 < epochs <= _MOST_PASSES:
-            _LOG.warning(
-                "The source of %s has %d record(s), and is read over and over to fill a shuffle "
-                "buffer of %d, which delays the first batch by seconds. Set engine: BATCH or "
-                "shuffle_mode: GLOBAL, which need no buffer.",
-                source.files[0].path,
-                count,
-                record_buffer,
-            )
+def _own_buffer(source: Source, record_buffer: int, epochs: int) -> int:
+    """Two epochs of a source of a mix, if a full buffer would reopen its files over and over."""
+    count = sampling.count_if_few(source.files, record_buffer // 8)
+    if not count:
+        return record_buffer
+    reopened = (min(record_buffer // count, epochs or record_buffer) - 2) * len(source.files)
+    return 2 * count if reopened > _MOST_REOPENED else record_buffer
 
 
 def as_reader(config: Any) -> InputReader:

@@ -74,6 +74,7 @@ class Order:
     epochs: int | None = 1  # None is endless
     shuffle: bool = False
     record_buffer: int = 2048
+    source_buffers: tuple[int, ...] = ()  # if given, each source's own record_buffer
     file_buffer: int = 100
     readers: int = 1
     block_length: int = 1
@@ -82,6 +83,9 @@ class Order:
     start: int = 0  # how many records to pass over; global order only
     identities: Identities | None = None  # in place of a permutation; global order only
     by_aspect_ratio: bool = False  # batch engine only
+
+    def buffer_of(self, source_index: int) -> int:
+        return self.source_buffers[source_index] if self.source_buffers else self.record_buffer
 
 
 @dataclass(frozen=True)
@@ -156,4 +160,4 @@ class Plan:
     def shuffle_buffer_bytes(self) -> int:
         if self.order.is_global or not self.order.shuffle:
             return 0
-        return self.order.record_buffer * sum(source.record_bytes for source in self.sources)
+        return sum(self.order.buffer_of(i) * s.record_bytes for i, s in enumerate(self.sources))

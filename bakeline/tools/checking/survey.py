@@ -186,7 +186,7 @@ class _Survey:
         order, records = self._plan.order, sum(self._counts)
         held = 0
         if order.shuffle and not order.is_global and records:
-            held = order.record_buffer * len(self._plan.sources)
+            held = sum(map(order.buffer_of, range(len(self._plan.sources))))
             held = min(held, records * order.epochs) if order.epochs else held
         size = held * self._bytes // max(records, 1)
         if size > streaming.LARGE_BUFFER_BYTES:

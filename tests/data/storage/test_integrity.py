@@ -176,14 +176,6 @@ def test_a_doubtful_list_of_files_warns_or_fails_if_strict(
         build(*paths, text="strict: true")
 
 
-def test_a_tiny_weighted_source_is_pointed_to_the_global_shuffle(tmp_path, caplog):
-    paths = write(tmp_path / "big", 300), write(tmp_path / "tiny", 2)
-    text = 'sample_from_datasets_weights: [1, 1] feature { key: "id" type: INT64 }'
-    dataset_builder.build(reader(*paths, text=text))
-    (warning,) = caplog.messages
-    assert "tiny has 2 record(s)" in warning and "shuffle_mode: GLOBAL" in warning
-
-
 def test_the_checks_do_not_tie_a_graph_to_its_process(tmp_path):
     path = write(tmp_path / "a", 3)
     both = build(path).concatenate(build(path, text="shuffle_mode: GLOBAL"))

@@ -75,7 +75,13 @@ def _read_source(plan: Plan, reader: Reader, index: int, seed: tf.Tensor | int) 
         block_length=order.block_length,
         threads=None if plan.service else _reading_threads(order, source, readers),
     )
-    return shuffled(records, order.record_buffer, shuffle_seed) if order.shuffle else records
+    if not order.shuffle:
+        return records
+    records = shuffled(records, order.buffer_of(index), shuffle_seed)
+    # TensorFlow would restore a full-sized buffer into a smaller one, and give wrong records.
+    # With one more stage, it refuses such a checkpoint.
+    is_smaller = order.buffer_of(index) < order.record_buffer
+    return records.take(schedule.ENDLESS) if is_smaller else records
 
 
 def shuffled(dataset: Dataset, buffer_size: int, seed: tf.Tensor) -> Dataset:
