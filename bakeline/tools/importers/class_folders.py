@@ -11,7 +11,6 @@ import tensorflow as tf
 from bakeline.data.dataset_util import bytes_list_feature, int64_list_feature
 from bakeline.data.storage import text_files
 from bakeline.errors import DataError, did_you_mean
-from bakeline.protos import record_pb2
 from bakeline.tools.importers import file_formats, image_files, image_finder, input_files, splits
 from bakeline.tools.importers.annotations import Problem, Problems, report_alike
 
@@ -137,7 +136,7 @@ def encode(image: ClassImage, header: image_files.Header, class_name: str) -> by
         "class_name": bytes_list_feature([class_name.encode()]),
         "file_name": bytes_list_feature([os.fsencode(image.name)]),
     }
-    example = tf.train.Example(features=record_pb2.Features(feature=features))
+    example = tf.train.Example(features=tf.train.Features(feature=features))
     return example.SerializeToString(deterministic=True)
 
 
