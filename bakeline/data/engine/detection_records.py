@@ -17,6 +17,7 @@ from bakeline.data.engine.image_records import Columns, Parser
 from bakeline.data.layouts import annotation_checks, detection, keypoints, lists
 from bakeline.data.layouts.vocabulary import UNKNOWN, Vocabulary
 from bakeline.data.standard_fields import InputDataFields as F
+from bakeline.data.steps.checks import MOST_SIDE
 from bakeline.data.steps.image_batch import BOXES, KEYPOINTS, MASKS, ImageBatch, fit, is_inside
 from bakeline.errors import DataError
 
@@ -53,7 +54,10 @@ class DetectionParser(Parser):
             stored = [
                 [features.data[a:b] for a, b in table[i, : counts[i]].tolist()] for i in chosen
             ]
-            decoded[MASKS] = decoder.each(decode_masks, stored)
+            decoded[MASKS] = masks = decoder.each(decode_masks, stored)
+            sides = [features.integer(f"image/{side}", 1)[chosen] for side in ("height", "width")]
+            for i in np.flatnonzero(counts[chosen] == 0).tolist():  # of the size that is stored
+                masks[i] = np.zeros((0, *(side[i].clip(0, MOST_SIDE) for side in sides)), np.uint8)
         return decoded
 
     def columns(self, features: Features, sizes: np.ndarray) -> Columns:

@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bakeline.builders import dataset_builder
+from bakeline.data.core import drops
 from bakeline.data.core.records import RecordFile
 from bakeline.data.storage import scanning
-from bakeline.data.tf.graph import guard
 from bakeline.errors import DataError
 from tests.detection_records import detection_record
 from tests.support import numbered_record, numbers, reader, write_records
@@ -56,7 +56,7 @@ def test_skip_says_that_the_rest_of_a_compressed_file_is_lost(tmp_path, caplog):
 
 
 def test_skip_does_not_spin_when_every_record_is_bad(tmp_path, monkeypatch, engine):
-    monkeypatch.setattr(guard, "MOST_SKIPPED_IN_A_ROW", 20)
+    monkeypatch.setattr(drops, "MOST_SKIPPED_IN_A_ROW", 20)
     path = write_records(tmp_path / "a", [detection_record(b"no image")])
     config = reader(path, text="on_bad_record: SKIP shuffle: false" + engine)
     with pytest.raises(tf.errors.InvalidArgumentError, match="20 records in a row were bad"):

@@ -275,7 +275,7 @@ def test_a_users_step_sees_finished_work_and_never_a_failed_bake(tmp_path, devic
     examples = iter(build(path, device, transform_input_data_fn=first))
     assert next(examples)["first"].numpy().tolist() == [4, 5, 6]
     with pytest.raises(
-        tf.errors.InvalidArgumentError, match=r"record 1, step BakeSkeleton.*label 1"
+        tf.errors.InvalidArgumentError, match=r"record 1, step bake_skeleton.*label 1"
     ):
         next(examples)
     assert next(examples)["first"].numpy().tolist() == [4, 5, 6]

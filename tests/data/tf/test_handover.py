@@ -11,8 +11,8 @@ import tensorflow as tf
 from bakeline.builders import dataset_builder
 from bakeline.data.core import kernel_step
 from bakeline.data.core.kernel_step import KernelDevice
-from bakeline.data.engine import handover
-from bakeline.data.tf import tf_devices
+from bakeline.data.engine import frameworks
+from bakeline.data.tf import handover, tf_devices
 from bakeline.errors import DataError, DeviceError
 from bakeline.kernels.runtime import devices
 from tests.support import numbered_record, reader, run_python, write_records
@@ -48,11 +48,11 @@ def test_auto_takes_the_cpu_and_says_why_if_nothing_compiles(monkeypatch, caplog
 
 def test_jax_never_narrows_a_value_in_silence(caplog):
     pytest.importorskip("jax")
-    assert handover.convert(np.array([5, 2**31 - 1]), "jax", "ids").tolist() == [5, 2**31 - 1]
+    assert frameworks.Jax().convert(np.array([5, 2**31 - 1]), "ids").tolist() == [5, 2**31 - 1]
     for ids in (np.array([2**32], np.uint64), np.array([-(2**31) - 1])):
         with pytest.raises(DataError, match=r'"ids" runs from .*jax_enable_x64'):
-            handover.convert(ids, "jax", "ids")
-    handover.convert(np.array([0.1]), "jax", "depth")
+            frameworks.Jax().convert(ids, "ids")
+    frameworks.Jax().convert(np.array([0.1]), "depth")
     assert 'JAX rounds "depth" from float64 to float32' in caplog.text
 
 

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import tensorflow as tf
 
-from bakeline.data.core.drops import ALL_BAD, MOST_SKIPPED_IN_A_ROW, SKIPPED
+from bakeline.data.core import drops
 from bakeline.data.core.plan import Plan
 from bakeline.data.core.records import Origin
 from bakeline.data.core.warning_log import Finding, WarningLog
@@ -55,7 +55,7 @@ def map_records(
         return f"{Origin(*origin).name(plan.records.files)}: {rerun.cause(arrays, origin)}"
 
     def find(origin: np.ndarray, *arrays: Any) -> list[Finding]:
-        return [Finding(SKIPPED, 1, hint=f" The cause: {rerun.cause(arrays, origin)}")]
+        return [Finding(drops.SKIPPED, 1, hint=f" The cause: {rerun.cause(arrays, origin)}")]
 
     def failed(value: Any, origin: tf.Tensor) -> tf.Tensor:
         """Raises, unless the record is to be skipped: then it returns False."""
@@ -89,8 +89,8 @@ def map_records(
     results = read_ahead.interleave_blocks(dataset, guarded, cycle, at_once=at_once)
     if not plan.skip_bad_records:
         return results
-    limit = None if plan.order.epochs else MOST_SKIPPED_IN_A_ROW
-    return dropping.drop_flagged(results, limit=limit, message=ALL_BAD)
+    limit = None if plan.order.epochs else drops.MOST_SKIPPED_IN_A_ROW
+    return dropping.drop_flagged(results, limit=limit, message=drops.ALL_BAD)
 
 
 def map_batches_of_records(

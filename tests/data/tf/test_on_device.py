@@ -68,7 +68,8 @@ def test_a_short_last_batch_that_is_dropped_is_reported(path, caplog, engine):
         == 1
     )
     assert "2 example(s) dropped" in caplog.text
-    with pytest.raises(DataError, match="strict"):
+    error = DataError if "BATCH" in engine else tf.errors.InvalidArgumentError
+    with pytest.raises(error, match="strict"):
         list(
             dataset_builder.build_on_device(
                 reader(path, text=engine + "num_epochs: 1 strict: true"), 4
