@@ -4,16 +4,17 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from bakeline.builders.kernel_steps import kernel_step
+    from bakeline.builders.transforms import kernel_step, transform
     from bakeline.data.tf.bridge.differentiable import entropy
 
-__all__ = ["entropy", "kernel_step"]
+__all__ = ["entropy", "kernel_step", "transform"]
 __version__ = "0.1.0"
 
 # Imported on first use, so that bakeline.kernels and `bakeline --help` need no TensorFlow.
 _HOMES = {
     "entropy": "bakeline.data.tf.bridge.differentiable",
-    "kernel_step": "bakeline.builders.kernel_steps",
+    "kernel_step": "bakeline.builders.transforms",
+    "transform": "bakeline.builders.transforms",
 }
 
 

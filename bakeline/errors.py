@@ -9,6 +9,8 @@ from types import ModuleType
 class BakelineError(Exception):
     """Base of all errors below. Commands print these without a traceback."""
 
+    ag_pass_through = True  # or AutoGraph would raise a StagingError in its place
+
 
 class ConfigError(BakelineError, ValueError):
     """A config, flag or argument is wrong."""

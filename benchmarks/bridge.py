@@ -1,26 +1,23 @@
-"""Kernel steps in tf.data: examples a second, and memory over a long run.
+"""A bake as a transform: in `Dataset.map`, and inside a training step.
 
-python -m benchmarks.bridge [--examples=20000]
+python -m benchmarks.bridge
 """
 
-import tempfile
+import itertools
 import time
 
 import numpy as np
 import tensorflow as tf
-from absl import app, flags
+from absl import app
 
+import bakeline
 from bakeline import kernels
-from bakeline.builders import dataset_builder
-from bakeline.data.core.kernel_step import KernelDevice
-from bakeline.data.steps.volume.targets import BakeSkeleton
-from bakeline.data.tf import callbacks
-from bakeline.data.tf.bridge.kernel_group import KernelGroup
 from bakeline.kernels.runtime import devices
-from benchmarks import memory, peers, workloads
-from tests import oracle, support
+from benchmarks import peers, workloads
+from tests import oracle
 
-EXAMPLES = flags.DEFINE_integer("examples", 20_000, "Length of the memory run.")
+BAKE = "step { bake_skeleton { anisotropy: [1, 1, 3] smoothing: NONE channels_first: true } }"
+BATCH = 8
 
 
 def rate(dataset: tf.data.Dataset, check, seconds: float = 1.5) -> float:
@@ -38,35 +35,48 @@ def rate(dataset: tf.data.Dataset, check, seconds: float = 1.5) -> float:
     return count / elapsed
 
 
-def plain(dataset: tf.data.Dataset, bake) -> tf.data.Dataset:
-    """What one would write without the bridge."""
+def calls_a_second(call, check) -> float:
+    return rate((call() for _ in itertools.count()), check)
+
+
+def by_hand(examples: tf.data.Dataset, bake) -> tf.data.Dataset:
+    """What one would write without bakeline."""
 
     def step(example):
         return {"baked_skeleton": tf.numpy_function(bake, [example["instance_labels"]], tf.float32)}
 
-    return dataset.map(step, num_parallel_calls=4).prefetch(2)
+    return examples.map(step, num_parallel_calls=4).prefetch(2)
 
 
-def idle(dataset: tf.data.Dataset) -> tf.data.Dataset:
-    """The floor of this machine: a callback that gets the step's tensors, and does nothing."""
+def link_rate(labels: np.ndarray) -> float:
+    """Examples a second at which page-locked labels go up while their results come down."""
+    import cupy
+    import cupyx
 
-    def step(example):
-        inputs = [example[key] for key in ("instance_labels", "skeleton_points", "skeleton_ids")]
-        (result,) = callbacks.eager_call(lambda labels, *_: [labels], inputs, [inputs[0].dtype])
-        return {**example, "baked_skeleton": result}
+    sizes = BATCH * labels.nbytes, BATCH * labels.size * 12
+    up, down = (cupyx.empty_pinned(size, np.uint8) for size in sizes)
+    inputs, results = (cupy.empty(size, np.uint8) for size in sizes)
+    streams = [cupy.cuda.Stream(non_blocking=True) for _ in sizes]
 
-    convert_nothing = tf.autograph.experimental.do_not_convert
-    return dataset.map(convert_nothing(step), num_parallel_calls=3).prefetch(2)
+    def both():
+        inputs.set(up, streams[0])
+        results.get(streams[1], out=down)
+        streams[0].synchronize()
+
+    return BATCH * calls_a_second(both, lambda _: None)
 
 
-def peer_rates(examples, skeletons, check) -> dict[str, float]:
+def gpu_rates(examples, bake, labels, skeletons, check) -> dict[str, float]:
     import cupy
 
     def ours(labels):
         baked = kernels.bake_skeleton(cupy.asarray(labels), skeletons, workloads.ANISOTROPY, False)
         return baked.get()
 
-    rates = {"our kernel in a plain numpy_function": rate(plain(examples, ours), check)}
+    rates = {
+        "the link allows": link_rate(labels),
+        "our kernel in a numpy_function": rate(by_hand(examples, ours), check),
+    }
     if skoots := peers.load_skoots():
         import torch
 
@@ -77,64 +87,62 @@ def peer_rates(examples, skeletons, check) -> dict[str, float]:
             baked = skoots.bake_skeleton(masks, points, workloads.ANISOTROPY, average=False)
             return baked.float().cpu().numpy()
 
-        theirs(next(iter(examples))["instance_labels"].numpy())  # compile on one thread
-        rates["SKOOTS in a plain numpy_function"] = rate(plain(examples, theirs), lambda _: None)
-    return rates
+        theirs(labels)  # compiles on one thread
+        rates["SKOOTS in a numpy_function"] = rate(by_hand(examples, theirs), lambda _: None)
+
+    batch = next(iter(examples.batch(BATCH)))
+    with tf.device("GPU:0"):  # TensorFlow keeps int32 on the host.
+        batch["instance_labels"] = tf.cast(batch["instance_labels"], tf.uint32)
+        batch = tf.nest.map_structure(tf.identity, batch)
+    step, stack = tf.function(bake), cupy.asarray(batch["instance_labels"].numpy())
+
+    def kernel():
+        baked = kernels.bake_skeleton(stack, [skeletons] * BATCH, workloads.ANISOTROPY, False)
+        cupy.cuda.get_current_stream().synchronize()
+        return baked
+
+    return rates | {
+        "inside a tf.function": BATCH * calls_a_second(lambda: step(batch), check),
+        "kernels.bake_skeleton, on the GPU": BATCH
+        * calls_a_second(kernel, lambda baked: check({"baked_skeleton": baked.get()})),
+    }
 
 
 def main(_) -> None:
     labels, skeletons = workloads.volume("crop")
+    example = {
+        "instance_labels": labels,
+        "skeleton_points": np.concatenate(list(skeletons.values()), dtype=np.float32),
+        "skeleton_ids": np.repeat(list(skeletons), list(map(len, skeletons.values()))),
+    }
 
-    def check(example) -> None:
-        baked = example["baked_skeleton"].numpy()
+    def check(element) -> None:
+        baked = np.asarray(element["baked_skeleton"])
+        baked = baked[-1] if baked.ndim == 5 else baked
         assert oracle.count_wrong_voxels(baked, labels, skeletons, workloads.ANISOTROPY) == 0
 
-    with tempfile.TemporaryDirectory() as folder:
-        for shard in range(8):
-            support.write_records(
-                f"{folder}/{shard}", [support.volume_record(labels, skeletons)] * 4
-            )
+    def kernel():
+        baked = kernels.bake_skeleton(labels, skeletons, workloads.ANISOTROPY, False)
+        return {"baked_skeleton": baked}
 
-        def from_records(steps: str) -> tf.data.Dataset:
-            return dataset_builder.build(support.reader(f"{folder}/*", text=steps))
-
-        bake = (
-            "step { bake_skeleton { anisotropy: [1, 1, 3] smoothing: NONE channels_first: true } }"
-        )
-        examples = tf.data.Dataset.from_tensors(next(iter(from_records("shuffle: false")))).repeat()
-        step = BakeSkeleton(workloads.ANISOTROPY, "NONE", channels_first=True)
-        kernel_group = KernelGroup([(0, step)], KernelDevice())
-        mapped = examples.map(kernel_group, num_parallel_calls=kernel_group.parallelism).prefetch(2)
-
-        rates = {
-            "Dataset.map through the bridge": np.median([rate(mapped, check) for _ in range(3)]),
-            "a callback that does nothing": rate(idle(examples), lambda _: None),
-            "the bridge, from TFRecords": rate(from_records(bake), check),
+    examples, bake = tf.data.Dataset.from_tensors(example).repeat(), bakeline.transform(BAKE)
+    batches, on_cpu = examples.batch(BATCH), bakeline.transform(f"{BAKE} kernel_device: CPU")
+    ready = tf.data.Dataset.from_tensors(next(iter(batches))).repeat()
+    rates = {
+        "map, on the CPU": rate(examples.map(on_cpu), check),
+        "kernels.bake_skeleton, on the CPU": calls_a_second(kernel, check),
+    }
+    if devices.gpu_count():
+        rates |= {
+            "map": rate(examples.map(bake), check, 3),
+            f"batch({BATCH}) alone": BATCH * rate(batches, lambda _: None),
+            f"batch({BATCH}), then map": BATCH * rate(batches.map(bake), check, 3),
+            "map of batches that are ready": BATCH * rate(ready.map(bake), check, 3),
+            **gpu_rates(examples, bake, labels, skeletons, check),
         }
-        config = support.reader(f"{folder}/*", text=bake)
-        for name, build in (
-            ("host", dataset_builder.build),
-            ("GPU", dataset_builder.build_on_device),
-        ):
-            batches = rate(
-                build(config, 8),
-                lambda b: check({"baked_skeleton": b["baked_skeleton"][7]}),
-                seconds=3,
-            )
-            rates[f"in batches of 8, delivered to the {name}"] = 8 * batches
-        if devices.gpu_count():
-            rates |= peer_rates(examples, skeletons, check)
-        print(f"Baking `crop` (TensorFlow {tf.__version__}):")
-        for name, value in rates.items():
-            print(f"  {name:40}{value:8.0f} a second")
-
-        print("examples  host MiB  GPU MiB")
-        steps = bake + "step { skeleton_to_mask {} }"
-        for count, example in enumerate(from_records(steps).take(EXAMPLES.value), 1):
-            if count % max(EXAMPLES.value // 10, 1) == 0:
-                print("{:8} {:9} {:8}".format(count, *memory.mebibytes()))
-            if count == EXAMPLES.value:
-                check(example)
+    print(f"Baking `crop` (TensorFlow {tf.__version__}):")
+    for name, value in rates.items():
+        print(f"  {name:40}{value:8.0f} a second")
 
 
 if __name__ == "__main__":

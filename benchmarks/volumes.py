@@ -19,7 +19,8 @@ from google.protobuf import text_format
 from bakeline import parallel
 from bakeline.builders import config_util, dataset_builder
 from bakeline.data import prediction
-from bakeline.data.volumes import instances, zarr_files
+from bakeline.data.volumes import zarr_files
+from bakeline.kernels.volumes import instances
 from bakeline.protos.input_reader_pb2 import InputReader
 from bakeline.scripts import main as command
 from bakeline.tools.timing import meter

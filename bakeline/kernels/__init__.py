@@ -16,6 +16,7 @@ from bakeline.kernels.skeletons.bake import Baked, bake_points, bake_skeleton
 from bakeline.kernels.skeletons.embed import index_skeleton_by_embed
 from bakeline.kernels.skeletons.mask import points_to_mask, skeleton_to_mask
 from bakeline.kernels.skeletons.packing import PackedSkeletons, pack_skeletons
+from bakeline.kernels.skeletons.thinning import skeletonize
 from bakeline.kernels.volumes.resample import resample_nearest, resample_volume
 from bakeline.kernels.volumes.tones import Tone
 from bakeline.kernels.volumes.warp import Warp
@@ -39,4 +40,5 @@ __all__ = [
     "resample_volume",
     "scaled_entropy_gradient",
     "skeleton_to_mask",
+    "skeletonize",
 ]

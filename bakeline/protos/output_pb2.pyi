@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Optional as _Op
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Output(_message.Message):
-    __slots__ = ["box_format", "channels_first", "dense_classes", "drop_crowd", "form", "image_dtype", "max_number_of_boxes", "mean", "min_box_size", "pad_to_multiple", "padding_class", "pixel_boxes", "pixel_mask", "stddev"]
+    __slots__ = ["box_format", "channels_first", "dense_classes", "drop_crowd", "form", "image_dtype", "max_number_of_boxes", "mean", "min_box_size", "pad_to_multiple", "padding_class", "pixel_boxes", "pixel_mask", "sample_weight", "stddev", "x", "y"]
     class BoxFormat(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = []
     class Form(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
@@ -32,12 +32,15 @@ class Output(_message.Message):
     PAD_TO_MULTIPLE_FIELD_NUMBER: _ClassVar[int]
     PIXEL_BOXES_FIELD_NUMBER: _ClassVar[int]
     PIXEL_MASK_FIELD_NUMBER: _ClassVar[int]
+    SAMPLE_WEIGHT_FIELD_NUMBER: _ClassVar[int]
     STDDEV_FIELD_NUMBER: _ClassVar[int]
     TORCHVISION: Output.Form
     UINT8: Output.ImageDtype
     XYWH: Output.BoxFormat
     XYXY: Output.BoxFormat
+    X_FIELD_NUMBER: _ClassVar[int]
     YXYX: Output.BoxFormat
+    Y_FIELD_NUMBER: _ClassVar[int]
     box_format: Output.BoxFormat
     channels_first: bool
     dense_classes: bool
@@ -51,5 +54,8 @@ class Output(_message.Message):
     padding_class: int
     pixel_boxes: bool
     pixel_mask: bool
+    sample_weight: _containers.RepeatedScalarFieldContainer[str]
     stddev: _containers.RepeatedScalarFieldContainer[float]
-    def __init__(self, form: _Optional[_Union[Output.Form, str]] = ..., box_format: _Optional[_Union[Output.BoxFormat, str]] = ..., pixel_boxes: bool = ..., dense_classes: bool = ..., padding_class: _Optional[int] = ..., max_number_of_boxes: _Optional[int] = ..., drop_crowd: bool = ..., min_box_size: _Optional[float] = ..., channels_first: bool = ..., image_dtype: _Optional[_Union[Output.ImageDtype, str]] = ..., mean: _Optional[_Iterable[float]] = ..., stddev: _Optional[_Iterable[float]] = ..., pad_to_multiple: _Optional[int] = ..., pixel_mask: bool = ...) -> None: ...
+    x: _containers.RepeatedScalarFieldContainer[str]
+    y: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, form: _Optional[_Union[Output.Form, str]] = ..., box_format: _Optional[_Union[Output.BoxFormat, str]] = ..., pixel_boxes: bool = ..., dense_classes: bool = ..., padding_class: _Optional[int] = ..., max_number_of_boxes: _Optional[int] = ..., drop_crowd: bool = ..., min_box_size: _Optional[float] = ..., channels_first: bool = ..., image_dtype: _Optional[_Union[Output.ImageDtype, str]] = ..., mean: _Optional[_Iterable[float]] = ..., stddev: _Optional[_Iterable[float]] = ..., pad_to_multiple: _Optional[int] = ..., pixel_mask: bool = ..., x: _Optional[_Iterable[str]] = ..., y: _Optional[_Iterable[str]] = ..., sample_weight: _Optional[_Iterable[str]] = ...) -> None: ...

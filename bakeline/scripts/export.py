@@ -83,13 +83,14 @@ def _record_batches(plan: "Plan", count: int | None) -> Iterable[Mapping[str, An
     import tensorflow as tf
 
     from bakeline.data.core.plan import Batching
-    from bakeline.data.steps.output import OutputBlock
+    from bakeline.data.steps.keras_inputs import KerasInputs
+    from bakeline.data.steps.output import ImagesAndTargets
     from bakeline.data.tf import datasets
 
     batching = dataclasses.replace(plan.batching or Batching(1), drop_remainder=False)
     order = dataclasses.replace(plan.order, epochs=plan.order.epochs or (None if count else 1))
     plan = dataclasses.replace(plan, order=order, batching=batching, output_on_gpu=False)
-    if any(isinstance(step, OutputBlock) for step in plan.steps):  # Its forms only leave keys out.
+    if isinstance(plan.form, ImagesAndTargets | KerasInputs):  # which only leave keys out
         plan = dataclasses.replace(plan, form=None)
     dataset = datasets.dataset(plan)
     shapes = [spec.shape[1:] for spec in tf.nest.flatten(dataset.element_spec)]

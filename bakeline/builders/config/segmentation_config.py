@@ -28,7 +28,7 @@ def is_reader(fields: Sequence[Field]) -> bool:
     if names & ({"repetitions", *_OWN_FIELDS} - _MAIN_FIELDS):
         return True
     # Detection configs do repeat the block, to list more files.
-    return len(blocks) > 1 and not names & (_MAIN_FIELDS - _OWN_FIELDS | {*BATCH_ONLY})
+    return len(blocks) > 1 and not names & (_MAIN_FIELDS - _OWN_FIELDS | {"output", *BATCH_ONLY})
 
 
 def is_pipeline(fields: Sequence[Field]) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 from bakeline.builders.planning import (
     draw_ids,
     engine_options,
+    output_plan,
     reader_plan,
     step_builder,
 )
@@ -56,7 +57,7 @@ def to_plan(
         plan, transform = draw_ids.with_steps(plan, (*plan.steps, transform)), None
     height, width = spatial_sizes(spatial_image_shape)
     padding = PadToSizes(boxes=max_num_boxes, classes=num_classes, height=height, width=width)
-    if reader.HasField("output") and padding != PadToSizes():
+    if output_plan.changes_examples(reader) and padding != PadToSizes():
         raise ConfigError(
             "With an output block, set its max_number_of_boxes and add a letterbox step, in place "
             "of max_num_boxes, num_classes and spatial_image_shape."
@@ -90,8 +91,11 @@ def _with_frames(plan: Plan, reader: InputReader, reduce: Callable[..., Any]) ->
 def _padded(plan: Plan, reader: InputReader, padding: PadToSizes) -> Plan:
     """Adds the padding to fixed sizes, and the true shape where any padding would hide it."""
     is_open = plan.batching and not reader.HasField("include_true_image_shape")
-    adds, checks_later = reader.include_true_image_shape and not reader.HasField("output"), False
-    if is_open and not reader.HasField("output"):
+    adds, checks_later = (
+        reader.include_true_image_shape and not output_plan.changes_examples(reader),
+        False,
+    )
+    if is_open and not output_plan.changes_examples(reader):
         specs = specs_after(plan.steps, plan.source.specs())
         if plan.regroup or not isinstance(plan.transform, UserStep | None):
             checks_later = bool(keys.of_kind(specs, *keys.COORDINATE_KINDS))

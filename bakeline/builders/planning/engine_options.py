@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
+from bakeline.builders.planning import output_plan
 from bakeline.data.core.kernel_step import KernelDevice
 from bakeline.data.core.plan import Engine, Plan, RecordSource, Source
 from bakeline.data.core.step import Step
@@ -14,7 +15,7 @@ from bakeline.protos.input_reader_pb2 import InputReader
 
 _BATCH_FIELDS = ("output_device", "cache_gib", "num_threads", "jpeg_decoder")
 # Of the main dialect:
-_BATCH_INPUTS = ("volume_input_reader", "include_valid_mask", "output", "group_by_aspect_ratio")
+_BATCH_INPUTS = ("volume_input_reader", "include_valid_mask", "group_by_aspect_ratio")
 _MOST_THREADS = 1024
 
 
@@ -22,6 +23,7 @@ def engine_of(reader: Any, steps: Iterable[Step], batch_only: Iterable[str] = ()
     """Takes a reader of either dialect, all steps of its pipeline, and further fields."""
     needs = [name for name in (*_BATCH_FIELDS, *batch_only) if getattr(reader, name)]
     needs += [field.name for field, on in reader.ListFields() if on and field.name in _BATCH_INPUTS]
+    needs += ["output"] * (isinstance(reader, InputReader) and output_plan.changes_examples(reader))
     needs += [need for step in steps for need in step.batch_only_parts()]
     needs += [
         "step user_step" for each in getattr(reader, "step", ()) if each.HasField("user_step")

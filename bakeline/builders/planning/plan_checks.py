@@ -7,9 +7,13 @@ from typing import Any
 from bakeline.builders.planning import record_checks
 from bakeline.data.core import keys
 from bakeline.data.core.keys import Kind
-from bakeline.data.core.plan import Plan, RecordSource
+from bakeline.data.core.plan import Plan
+from bakeline.data.core.specs import Specs
 from bakeline.data.core.warning_log import OnBadAnnotation
 from bakeline.data.standard_fields import InputDataFields as F
+from bakeline.data.steps import true_shape
+from bakeline.data.steps.keras_inputs import KerasInputs
+from bakeline.data.steps.output import OutputBlock
 from bakeline.data.steps.volume import volume_pass
 from bakeline.errors import ConfigError
 
@@ -37,9 +41,21 @@ def problems(plan: Plan) -> list[str]:
     for step in plan.steps:
         before, specs = specs, step.specs(specs)
         found += step.problems(before)
-    if isinstance(plan.source, RecordSource):
-        found += _unmoved_keys(plan.source.layout.own_shapes, plan.steps)
+    found += _unmoved_keys(plan.source.own_shapes, plan.steps)
+    if isinstance(plan.form, KerasInputs):
+        plan.form.arrange(specs)
+        found += _unlocated(plan, plan.form, specs)
     return list(dict.fromkeys([*found, *record_checks.problems(plan)]))
+
+
+def _unlocated(plan: Plan, form: KerasInputs, specs: Specs) -> Iterator[str]:
+    in_pixels = any(isinstance(step, OutputBlock) and step.pixel_boxes for step in plan.steps)
+    named = {key: specs[key] for key in form.keys}
+    if plan.batching and not in_pixels and true_shape.is_needed(named):
+        yield (
+            "output names fractions of images whose sizes vary, so padding would misplace "
+            "them. Resize the images, or set pixel_boxes."
+        )
 
 
 def _unmoved_keys(shapes: Mapping[str, tuple[int, ...]], steps: Sequence[Any]) -> Iterator[str]:

@@ -79,7 +79,7 @@ def to_plan(
     for_model says that those are an input function's, whose augmentations are later_steps.
     """
     _check(reader, for_model)
-    reader = volume_plan.with_grid_defaults(reader)
+    reader = volume_plan.with_defaults(reader)
     batch_size = replica_batch_size(batch_size, input_context)
     settings = image_options.step_settings(reader)
     steps = tuple(step_builder.build_all(reader.step, settings, user_steps))

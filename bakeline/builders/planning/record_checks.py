@@ -47,7 +47,7 @@ def has_key(files: Sequence[RecordFile], key: str) -> bool:
     return sampling.any_record(files, lambda features: key in features, f'"{key}"')
 
 
-def with_crops_that_act(steps: tuple[Any, ...], source: RecordSource) -> tuple[Any, ...]:
+def with_crops_that_act(steps: tuple[Any, ...], source: Source) -> tuple[Any, ...]:
     """Without boxes the image is the object, and by default a crop would have to hold all of it."""
 
     def needs_all(step: Any) -> bool:

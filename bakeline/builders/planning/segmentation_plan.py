@@ -12,6 +12,7 @@ from bakeline.builders.planning import (
     draw_ids,
     engine_options,
     image_options,
+    output_plan,
     plan_checks,
     reader_plan,
     step_builder,
@@ -90,6 +91,8 @@ def to_plan(
     sizes = tuple(block.size for block in blocks for _ in block.source.files)
     epochs = int(reader.num_epochs if num_epoch is None else num_epoch)
     renames = reader.key_names == INPUT_IMAGE
+    if (named := output_plan.only_names(reader, "a segmentation reader")) and renames:
+        raise ConfigError("With an output block, leave key_names unset.")
     layout = segmentation.SegmentationLayout.from_samples([s for b in blocks for s in b.samples])
     engine = engine_options.engine_of(reader, (), segmentation_config.BATCH_ONLY)
     batching = reader_plan.batching_of(reader, batch_size, is_endless=epochs <= 0)
@@ -104,7 +107,7 @@ def to_plan(
         ),
         shard=input_context and _shard(input_context, sources),
         batching=batching and dataclasses.replace(batching, ignore_label=ignore_label),
-        form=segmentation.InputImageNames() if renames else None,
+        form=named or (segmentation.InputImageNames() if renames else None),
         seed=reader.seed if reader.HasField("seed") else None,
         strict=reader.strict,
         parallelism=_first_set(reader, "num_parallel_calls", "num_readers") or reader.num_readers,

@@ -7,6 +7,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from bakeline.data.core.keys import VALID_MASK
 from bakeline.data.core.plan import RecordSource
 from bakeline.data.layouts.volume import VolumeLayout
 from bakeline.data.steps.volume.intensity import NormalizeVolume
@@ -33,10 +34,12 @@ _FOR_RECORDS = (
 _MOST_CROPS = 2**40
 
 
-def with_grid_defaults(reader: InputReader) -> InputReader:
-    if not reader.volume_input_reader.HasField("grid"):
-        return reader
-    merged = InputReader(shuffle=False, num_epochs=1)
+def with_defaults(reader: InputReader) -> InputReader:
+    merged, output = InputReader(), reader.output
+    if reader.volume_input_reader.HasField("grid"):
+        merged = InputReader(shuffle=False, num_epochs=1)
+    if VALID_MASK in (*output.x, *output.y, *output.sample_weight):
+        merged.include_valid_mask = True
     merged.MergeFrom(reader)
     return merged
 
@@ -77,18 +80,22 @@ def of_reader(reader: InputReader, steps: Steps) -> tuple[VolumeSource, Steps]:
 def of_records(
     reader: InputReader, source: RecordSource, steps: Steps
 ) -> tuple[RecordSource, Steps]:
-    if any(isinstance(step, NormalizeVolume) and step.whole_volume for step in steps):
-        raise ConfigError(
-            "whole_volume needs a volume_input_reader. To normalise a whole record, put "
-            "normalize_volume before the crop."
-        )
-    filtered = _with_filters(steps)
+    filtered = without_a_volume_reader(steps)
     if isinstance(source.layout, VolumeLayout) and (reader.include_valid_mask or filtered != steps):
         layout = dataclasses.replace(source.layout, has_valid_mask=True)
         return dataclasses.replace(source, layout=layout), filtered
     if reader.include_valid_mask or filtered != steps:
         raise ConfigError("include_valid_mask and min_valid_fraction need volume records.")
     return source, steps
+
+
+def without_a_volume_reader(steps: Steps) -> Steps:
+    if any(isinstance(step, NormalizeVolume) and step.whole_volume for step in steps):
+        raise ConfigError(
+            "whole_volume needs a volume_input_reader. To normalise a whole record, put "
+            "normalize_volume before the crop."
+        )
+    return _with_filters(steps)
 
 
 def _with_filters(steps: Steps) -> Steps:

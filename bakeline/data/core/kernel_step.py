@@ -11,9 +11,9 @@ import numpy as np
 
 from bakeline.data.core.records import Origin
 from bakeline.data.core.specs import Specs
-from bakeline.data.core.step import Step
+from bakeline.data.core.step import Step, require_keys
 from bakeline.data.core.warning_log import Finding, WarningLog
-from bakeline.errors import BakelineError, ConfigError, DataError, DeviceError, did_you_mean
+from bakeline.errors import BakelineError, ConfigError, DataError, DeviceError
 from bakeline.kernels.runtime import devices, streams
 from bakeline.kernels.runtime.arrays import Array
 from bakeline.kernels.runtime.streams import StreamContext
@@ -216,11 +216,7 @@ class KernelStep(Step, abc.ABC):
         """Computes the new arrays. They may lie on either side of the bridge."""
 
     def specs(self, specs: Specs) -> Specs:
-        for key in (key for key in self.reads(specs) if key not in specs):
-            raise ConfigError(
-                f'Step {self.name} needs the key "{key}", but the example has only '
-                f"{sorted(specs)}.{did_you_mean(key, specs)}"
-            )
+        require_keys(self, self.reads(specs), specs)
         return {**specs, **self.writes(specs)}
 
 

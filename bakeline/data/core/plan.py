@@ -44,6 +44,11 @@ class Source(abc.ABC):
     def name_of(self, origin: Origin) -> str:
         """For errors and warnings."""
 
+    @property
+    def own_shapes(self) -> Mapping[str, tuple[int, ...]]:
+        """As a Layout's."""
+        return {}
+
 
 @dataclass(frozen=True)
 class Quota:
@@ -82,6 +87,10 @@ class RecordSource(Source):
 
     def name_of(self, origin: Origin) -> str:
         return origin.name(self.files)
+
+    @property
+    def own_shapes(self) -> Mapping[str, tuple[int, ...]]:
+        return self.layout.own_shapes
 
     @functools.cached_property
     def files(self) -> tuple[RecordFile, ...]:

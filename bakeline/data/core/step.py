@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, NamedTuple
 
 from bakeline.data.core.specs import Specs
+from bakeline.errors import ConfigError, did_you_mean
 
 
 class Step:
@@ -17,6 +18,8 @@ class Step:
     only_reframes = False  # it only flips and crops
     needs_boxes = False  # it does nothing to an example without boxes
     drops_boxes = False  # whatever their place
+    keeps_boxes = False  # all of them, though it moves pixels
+    adds_boxes = False
 
     # The graph engine gains no steps. A config with any other, or with one of these fields set,
     # runs on the batch engine.
@@ -31,6 +34,10 @@ class Step:
     @property
     def name(self) -> str:
         return self.config_name()
+
+    @property
+    def may_drop_boxes(self) -> bool:
+        return self.drops_boxes or (self.moves_pixels and not self.keeps_boxes)
 
     def specs(self, specs: Specs) -> Specs:
         """Those of its results. Raises ConfigError if it cannot take such examples."""
@@ -78,9 +85,21 @@ class FilterStep(Step, abc.ABC):
 
     reads: ClassVar[tuple[str, ...]]  # the keys that `keeps` needs
 
+    def specs(self, specs: Specs) -> Specs:
+        require_keys(self, self.reads, specs)
+        return specs
+
     @abc.abstractmethod
     def keeps(self, example: Mapping[str, Any]) -> Any:
         """Returns a bool scalar for one example's tensors, or bool [B] for stacked arrays."""
+
+
+def require_keys(step: Step, keys: Iterable[str], specs: Specs) -> None:
+    for key in (key for key in keys if key not in specs):
+        raise ConfigError(
+            f'Step {step.name} needs the key "{key}", but the example has only '
+            f"{sorted(specs)}.{did_you_mean(key, specs)}"
+        )
 
 
 def specs_after(steps: Iterable[Step], specs: Specs) -> Specs:

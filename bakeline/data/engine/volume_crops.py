@@ -25,14 +25,13 @@ from bakeline.data.order import draws, stream
 from bakeline.data.steps.volume import targets, volume_pass
 from bakeline.data.steps.volume.volume_pass import Drawn, GeometricStep, IntensityStep
 from bakeline.data.steps.volume.warps import RandomCropVolume
-from bakeline.data.volumes import instances
 from bakeline.data.volumes.regions import Region
 from bakeline.data.volumes.source import VolumeSource
 from bakeline.errors import ConfigError, DataError
 from bakeline.kernels import Warp, resample_nearest
 from bakeline.kernels.runtime import streams
 from bakeline.kernels.runtime.arrays import Array
-from bakeline.kernels.volumes import reorder
+from bakeline.kernels.volumes import instances, reorder
 
 _LOG = logging.getLogger("bakeline")
 _MOST_BYTES, _WORTH_A_WARNING = 2 << 30, 64 << 20  # of the part that one example needs

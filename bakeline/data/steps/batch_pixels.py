@@ -20,7 +20,7 @@ from bakeline.kernels.runtime import streams
 from bakeline.kernels.runtime.arrays import Array, move
 from bakeline.kernels.runtime.streams import StreamContext
 
-MAPS = (LABELS, keys.MASK, keys.COVERAGE)  # uint8 [H, W, 1], and never interpolated
+MAPS = (LABELS, keys.MASK, keys.COVERAGE)  # [H, W, 1], and never interpolated
 LAYERS = (keys.ALPHA, keys.FOREGROUND, keys.BACKGROUND)
 PIXEL_KEYS = (F.image, MASKS, *MAPS, *LAYERS)
 
@@ -31,7 +31,7 @@ _DTYPES = ("uint8", "uint16", "float32")
 _FORMS: dict[str, tuple[Sequence[tuple[int, ...]], tuple[Any, ...]]] = {
     F.image: ([(1,), (3,)], _DTYPES),
     **dict.fromkeys(LAYERS, ([(), (1,), (3,)], _DTYPES)),
-    **dict.fromkeys(MAPS, ([(1,)], ("uint8",))),
+    **dict.fromkeys(MAPS, ([(1,)], ("uint8", "float32"))),
     KEYPOINTS: ([(2,)], ("float32",)),
 }
 
@@ -174,7 +174,7 @@ def rendered(
         sources = [None if each is None else each[None, :, :, 0] for each in batch.pixels[key]]
         first, shapes = np.zeros((len(batch), 1), int), np.insert(batch.sizes, 0, 1, axis=1)
         rows, stack = render.planes(
-            sources, first, shapes, batch.ops, np.dtype(np.uint8), stream, fill_of(batch, key)
+            sources, first, shapes, batch.ops, specs[key].dtype, stream, fill_of(batch, key)
         )
         part = (0, ..., None)[: specs[key].rank]
         results[key] = Column(

@@ -100,6 +100,7 @@ class MixingStep(ImageStep, abc.ABC):
     def specs(self, specs: Specs) -> Specs:
         image, others = image_of(specs), keys.of_kind(specs, keys.Kind.LAYER)
         others += specs.keys() & {F.multiclass_scores}
+        others += [k for k in batch_pixels.MAPS if k in specs and specs[k].dtype != np.uint8]
         if others or image.shape[2] != 3:
             found = f'has "{others[0]}"' if others else f"has the image {image}"
             raise ConfigError(

@@ -21,11 +21,11 @@ class UserStep(KernelStep):
     outputs: tuple[tuple[str, Output], ...]
     device: KernelDevice | None  # None follows the config, or is AUTO outside one
     batched: bool = False
-    seeded: bool = False
+    takes_seed: bool = False
 
     @property
     def is_random(self) -> bool:  # type: ignore[override]
-        return self.seeded
+        return self.takes_seed
 
     @property
     def sees_batches(self) -> bool:
@@ -67,7 +67,7 @@ class UserStep(KernelStep):
 
     def run(self, work: Workspace) -> Mapping[str, Array]:
         arrays, options = [work.on_device(key) for key in self.inputs], dict[str, Any]()
-        if self.seeded:
+        if self.takes_seed:
             seeds = [int(random.integers(2**63)) for random in work.draws()]
             options["seed"] = seeds if self.batched else seeds[0]
         if self.batched and not work.batch_shape:

@@ -8,6 +8,7 @@ once a callback has been traced, live iterators are stopped before shutdown begi
 import atexit
 import contextlib
 import contextvars
+import copy
 import ctypes
 import functools
 import gc
@@ -61,6 +62,38 @@ def eager_call(
 
     with tf.device(device):
         return tf.py_function(call, list(inputs), list(dtypes))
+
+
+def pure_call(
+    function: Callable[..., Any],
+    inputs: Sequence[tf.Tensor],
+    dtypes: Sequence[tf.DType],
+    *,
+    device: str = "CPU:0",
+) -> list[tf.Tensor]:
+    """Like `eager_call`, for a function without state, which then stops no iterator's checkpoint.
+
+    tf.numpy_function can say that too, but it copies its inputs while it holds the GIL, and takes
+    no GPU tensors. So this wraps the callback in a function that is marked as stateless.
+    """
+    from tensorflow.python.eager.polymorphic_function import atomic_function
+
+    @tf.function(autograph=False)
+    def bakeline(*tensors: tf.Tensor) -> list[tf.Tensor]:
+        return eager_call(function, tensors, dtypes, device=device)
+
+    traced = bakeline.get_concrete_function(*(tf.TensorSpec(None, t.dtype) for t in inputs))
+    definition = copy.deepcopy(traced.function_def)
+    definition.signature.name += "_pure"
+    definition.signature.is_stateful = False
+    definition.signature.ClearField("control_output")
+    definition.ClearField("control_ret")
+    pure = atomic_function.from_function_def(definition, traced.function_type)
+    graph = tf.compat.v1.get_default_graph()
+    graph._add_function_recursive(pure)
+    graph.bakeline_callbacks = (*getattr(graph, "bakeline_callbacks", ()), traced)  # kept alive
+    with tf.device(device):
+        return tf.raw_ops.PartitionedCall(args=inputs, Tout=dtypes, f=definition.signature.name)
 
 
 def _keep_thread_state() -> None:

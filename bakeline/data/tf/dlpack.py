@@ -9,7 +9,7 @@ from bakeline.kernels.runtime.driver import address
 from bakeline.kernels.runtime.pinned import ALIGNMENT, aligned_empty
 
 _HOST = (1, 0)  # DLPack's kDLCPU
-_UNSHARED = frozenset({tf.string, tf.bool, tf.bfloat16})  # not every release exports these
+UNSHARED = frozenset({tf.string, tf.bool, tf.bfloat16})  # not every release exports these
 
 
 class _HostCapsule:
@@ -27,7 +27,7 @@ class _HostCapsule:
 
 def to_numpy(tensor: tf.Tensor) -> np.ndarray:
     """A read-only view of a host tensor."""
-    if tensor.dtype in _UNSHARED:
+    if tensor.dtype in UNSHARED:
         return np.asarray(tensor)
     array = np.from_dlpack(_HostCapsule(tensor))
     array.flags.writeable = False

@@ -1,6 +1,7 @@
 """The graph engine's batches for `build_on_device`: made on the host, and then copied."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,13 +15,14 @@ from bakeline.kernels.runtime.streams import StreamContext
 
 class HostBatches:
     def __init__(self, plan: Plan, framework: Framework) -> None:
-        self._dataset, self._framework = pipeline.run(plan), framework
+        self._dataset, self._framework = pipeline.run(replace(plan, form=None)), framework
+        self._arrange = plan.form.arrange if plan.form else dict
         self._executor = plan.kernel_device.executor()
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         for batch in self._dataset:
             arrays = {key: tensor.numpy() for key, tensor in batch.items()}
-            yield handover.hand_over(self._uploaded(arrays), self._framework)
+            yield self._arrange(handover.hand_over(self._uploaded(arrays), self._framework))
 
     def _uploaded(self, arrays: dict[str, np.ndarray]) -> dict[str, Any]:
         def upload(stream: StreamContext) -> dict[str, Any]:

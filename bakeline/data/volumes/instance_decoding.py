@@ -7,10 +7,11 @@ import numpy as np
 import scipy  # which loads each submodule on first use
 from tqdm import tqdm
 
-from bakeline.data.volumes import instances, outputs
+from bakeline.data.volumes import outputs
 from bakeline.data.volumes.stored import scratch
-from bakeline.data.volumes.voxel_geometry import Box
 from bakeline.errors import DataError
+from bakeline.kernels.volumes import instances
+from bakeline.kernels.volumes.instances import Box
 
 
 def to_instances(

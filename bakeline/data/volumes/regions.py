@@ -15,10 +15,11 @@ import numpy as np
 
 from bakeline.data.core.keys import VALID_MASK
 from bakeline.data.storage import cache_files
-from bakeline.data.volumes import array_files, cache, instances, skeletons, statistics, swc
+from bakeline.data.volumes import array_files, cache, skeletons, statistics, swc
 from bakeline.data.volumes.volume import Files, Volume, common_label_dtype, require_one_image_type
 from bakeline.data.volumes.voxel_geometry import Box, Geometry
 from bakeline.errors import BakelineError, ConfigError, DataError, NoFilesError
+from bakeline.kernels.volumes import instances
 
 Arrays = dict[str, np.ndarray]
 

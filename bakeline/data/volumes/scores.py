@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from bakeline.data.volumes import instances
 from bakeline.errors import DataError
+from bakeline.kernels.volumes import instances
 
 
 def f1_score(found: Any, truth: Any) -> float:

@@ -5,12 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from bakeline.data.volumes import instances, swc, thinning
-from bakeline.data.volumes.instances import CELL, Pieces
+from bakeline.data.volumes import swc
 from bakeline.data.volumes.stored import as_data_error
 from bakeline.data.volumes.volume import Labels
-from bakeline.data.volumes.voxel_geometry import Box
 from bakeline.errors import DataError
+from bakeline.kernels.skeletons import thinning
+from bakeline.kernels.volumes import instances
+from bakeline.kernels.volumes.instances import CELL, Box, Pieces
 
 Arrays = dict[str, np.ndarray]
 

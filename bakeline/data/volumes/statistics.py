@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from bakeline.data.volumes import instances
-from bakeline.data.volumes.voxel_geometry import Box
 from bakeline.errors import DataError
+from bakeline.kernels.volumes import instances
+from bakeline.kernels.volumes.instances import Box
 
 _HALF = 16  # bits of a float32 that one pass settles
 _SAMPLED = 1 << 18  # values of an image, roughly

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from bakeline.data.volumes import instances, outputs
+from bakeline.data.volumes import outputs
 from bakeline.errors import ConfigError, DataError
+from bakeline.kernels.volumes import instances
 
 _PLACE_KEYS = ("crop_begin", "origin", "volume_shape", "voxel_size")
 

@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 
 from bakeline.data.storage import text_files
-from bakeline.data.volumes.instances import bounding_boxes, values_at
-from bakeline.data.volumes.voxel_geometry import Box
 from bakeline.errors import DataError, NoFilesError
+from bakeline.kernels.volumes.instances import Box, bounding_boxes, values_at
 
 _log = logging.getLogger(__name__)
 

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from bakeline.data.volumes import instances
 from bakeline.data.volumes.array_files import open_array
 from bakeline.data.volumes.stored import StoredArray
 from bakeline.data.volumes.voxel_geometry import Box, resolve, xyzc_shape
 from bakeline.errors import ConfigError, DataError
+from bakeline.kernels.volumes import instances
 
 _LOG = logging.getLogger("bakeline")
 

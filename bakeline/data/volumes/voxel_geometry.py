@@ -13,8 +13,6 @@ import numpy as np
 from bakeline.data.volumes.stored import StoredArray
 from bakeline.errors import ConfigError, DataError
 
-Box = tuple[slice, ...]  # Along X, Y and Z.
-
 _ASSUMED_SIZE = "assumed; see --voxel_size"
 
 

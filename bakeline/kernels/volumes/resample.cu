@@ -150,7 +150,8 @@ extern "C" __global__ void resample(const Source* __restrict__ sources,
   if (!locate(sources, warps, new_nx, new_ny, new_nz, sample, voxel, p)) return;
   const Source& source = sources[sample];
   const long long from = nearest(p, source), to = sample * new_nx * new_ny * new_nz + voxel;
-  new_labels[to] = from < 0 ? 0 : __ldg(static_cast<const BITS*>(source.copied.address) + from);
+  const BITS* labels = static_cast<const BITS*>(source.copied.address);
+  if (new_labels) new_labels[to] = from < 0 ? 0 : __ldg(labels + from);
   const Bracket x = bracket(p.x, source.nx), y = bracket(p.y, source.ny);
   const Bracket z = bracket(p.z, source.nz);
   const IMAGE* image = static_cast<const IMAGE*>(source.interpolated.address);

@@ -30,6 +30,7 @@ MAX_PLANE = 1 << 30
 """Of a result's Y * Z. The GPU counts a plane's voxels in 32 bits."""
 
 _BLOCK = 256
+_NO_LABELS = np.empty((0, 0, 0), np.uint8)
 
 
 def resample_volume(
@@ -74,30 +75,36 @@ def resample_nearest(volume: Array, warp: Warp, *, device: object = None) -> Arr
 
 
 def resample_batch(
-    images: Sequence[Array], labels: Sequence[Array], warps: Sequence[Warp], tones: toning.Chains
+    images: Sequence[Array],
+    labels: Sequence[Array] | None,
+    warps: Sequence[Warp],
+    tones: toning.Chains,
 ) -> tuple[Array, Array]:
     """resample_volume for a batch, with a fixed number of launches. The results are stacked.
 
     The sources are on the current device, and may be windows of larger arrays. They share their
-    dtypes and channels, and the warps their shape.
+    dtypes and channels, and the warps their shape. Without labels, the second result is empty.
     """
     gpu, channels, shape = gpu_of(images[0]), images[0].shape[3], (len(warps), *warps[0].shape)
     if images[0].dtype not in cuda.C_TYPES:
         images = [image.astype(np.float32, order="C") for image in images]
     new_images = empty((*shape, channels), np.float32, gpu)
-    new_labels = empty(shape, labels[0].dtype, gpu)
+    new_labels = empty(
+        shape if labels else (0, 0, 0, 0), labels[0].dtype if labels else np.uint8, gpu
+    )
     table, statistics = move(toning.pack(tones, channels), gpu), toning.statistics_of(tones)
     if gpu is None:
         done = 0
         for i, warp in enumerate(warps):
-            sources = map(read_only, map(reorder.contiguous, (images[i], bits_of(labels[i]))))
-            _split(_resample_planes, warp, *sources, new_images[i], bits_of(new_labels[i]))
+            ids, new_ids = (labels[i], new_labels[i]) if labels else (_NO_LABELS, _NO_LABELS)
+            sources = map(read_only, map(reorder.contiguous, (images[i], bits_of(ids))))
+            _split(_resample_planes, warp, *sources, new_images[i], bits_of(new_ids))
     else:
         done = next((i for i, kind in enumerate(statistics) if kind), len(statistics))
         types = {"IMAGE": cuda.C_TYPES[images[0].dtype], "BITS": cuda.word_of(new_labels)}
         kernel = cuda.kernel("volumes/resample.cu", "resample", CHANNELS=channels, **types)
-        outputs = (table, len(statistics), done, new_images, new_labels)
-        _launch(kernel, warps, gpu, labels, images, *outputs)
+        outputs = (table, len(statistics), done, new_images, new_labels if labels else 0)
+        _launch(kernel, warps, gpu, labels or images, images, *outputs)
     toning.apply(new_images, statistics, table, done=done)
     return new_images, new_labels
 
@@ -203,14 +210,14 @@ def _resample_planes(
     new_image: Array,
     new_labels: Array,
 ) -> None:
-    _, height, depth = new_labels.shape
+    _, height, depth, _ = new_image.shape
     values, ids, channels = image.reshape(-1), labels.reshape(-1), np.uint64(image.shape[3])
     nearest = np.empty(height * depth, np.int64)
     cells, weights = np.empty((3, len(nearest)), np.uint64), np.empty((3, len(nearest)), np.float32)
     for x in range(start, stop):
         _address(locate_plane(packed, x, height, depth), image.shape, nearest, cells, weights)
-        new_values, new_ids = new_image[x].reshape(-1), new_labels[x].reshape(-1)
-        for n, voxel in enumerate(nearest):
+        new_values, new_ids = new_image[x].reshape(-1), new_labels[x : x + 1].reshape(-1)
+        for n, voxel in enumerate(nearest[: len(new_ids)]):
             if voxel >= 0:  # An expression with 0 would take uint64 through a float.
                 new_ids[n] = ids[np.uint64(voxel)]
             else:

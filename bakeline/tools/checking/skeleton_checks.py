@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from bakeline.data.core.warning_log import Finding, WarningKind
-from bakeline.data.volumes.instances import bounding_boxes
+from bakeline.kernels.volumes.instances import bounding_boxes
 from bakeline.tools.checking.findings import Advice
 
 _NO_SKELETON = "label(s) without a skeleton"

@@ -9,10 +9,10 @@ import numpy as np
 from bakeline.data.core.plan import Batching, Plan
 from bakeline.data.engine.loader import Batches
 from bakeline.data.tf import fallback
-from bakeline.data.volumes import instances
 from bakeline.data.volumes.regions import Region, Regions
-from bakeline.data.volumes.voxel_geometry import Box
 from bakeline.errors import DataError
+from bakeline.kernels.volumes import instances
+from bakeline.kernels.volumes.instances import Box
 from bakeline.tools.checking.findings import Findings, Json
 from bakeline.tools.checking.statistics import RecordFacts, Statistics
 

@@ -3,9 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from bakeline.data.volumes.instances import blocks
-from bakeline.data.volumes.voxel_geometry import Box
 from bakeline.errors import ConfigError
+from bakeline.kernels.volumes.instances import Box, blocks
 
 MAX_VOXELS = 256**3
 MAX_BYTES = 2**31 - 2**27  # protobuf's limit, less room for skeletons.

@@ -14,8 +14,9 @@ import numpy as np
 from scipy import ndimage
 
 from bakeline import kernels
-from bakeline.data.volumes import instances, skeletons, volume
+from bakeline.data.volumes import skeletons, volume
 from bakeline.data.volumes.voxel_geometry import Box, Geometry
+from bakeline.kernels.volumes import instances
 from bakeline.tools.importers import tiling
 
 _MASK_RADII = range(9, 0, -1)

@@ -6,8 +6,8 @@ from scipy import ndimage
 
 from bakeline.builders import dataset_builder
 from bakeline.data import prediction
-from bakeline.data.volumes import instances
 from bakeline.errors import ConfigError, DataError
+from bakeline.kernels.volumes import instances
 from tests.data.volumes.scenes import batches, crop, examples, reader, rods, saved
 from tests.support import KERNEL_DEVICES
 

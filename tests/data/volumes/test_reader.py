@@ -7,8 +7,9 @@ import pytest
 import tensorflow as tf
 
 from bakeline.builders import dataset_builder
-from bakeline.data.volumes import stored, thinning
+from bakeline.data.volumes import stored
 from bakeline.errors import ConfigError, DataError
+from bakeline.kernels.skeletons import thinning
 from bakeline.scripts.main import main
 from tests.data.volumes.scenes import batches, crop, examples, numbered, reader, rods, saved, window
 from tests.support import KERNEL_DEVICES

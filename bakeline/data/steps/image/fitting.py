@@ -39,6 +39,8 @@ class Letterbox(PaddingStep):
     enlarge: bool = True
     antialias: bool = True
 
+    keeps_boxes = True
+
     def __post_init__(self) -> None:
         check_size(self)
         check_color(self)

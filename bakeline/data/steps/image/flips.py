@@ -42,6 +42,8 @@ class RandomFlip(ImageStep):
     on_graph = is_random = moves_pixels = only_reframes = True
     gives_floats = False
 
+    keeps_boxes = True
+
     def __post_init__(self) -> None:
         checks.fraction(self, "probability")
         _check_permutation(self, "keypoint_flip_permutation")
@@ -75,6 +77,8 @@ class RandomRotation90(ImageStep):
 
     on_graph = is_random = moves_pixels = changes_size = True
     gives_floats = False
+
+    keeps_boxes = True
 
     def __post_init__(self) -> None:
         checks.fraction(self, "probability")

@@ -57,6 +57,8 @@ class RandomPadImage(RandomPad):
     max_image_width: int | None = None
     pad_color: tuple[float, ...] = ()
 
+    keeps_boxes = True
+
     def __post_init__(self) -> None:
         _check_color(self)
         for bound in ("min", "max"):
@@ -85,6 +87,8 @@ class RandomAbsolutePadImage(RandomPad):
     max_height_padding: int = 0
     max_width_padding: int = 0
     pad_color: tuple[float, ...] = ()
+
+    keeps_boxes = True
 
     def __post_init__(self) -> None:
         checks.within(self, 0, 4 * checks.MOST_SIDE, "max_height_padding", "max_width_padding")
@@ -194,6 +198,8 @@ class RandomSelfConcatImage(ImageStep):
 
     on_graph = is_random = moves_pixels = changes_size = True
     gives_floats = False
+
+    adds_boxes = True
 
     def __post_init__(self) -> None:
         checks.fraction(self, "concat_vertical_probability", "concat_horizontal_probability")

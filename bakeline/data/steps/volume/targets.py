@@ -53,6 +53,20 @@ class Target(KernelStep):
     def reads(self, specs: Specs) -> Sequence[str]:
         return _KEYS if self.needs_skeletons else _KEYS[:1]
 
+    def specs(self, specs: Specs) -> Specs:
+        if self.needs_skeletons and "instance_labels" in specs and "skeleton_points" not in specs:
+            raise ConfigError(
+                f'Step {self.name} needs the keys "skeleton_points", [P, 3], and "skeleton_ids", '
+                "[P]. kernels.skeletonize(labels) finds each id's points."
+            )
+        result = super().specs(specs)
+        for key, axes in zip(self.reads(specs), ("X, Y, Z", "P, 3", "P"), strict=False):
+            if key in _KEYS:
+                shape_of(specs, key, axes)
+            if key in _KEYS[::2] and specs[key].dtype.kind not in "biu":
+                raise ConfigError(f'"{key}" must be integers, but it is {specs[key]}.')
+        return result
+
     def same_shape_keys(self, specs: Specs) -> Sequence[str]:
         return ("instance_labels",)
 

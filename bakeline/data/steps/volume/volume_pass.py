@@ -58,7 +58,8 @@ class VolumeStep(KernelStep):
         return VolumePass.of(self).writes(specs)
 
     def specs(self, specs: Specs) -> Specs:
-        result = super().specs(specs)
+        if "image" not in (result := super().specs(specs)):
+            return result
         values, sampled = self.ranges_after(specs["image"])
         return changed(result, "image", range=values, sampled=sampled)
 
@@ -179,17 +180,18 @@ class VolumePass(KernelStep):
 
     def reads(self, specs: Specs) -> Sequence[str]:
         more = [key for step in (*self.geometry, *self.intensity) for key in step.also_reads]
-        points = [_POINTS] * (_POINTS in specs or keys.VALID_MASK not in specs)
-        return ["image", _labels_of(specs), *points, *more, *self._followers(specs)]
+        volumes = self._volumes(specs)
+        needed = ["image"] * bool(self.intensity or not volumes)
+        return [*needed, *volumes, *[_POINTS] * (_POINTS in specs), *more]
 
     def same_shape_keys(self, specs: Specs) -> Sequence[str]:
         """A crop brings volumes of any sizes to one, but not their channels."""
-        volumes, crops = ("image", *self._followers(specs)), self._crops
-        return [key for key in volumes if not (crops and None not in specs[key].shape[3:])]
+        crops = self._crops
+        return [k for k in self._volumes(specs) if not (crops and None not in specs[k].shape[3:])]
 
-    def _followers(self, specs: Specs) -> list[str]:
-        others = (key for key in specs if key != _labels_of(specs))
-        return [key for key in others if self.geometry and follows(key, specs[key].rank)]
+    def _volumes(self, specs: Specs) -> list[str]:
+        followers = [key for key in specs if self.geometry and follows(key, specs[key].rank)]
+        return list(dict.fromkeys([*_leaders(specs), *followers]))
 
     def _moved_spec(self, key: str, spec: Spec) -> Spec:
         """A size that varied is not declared static: batches might lose their padding stage."""
@@ -204,48 +206,51 @@ class VolumePass(KernelStep):
                 f'Step {self.geometry[0].name} would move the voxels away from "{stale[0]}". '
                 "Put it before bake_skeleton and the other steps that make targets."
             )
-        *shape, channels = shape_of(specs, "image", "X, Y, Z, C")
-        shape, labels = list(static_shape(self.geometry, tuple(shape))), _labels_of(specs)
-        if channels is not None:
-            for change in self.intensity:
-                change.check_channels(channels)
-        dtype = specs["image"].dtype if self._exact else np.float32
-        written = {
-            "image": Spec([*shape, channels], dtype),
-            labels: Spec(shape, specs[labels].dtype),
-        }
+        written = {key: self._moved_spec(key, specs[key]) for key in self._volumes(specs)}
+        leaders = _leaders(specs)
+        axes = {key: "X, Y, Z, C" if key == "image" else "X, Y, Z" for key in leaders}
+        shapes = [shape_of(specs, key, axes[key]) for key in leaders] or [(None,) * 3]
+        for key, own in zip(leaders, shapes, strict=False):
+            shape = *static_shape(self.geometry, shapes[0][:3]), *own[3:]
+            is_kept = self._exact or key != "image"
+            written[key] = Spec(shape, specs[key].dtype if is_kept else np.float32)
+        for change in self.intensity if shapes[0][3:] != (None,) else ():
+            change.check_channels(shapes[0][3] or 0)
         if _POINTS in specs:
+            shape_of(specs, _POINTS, "P, 3")
             written[_POINTS] = Spec(specs[_POINTS].shape, np.float32)
         if self._voxel_size:
             written["voxel_size"] = Spec([3], np.float32)
         if self._with_margin:
-            written[WIDE_LABELS] = Spec([None] * 3, specs[labels].dtype)
-        return written | {key: self._moved_spec(key, specs[key]) for key in self._followers(specs)}
+            written[WIDE_LABELS] = Spec([None] * 3, specs[leaders[-1]].dtype)
+        return written
 
     def run(self, work: Workspace) -> Mapping[str, Array]:
-        shapes = work.shapes(labels := _labels_of(work))
-        present = [key for key in _FOLLOWERS if self.geometry and key != labels and key in work]
+        present = [key for key in _FOLLOWERS if self.geometry and key in work]
         followers = [key for key in present if follows(key, len(work.shapes(key)[0]))]
-        for key in (labels, "image", *followers):
-            _require_voxels(key, work, shapes)
+        volumes = list(dict.fromkeys([*_leaders(work), *followers]))
+        labels = next((key for key in volumes if len(work.shapes(key)[0]) == 3), None)
+        shapes = [shape[:3] for shape in work.shapes(labels or volumes[0])]
+        for key in volumes:
+            _require_voxels(key, work, shapes, labels or volumes[0])
         warps, stacks = self._warps(work, shapes), {}
         if _POINTS in work:
             stacks[_POINTS] = _moved_points(work, warps)
         if self._voxel_size:
             stacks["voxel_size"] = np.array([self._voxel_size] * len(warps), np.float32)
-        if self._with_margin:
+        if self._with_margin and labels:
             regions, wide = zip(*map(Warp.narrow, map(widened, warps), shapes), strict=True)
             parts = work.parts_on_device(labels, regions)
             stacks[WIDE_LABELS] = resample.resample_nearest_batch(parts, wide)
 
         regions, warps = zip(*map(Warp.narrow, warps, shapes), strict=True)
-        images, ids = (work.parts_on_device(key, regions) for key in ("image", labels))
-        if self._exact:
-            moved = [resample.resample_nearest_batch(parts, warps) for parts in (images, ids)]
-        else:
-            moved = self._with_intensities(work, images, ids, warps)
-        stacks["image"], stacks[labels] = moved
-        for key in followers:
+        if "image" in volumes and not self._exact:
+            paired = labels if labels in _leaders(work) else None
+            images = work.parts_on_device("image", regions)
+            ids = work.parts_on_device(paired, regions) if paired else None
+            stacks["image"], moved = self._with_intensities(work, images, ids, warps)
+            stacks |= {paired: moved} if paired else {}
+        for key in (key for key in volumes if key not in stacks):
             stacks[key] = _nearest(key, work.parts_on_device(key, regions), warps)
         return stacks if work.batch_shape else {key: stack[0] for key, stack in stacks.items()}
 
@@ -262,7 +267,11 @@ class VolumePass(KernelStep):
         return warps
 
     def _with_intensities(
-        self, work: Workspace, images: Sequence[Array], ids: Sequence[Array], warps: Sequence[Warp]
+        self,
+        work: Workspace,
+        images: Sequence[Array],
+        ids: Sequence[Array] | None,
+        warps: Sequence[Warp],
     ) -> list[Array]:
         """The tones before the first filter are applied as the voxels are sampled."""
         runs: list[list[Sequence[Tone | None]]] = [[]]
@@ -290,7 +299,8 @@ class VolumePass(KernelStep):
 def shape_of(specs: Specs, key: str, axes: str) -> StaticShape:
     """Raises ConfigError, unless the key has these axes."""
     unknown = (None,) * len(axes.split(","))
-    if not specs[key].fits(unknown) or specs[key].dtype == STRING:
+    wanted = [int(axis) if axis.isdigit() else None for axis in axes.split(", ")]
+    if not specs[key].fits(wanted) or specs[key].dtype == STRING:
         raise ConfigError(f'"{key}" must be numbers of the shape [{axes}], but it is {specs[key]}.')
     return specs[key].shape or unknown
 
@@ -320,18 +330,18 @@ def widened(warp: Warp, margin: int = 1) -> Warp:
     return warp.crop([-margin] * 3, [size + 2 * margin for size in warp.shape])
 
 
-def _labels_of(example: Any) -> str:
-    """Without labels, the valid mask takes their place."""
-    is_unlabelled = keys.VALID_MASK in example and "instance_labels" not in example
-    return keys.VALID_MASK if is_unlabelled else "instance_labels"
+def _leaders(example: Any) -> list[str]:
+    """The image and the labels, which one kernel samples. The valid mask may stand for labels."""
+    labels = "instance_labels" if "instance_labels" in example else keys.VALID_MASK
+    return [key for key in ("image", labels) if key in example]
 
 
-def _require_voxels(key: str, work: Workspace, shapes: Shapes) -> None:
+def _require_voxels(key: str, work: Workspace, shapes: Shapes, like: str) -> None:
     dtype = work[key].dtype
     for own, shape in zip(work.shapes(key), shapes, strict=True):
         if own[:3] != shape or 0 in own[3:] or dtype.kind not in "biuf":
             raise DataError(
-                f'"{key}" is {dtype} {list(own)}, but instance_labels are {list(shape)}. '
+                f'"{key}" is {dtype} {list(own)}, but {like} is {list(shape)}. '
                 "To move together, both need real numbers for the same voxels."
             )
 
@@ -348,7 +358,7 @@ def _moved_points(work: Workspace, warps: Sequence[Warp]) -> np.ndarray:
 def _nearest(key: str, volumes: Sequence[Array], warps: Sequence[Warp]) -> Array:
     """Outside the record it is 0, or in a label map the ignore label."""
     dtype = volumes[0].dtype
-    if keys.KINDS[key] is not keys.Kind.LABEL_MAP or dtype.kind == "b":
+    if keys.KINDS.get(key) is not keys.Kind.LABEL_MAP or dtype.kind == "b":
         return resample.resample_nearest_batch(volumes, warps)
     ignored = np.uint8(keys.IGNORE_LABEL).astype(dtype)
     shifted = [volume - ignored for volume in volumes]  # integers wrap both ways

@@ -80,7 +80,7 @@ def _statistics(images: tf.Tensor) -> np.ndarray:
     if _is_for_cupy(images):
         with gpu_views.borrowed(images) as (pixels,):
             return kernels.entropy_statistics(pixels).get()
-    return kernels.entropy_statistics(_on_host(images))
+    return kernels.entropy_statistics(gpu_views.to_array(images, on_gpu=False))
 
 
 def _scaled_gradient(images: tf.Tensor, statistics: tf.Tensor, upstream: tf.Tensor) -> tf.Tensor:
@@ -90,7 +90,7 @@ def _scaled_gradient(images: tf.Tensor, statistics: tf.Tensor, upstream: tf.Tens
         with gpu_views.borrowed(images, gradient) as (pixels, out):
             kernels.scaled_entropy_gradient(pixels, *factors, out=out)
         return gradient
-    pixels = _on_host(images)
+    pixels = gpu_views.to_array(images, on_gpu=False)
     out = dlpack.aligned_empty(pixels.shape, pixels.dtype)
     return dlpack.to_tensor(kernels.scaled_entropy_gradient(pixels, *factors, out=out))
 
@@ -101,10 +101,6 @@ def _is_for_cupy(images: tf.Tensor) -> bool:
     if not devices.gpu_count():
         _warn_of_copies()
     return devices.gpu_count() > 0
-
-
-def _on_host(images: tf.Tensor) -> np.ndarray:
-    return images.numpy() if gpu_views.is_on_gpu(images) else dlpack.to_numpy(images)
 
 
 @functools.cache  # so that it warns once

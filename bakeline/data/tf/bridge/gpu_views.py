@@ -5,12 +5,13 @@ and only its own allocator knows when its stream is done with a block.
 """
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
+import numpy as np
 import tensorflow as tf
 
-from bakeline.data.tf import tf_devices
-from bakeline.kernels.runtime.arrays import Array
+from bakeline.data.tf import dlpack, tf_devices
+from bakeline.kernels.runtime.arrays import Array, gpu_of
 from bakeline.kernels.runtime.devices import import_cupy
 
 
@@ -43,6 +44,23 @@ def borrowed(*tensors: tf.Tensor) -> Iterator[list[Array]]:
             yield views
         finally:
             cupy.cuda.get_current_stream().synchronize()
+
+
+def to_array(tensor: tf.Tensor, *, on_gpu: bool) -> Array:
+    """A view of an eager tensor where it lies, or else a copy on the host.
+
+    on_gpu allows CuPy views, for a caller that has waited for TensorFlow's work.
+    """
+    if not is_on_gpu(tensor):
+        return dlpack.to_numpy(tensor)
+    can_share = on_gpu and tensor.shape.num_elements() and tensor.dtype not in dlpack.UNSHARED
+    return _view(tensor) if can_share else np.asarray(tensor)
+
+
+def finish(arrays: Iterable[Array]) -> None:
+    """Waits for what this thread has queued for them."""
+    for gpu in set(map(gpu_of, arrays)) - {None}:
+        import_cupy().cuda.get_current_stream(gpu).synchronize()
 
 
 def _view(tensor: tf.Tensor) -> Array:

@@ -26,7 +26,7 @@ class KernelGroup:
         self,
         steps: Sequence[tuple[int, Any]],
         device: KernelDevice,
-        log: WarningLog | None = None,
+        log: WarningLog,
     ) -> None:
         self._steps = steps
         self.executor = device.executor()
@@ -34,7 +34,7 @@ class KernelGroup:
         self.parallelism = self.executor.parallelism
 
     @tf.autograph.experimental.do_not_convert
-    def __call__(self, example: Example, origin: tf.Tensor | None = None) -> Example:
+    def __call__(self, example: Example, origin: tf.Tensor) -> Example:
         steps = [step for _, step in self._steps]
         reads, output_specs = kernel_step.signature(steps, specs.of_tensors(example))
         results = specs.to_tf(
@@ -43,7 +43,7 @@ class KernelGroup:
 
         def call(*tensors: tf.Tensor) -> list[tf.Tensor]:
             arrays = {key: dlpack.to_numpy(t) for key, t in zip(reads, tensors, strict=False)}
-            source = None if origin is None else Origin(*dlpack.to_numpy(tensors[-1]).tolist())
+            source = Origin(*dlpack.to_numpy(tensors[-1]).tolist())
 
             def job(stream: StreamContext) -> list[np.ndarray]:
                 work = self._work(arrays, source, output_specs, stream)
@@ -51,7 +51,7 @@ class KernelGroup:
 
             return [dlpack.to_tensor(array) for array in self.executor.run(job)]
 
-        inputs = [example[key] for key in reads] + ([] if origin is None else [origin])
+        inputs = [example[key] for key in reads] + [origin]
         outputs = callbacks.eager_call(call, inputs, [spec.dtype for spec in results.values()])
         for tensor, spec in zip(outputs, results.values(), strict=True):
             tensor.set_shape(spec.shape)
@@ -60,16 +60,14 @@ class KernelGroup:
     def _work(
         self,
         arrays: Mapping[str, Array],
-        origin: Origin | None,
+        origin: Origin,
         output_specs: Sequence[DeclaredResults],
         stream: StreamContext,
     ) -> Workspace:
         """Runs the steps on one example. output_specs is from signature."""
-        work = Workspace(arrays, stream, self._log, [origin] if origin else ())
+        work = Workspace(arrays, stream, self._log, [origin])
         for (draw_id, step), declared in zip(self._steps, output_specs, strict=True):
             stream.defer(step.deferrable)
-            work.begin_step(None if origin is None else (*origin, draw_id))
-            kernel_step.run_step(
-                step, declared, work, self._log.name_of(origin) if origin and self._log else ""
-            )
+            work.begin_step((*origin, draw_id))
+            kernel_step.run_step(step, declared, work, self._log.name_of(origin))
         return work

@@ -50,7 +50,8 @@ def tensor_step(step: TensorStep, example: Example, context: Context) -> Example
     def call(example: Example, options: Any) -> Any:
         return step.function(dict(example), **options)
 
-    if not isinstance(result := call(example, options), Mapping):
+    result = (call.python_function if tf.executing_eagerly() else call)(example, options)
+    if not isinstance(result, Mapping):
         raise ConfigError(
             f'Step "{step.name}" must return the example, a dict, but returned a '
             f"{type(result).__name__}. Other forms are for transform_input_data_fn."

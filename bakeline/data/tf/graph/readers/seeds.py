@@ -28,6 +28,20 @@ def iteration_seed(seed: int | None) -> tf.data.Dataset:
     return tf.data.Dataset.random(rerandomize_each_iteration=again).take(1).map(logged)
 
 
+def numbers(seed: int | None) -> tf.data.Dataset:
+    """Endless int64, which differ in each iteration. They follow the seed, or else TensorFlow's."""
+    first, second = tf.compat.v1.get_seed(None) if seed is None else (seed, 1)
+    variant = tf.raw_ops.RandomDatasetV2(
+        seed=first or 0,
+        seed2=second or 0,
+        seed_generator=tf.raw_ops.DummySeedGenerator(),
+        rerandomize_each_iteration=True,
+        output_types=[tf.int64],
+        output_shapes=[[]],
+    )
+    return tf.data.experimental.from_variant(variant, tf.TensorSpec([], tf.int64))
+
+
 def fixed_seed(seed: int | None) -> int:
     """The config's seed, or one that is drawn now."""
     if seed is None:

@@ -10,9 +10,11 @@ import scipy  # which loads each submodule on first use
 from tqdm import tqdm
 
 from bakeline import parallel
-from bakeline.data.volumes import instances
-from bakeline.data.volumes.instances import box_of, corners, voxels_in
-from bakeline.data.volumes.voxel_geometry import Box
+from bakeline.errors import DataError
+from bakeline.kernels import checks
+from bakeline.kernels.runtime.arrays import Array, adopt, move
+from bakeline.kernels.volumes import instances
+from bakeline.kernels.volumes.instances import Box, box_of, corners, voxels_in
 
 _LOG = logging.getLogger("bakeline")
 
@@ -38,6 +40,18 @@ class _Job(NamedTuple):
     read: Box
     boxes: Mapping[int, Box]  # of the instances to thin, inside read
     keep: Box | None = None  # for a part of one instance
+
+
+def skeletonize(labels: Array) -> dict[int, np.ndarray]:
+    """Returns {id: float32 [N, 3]} for labels [X, Y, Z], as `bake_skeleton` takes it.
+
+    Each instance is thinned by itself, on the CPU, and each of its pieces gets a point. 0 is
+    background.
+    """
+    ids = move(checks.integer_labels(adopt(labels), "labels"), None)
+    if ids.ndim != 3:
+        raise DataError(f"labels has shape {ids.shape}; it must be [X, Y, Z].")
+    return skeletonize_instances(ids)
 
 
 def skeletonize_instances(
@@ -161,9 +175,9 @@ def _skeleton(piece: np.ndarray) -> np.ndarray:
 
 
 def _thinned(piece: np.ndarray) -> np.ndarray:
-    from skimage.morphology import skeletonize  # slow to import
+    from skimage import morphology  # slow to import
 
-    return np.argwhere(skeletonize(np.ascontiguousarray(piece), method="lee"))
+    return np.argwhere(morphology.skeletonize(np.ascontiguousarray(piece), method="lee"))
 
 
 def _thinned_at_odd_width(piece: np.ndarray) -> np.ndarray:

@@ -5,7 +5,10 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 from scipy import ndimage
 
-from bakeline.data.volumes import instances, thinning
+from bakeline import kernels
+from bakeline.errors import DataError
+from bakeline.kernels.skeletons import thinning
+from bakeline.kernels.volumes import instances
 
 LABELS = hnp.arrays(
     np.uint64,
@@ -41,3 +44,17 @@ def test_boxes_found_block_by_block_match_brute_force(labels):
         patch.setattr(instances, "CELL", 2)
         patch.setattr(instances, "BLOCK", (4, 6, 2))
         assert instances.bounding_boxes(labels) == expected
+
+
+def test_the_public_function_gives_what_a_bake_takes():
+    labels = np.zeros((9, 5, 12), np.int64)
+    labels[1:4, 1:4], labels[5:8, 1:4] = 7, 2**40
+    skeletons = kernels.skeletonize(labels)
+    assert {n: np.unique(p[:, :2], axis=0).tolist() for n, p in skeletons.items()} == {
+        7: [[2, 2]],
+        2**40: [[6, 2]],
+    }
+    assert kernels.bake_skeleton(labels, skeletons, average=False)[:, 1, 1, 6].tolist() == [2, 2, 6]
+    assert kernels.skeletonize(0 * labels) == {}
+    with pytest.raises(DataError, match="X, Y, Z"):
+        kernels.skeletonize(labels[0])

@@ -1,29 +1,59 @@
-"""`bakeline.kernel_step`: a user's function of arrays, for a reader or for any dataset."""
+"""`bakeline.transform` and `bakeline.kernel_step`: our steps and a user's, for any dataset."""
 
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from bakeline.builders.planning import step_builder, transform_plan
 from bakeline.data.core.kernel_step import KernelDevice
 from bakeline.data.core.specs import Spec, dtype_named
-from bakeline.data.core.step import Numbered
 from bakeline.data.steps.user_step import Output, UserStep
 from bakeline.errors import ConfigError
 
+if TYPE_CHECKING:
+    from bakeline.data.tf.bridge.transform import Transform
+
+
+def transform(
+    config: Any,
+    *,
+    keys: Any = None,
+    batched: bool | None = None,
+    padding_class: int = 0,
+    user_steps: step_builder.UserSteps = None,
+) -> "Transform":
+    """Returns a reader's steps as a function, for `Dataset.map`, `Dataset.apply` or a direct call.
+
+    Args:
+        config: the text of a reader that has only steps, a `Path` of such a text, such an
+            InputReader, step messages, or a `kernel_step`.
+        keys: our name for each part of an element, in its structure: {"img": "image"}, or
+            ("image", "mask"). A dict's other keys keep their names, and None leaves a part alone.
+        batched: whether elements are batches. By default their ranks tell.
+        padding_class: the class of the rows that pad a list of objects.
+        user_steps: the function of each `user_step` in the config, by name.
+    """
+    from bakeline.data.tf.bridge.transform import Transform
+
+    plans = transform_plan.Plans(config, user_steps or {}, padding_class)
+    return Transform(plans.steps, plans.for_specs, keys, batched)
+
 
 class CallableStep(UserStep):
-    """Call it on an example, or pass it to Dataset.map."""
+    """It is also `transform(self)`."""
 
-    def __call__(self, example: Mapping[str, Any]) -> dict[str, Any]:
-        from bakeline.data.tf.bridge.kernel_group import KernelGroup
+    autograph_info__ = None  # which tells AutoGraph to leave it alone
 
-        if not isinstance(example, Mapping):
-            raise ConfigError(
-                f"{self.name} maps a dict of tensors, not a {type(example).__name__}. Wrap the "
-                f'elements first: dataset.map(lambda x: {{"{self.inputs[0]}": x}}).'
-            )
-        return KernelGroup([Numbered(0, self)], self.device or KernelDevice())(dict(example))
+    @functools.cached_property
+    def _transform(self) -> "Transform":
+        return transform(self)
+
+    def __call__(self, *element: Any, seed: Any = None) -> Any:
+        return self._transform(*element, seed=seed)
+
+    def seeded(self, seed: int, *, num_parallel_calls: int | None = None) -> Any:
+        return self._transform.seeded(seed, num_parallel_calls=num_parallel_calls)
 
 
 def kernel_step(
@@ -54,9 +84,9 @@ def kernel_step(
             group of the kernel steps before it.
         gpu_index: which GPU to use.
         batched: whether arrays have a leading batch axis, and are padded with zeros. outputs still
-            describes one example. Only the batch engine gives more than one at a time.
-        seeded: whether to pass `seed=`: an int that is fixed by the reader's seed, the record and
-            the epoch; or, if batched, a list of them.
+            describes one example. On the graph engine, or before `Dataset.batch`, that axis is 1.
+        seeded: whether to pass `seed=`: an int that is fixed as any step's draws are; or, if
+            batched, a list of them.
     """
     if function is None:
         where: dict[str, Any] = {"device": device, "gpu_index": gpu_index}

@@ -14,8 +14,9 @@ import scipy  # which loads each submodule on first use
 from tqdm import tqdm
 
 from bakeline import parallel
-from bakeline.data.volumes.voxel_geometry import Box
 from bakeline.errors import DataError
+
+Box = tuple[slice, ...]  # Along X, Y and Z.
 
 Result = TypeVar("Result")
 
