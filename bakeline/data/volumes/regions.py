@@ -17,9 +17,10 @@ from bakeline.data.core.keys import VALID_MASK
 from bakeline.data.storage import cache_files
 from bakeline.data.volumes import array_files, cache, skeletons, statistics, swc
 from bakeline.data.volumes.volume import Files, Volume, common_label_dtype, require_one_image_type
-from bakeline.data.volumes.voxel_geometry import Box, Geometry
+from bakeline.data.volumes.voxel_geometry import Geometry
 from bakeline.errors import BakelineError, ConfigError, DataError, NoFilesError
 from bakeline.kernels.volumes import instances
+from bakeline.kernels.volumes.instances import Box
 
 Arrays = dict[str, np.ndarray]
 

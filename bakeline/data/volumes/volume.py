@@ -13,9 +13,10 @@ import numpy as np
 
 from bakeline.data.volumes.array_files import open_array
 from bakeline.data.volumes.stored import StoredArray
-from bakeline.data.volumes.voxel_geometry import Box, resolve, xyzc_shape
+from bakeline.data.volumes.voxel_geometry import resolve, xyzc_shape
 from bakeline.errors import ConfigError, DataError
 from bakeline.kernels.volumes import instances
+from bakeline.kernels.volumes.instances import Box
 
 _LOG = logging.getLogger("bakeline")
 

@@ -15,8 +15,9 @@ from scipy import ndimage
 
 from bakeline import kernels
 from bakeline.data.volumes import skeletons, volume
-from bakeline.data.volumes.voxel_geometry import Box, Geometry
+from bakeline.data.volumes.voxel_geometry import Geometry
 from bakeline.kernels.volumes import instances
+from bakeline.kernels.volumes.instances import Box
 from bakeline.tools.importers import tiling
 
 _MASK_RADII = range(9, 0, -1)
