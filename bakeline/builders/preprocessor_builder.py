@@ -47,7 +47,10 @@ def build(preprocessor_step_config: Any, *, ignore_label: int = keys.IGNORE_LABE
             if isinstance(step, MixingStep)
             else "is a kernel step, not an augmentation"
         )
-        raise ConfigError(f"{name} {what}. Write it in the reader, as step {{ {name} {{ ... }} }}.")
+        cure = "" if isinstance(step, MixingStep) else ", or use bakeline.transform"
+        raise ConfigError(
+            f"{name} {what}. Write it in the reader, as step {{ {name} {{ ... }} }}{cure}."
+        )
 
     @tf.autograph.experimental.do_not_convert
     def function(tensor_dict: Mapping[str, Any], **kwargs: Any) -> Example:
@@ -65,5 +68,6 @@ def _apply(steps: Sequence[Step], tensors: Mapping[str, Any], usual: Mapping[str
     example = {key: tensors[name] for key, name in given.items()}
     example |= {key: tf.convert_to_tensor(example[key]) for key in given if key in keys.KINDS}
     for step in steps:
-        example = forms.check_and_apply(step, example, data_warnings.ambient_context())
+        context = data_warnings.ambient_context(draws=step.is_random)
+        example = forms.check_and_apply(step, example, context)
     return {given.get(key, key): value for key, value in example.items()}

@@ -61,12 +61,14 @@ def current_origin() -> tf.Tensor | None:
     return current.origin if graph is current.origin.graph else None
 
 
-def ambient_context() -> Context:
+def ambient_context(*, draws: bool = True) -> Context:
     """Randomness for a step that a user's own code calls.
 
     In a pipeline's transform it follows the reader's seed. Elsewhere it follows TensorFlow's.
     """
     current, origin = _SCOPE.get(), current_origin()
+    if (current is None or origin is None) and not draws:  # or it would stop checkpoints
+        return Context(tf.zeros([4], tf.int64), 0)
     if current is None or origin is None:
         return Context(tf.random.uniform([4], maxval=2**62, dtype=tf.int64), 0)
     current.contexts += 1
