@@ -43,7 +43,7 @@ def volumes(folder: str):
 
 def sample(batches) -> np.ndarray:
     """MiB on the host, on the GPU, and unused in the GPU's pool."""
-    pool = getattr(batches.program.executor, "memory", None)
+    pool = getattr(batches.batches.program.executor, "memory", None)
     return np.array([*memory.mebibytes(), pool.unused_bytes() >> 20 if pool else 0])
 
 

@@ -19,9 +19,9 @@ from bakeline.builders.planning import (
     step_builder,
 )
 from bakeline.data.core.plan import Engine, Plan
-from bakeline.data.engine import frameworks
+from bakeline.data.engine import frameworks, ranks
 from bakeline.data.engine.fallback import Fallback
-from bakeline.data.engine.loader import Batches
+from bakeline.data.engine.loader import Loader
 from bakeline.data.steps.user_step import UserStep
 from bakeline.errors import ConfigError
 from bakeline.protos import segmentation_reader_pb2
@@ -77,6 +77,8 @@ def build(input_reader_config: Any, *arguments: Any, **options: Any) -> tf.data.
         num_classes: likewise, the columns of one-hot classes.
         spatial_image_shape: likewise, the [height, width] of images and masks.
         num_additional_channels: overrides the reader's field.
+        shard: (index, count) gives one of so many disjoint parts of each epoch. If the reader
+            shuffles, BATCH repeats a few examples to make their lengths equal.
         start_step: starts at this element (a batch, if batched), in constant time. It needs a seed
             and engine BATCH or shuffle_mode GLOBAL. On BATCH, filters and skipped records are
             allowed, but what comes before the start is then read again.
@@ -90,8 +92,11 @@ def build(input_reader_config: Any, *arguments: Any, **options: Any) -> tf.data.
         if arguments or options:
             raise TypeError("build() takes only a dict config. dataloader_builder makes batches.")
         return people_builder.build(input_reader_config)
+    shard = options.pop("shard", None)
     if isinstance(input_reader_config, segmentation_reader_pb2.InputReader):
-        return _dataset(segmentation_plan.to_plan(input_reader_config, *arguments, **options))
+        return _dataset(
+            segmentation_plan.to_plan(input_reader_config, *arguments, **options), shard
+        )
     reader = reader_plan.as_reader(input_reader_config)
     if "num_epoch" in options:
         raise TypeError(
@@ -105,7 +110,7 @@ def build(input_reader_config: Any, *arguments: Any, **options: Any) -> tf.data.
         arguments, named = (), dict(zip(_ORDER_OF_2018, arguments, strict=False))
     options["user_steps"] = options.get("user_steps") or {}
     to_plan: Callable[..., Plan] = build_plan.to_plan
-    return _dataset(plan_checks.checked(to_plan(reader, *arguments, **named, **options)))
+    return _dataset(plan_checks.checked(to_plan(reader, *arguments, **named, **options)), shard)
 
 
 def build_on_device(
@@ -115,23 +120,27 @@ def build_on_device(
     input_context: tf.distribute.InputContext | None = None,
     *,
     framework: str = "tensorflow",
+    shard: tuple[int, int] | None = None,
     start_step: int = 0,
     state: Any = None,
     user_steps: step_builder.UserSteps = None,
-) -> Iterable[dict[str, Any]]:
+) -> Any:
     """Like `build`, but the batches stay on the GPU that ran the reader's last steps.
 
     Returns a Python iterable of dicts, for an eager training loop. Where the kernel steps run on
     the CPU, the batches are there too. It runs on the batch engine, unless the reader has
-    `engine: GRAPH`, compressed files or a data_service. There, its iterators have a `state_dict()`.
+    `engine: GRAPH`, compressed files or a data_service. There it has `len`, `set_epoch`,
+    `state_dict` and `load_state_dict`.
 
     Args:
         input_reader_config: an InputReader of either dialect.
-        batch_size: with input_context, the size over all replicas.
+        batch_size: for this rank; but with input_context, the size over all replicas.
         kernel_step: a `bakeline.kernel_step` that runs after the reader's steps.
         input_context: as for `build`.
         framework: whose tensors to give, through DLPack: "tensorflow", "torch" or "jax". "array"
             gives CuPy arrays, or NumPy arrays on the CPU.
+        shard: as for `build`. By default, a reader that shuffles is divided among the ranks of
+            torch.distributed, or JAX's processes. (0, 1) turns that off.
         start_step: as for `build`.
         state: as for `build`.
         user_steps: as for `build`.
@@ -160,8 +169,9 @@ def build_on_device(
             "build_on_device can add only a bakeline.kernel_step that names no device of its own. "
             "Apply other functions to its batches."
         )
+    plan = ranks.with_shard(plan, shard)
     if plan.engine is Engine.BATCH:
-        return Batches(plan, _fallback, library)
+        return Loader(plan, _fallback, library, seed=library.seed() if plan.seed is None else None)
     from bakeline.data.tf.host_batches import HostBatches
 
     return HostBatches(plan, library)
@@ -211,12 +221,12 @@ def make_initializable_iterator(dataset: tf.data.Dataset) -> tf.compat.v1.data.I
     return dataset_util.make_initializable_iterator(dataset)
 
 
-def _dataset(plan: Plan) -> tf.data.Dataset:
+def _dataset(plan: Plan, shard: Any) -> tf.data.Dataset:
     from bakeline.data.tf import datasets
 
     if plan.form and plan.form.gives_lists:
         raise ConfigError("form: TORCHVISION gives lists, so it needs build_on_device.")
-    return datasets.dataset(plan)
+    return datasets.dataset(ranks.with_shard(plan, shard))
 
 
 def _fallback() -> Fallback:

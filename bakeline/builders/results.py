@@ -16,7 +16,7 @@ from scipy import ndimage
 from bakeline.builders.planning import output_plan, source_labels
 from bakeline.data.standard_fields import InputDataFields as F
 from bakeline.data.steps.detection.model_inputs import HASH_KEY
-from bakeline.data.steps.output import ORIGINAL_CORNERS, PLACE_KEYS, OutputBlock, Target
+from bakeline.data.steps.output import ORIGINAL_CORNERS, PLACE_KEYS, OutputBlock
 from bakeline.data.storage.writing import atomic_files
 from bakeline.errors import ConfigError, DataError
 from bakeline.kernels.runtime.arrays import adopt, move
@@ -148,11 +148,18 @@ class _Frame:
     corners: np.ndarray
 
 
+def _is_target(value: Any) -> bool:
+    return isinstance(value, Mapping) and value.keys() >= set(PLACE_KEYS)
+
+
 def _frames(reader: InputReader, batch: Any) -> tuple[OutputBlock, list[_Frame]]:
     for name in {step.WhichOneof("preprocessing_step") for step in reader.step} & _NO_WAY_BACK:
         raise ConfigError(f"{name} joins several images, so there is no way back to one.")
-    if isinstance(batch, list | tuple) and all(isinstance(each, Target) for each in batch):
-        batch = {key: [each.place[key] for each in batch] for key in PLACE_KEYS}
+    if isinstance(batch, list | tuple) and all(_is_target(each) for each in batch):
+        batch = {key: [each[key] for each in batch] for key in PLACE_KEYS}
+        batch[F.source_id] = [
+            _on_host(name).astype(np.uint8).tobytes() for name in batch[F.source_id]
+        ]
     keys = batch.keys() if isinstance(batch, Mapping) else set()
     if F.true_image_shape in keys and len(getattr(batch[F.true_image_shape], "shape", ())) == 1:
         raise ConfigError("to_original takes a batch. Give the reader a batch_size, such as 1.")

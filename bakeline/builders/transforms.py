@@ -62,7 +62,7 @@ def kernel_step(
     inputs: str | Sequence[str] | None = None,
     outputs: Mapping[str, Any] | None = None,
     device: str | None = None,
-    gpu_index: int = 0,
+    gpu_index: int | None = None,
     batched: bool = False,
     seeded: bool = False,
 ) -> Any:
@@ -82,7 +82,7 @@ def kernel_step(
         device: "AUTO", "GPU" or "CPU". By default AUTO; but given to `dataset_builder.build` as
             transform_input_data_fn, the step follows the config's kernel_device and joins the
             group of the kernel steps before it.
-        gpu_index: which GPU to use.
+        gpu_index: which GPU to use. By default, TensorFlow's first.
         batched: whether arrays have a leading batch axis, and are padded with zeros. outputs still
             describes one example. On the graph engine, or before `Dataset.batch`, that axis is 1.
         seeded: whether to pass `seed=`: an int that is fixed as any step's draws are; or, if

@@ -11,7 +11,7 @@ DESCRIPTOR: _descriptor.FileDescriptor
 INPUT_IMAGE: KeyNames
 
 class InputReader(_message.Message):
-    __slots__ = ["apply_exif_orientation", "cache_gib", "dct_method", "drop_remainder", "engine", "equal_mix", "height", "ignore_label", "index_dir", "jpeg_decoder", "kernel_device", "kernel_gpu_index", "key_names", "max_image_pixels", "max_record_bytes", "min_after_dequeue", "num_epochs", "num_examples", "num_parallel_calls", "num_readers", "num_threads", "output", "output_device", "prefetch_queue_capacity", "queue_capacity", "rheight", "rwidth", "seed", "shuffle", "shuffle_buffer", "strict", "tf_record_input_reader", "width"]
+    __slots__ = ["apply_exif_orientation", "cache_gib", "dct_method", "drop_remainder", "engine", "equal_mix", "height", "ignore_label", "index_dir", "jpeg_decoder", "kernel_device", "kernel_gpu_index", "key_names", "max_image_pixels", "max_record_bytes", "min_after_dequeue", "num_epochs", "num_examples", "num_parallel_calls", "num_readers", "num_threads", "output", "output_device", "prefetch_queue_capacity", "queue_capacity", "reshuffle_each_iteration", "rheight", "rwidth", "seed", "shuffle", "shuffle_buffer", "strict", "tf_record_input_reader", "width"]
     APPLY_EXIF_ORIENTATION_FIELD_NUMBER: _ClassVar[int]
     CACHE_GIB_FIELD_NUMBER: _ClassVar[int]
     DCT_METHOD_FIELD_NUMBER: _ClassVar[int]
@@ -37,6 +37,7 @@ class InputReader(_message.Message):
     OUTPUT_FIELD_NUMBER: _ClassVar[int]
     PREFETCH_QUEUE_CAPACITY_FIELD_NUMBER: _ClassVar[int]
     QUEUE_CAPACITY_FIELD_NUMBER: _ClassVar[int]
+    RESHUFFLE_EACH_ITERATION_FIELD_NUMBER: _ClassVar[int]
     RHEIGHT_FIELD_NUMBER: _ClassVar[int]
     RWIDTH_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
@@ -70,6 +71,7 @@ class InputReader(_message.Message):
     output_device: _input_reader_pb2.InputReader.OutputDevice
     prefetch_queue_capacity: int
     queue_capacity: int
+    reshuffle_each_iteration: bool
     rheight: int
     rwidth: int
     seed: int
@@ -78,7 +80,7 @@ class InputReader(_message.Message):
     strict: bool
     tf_record_input_reader: _containers.RepeatedCompositeFieldContainer[TFRecordInputReader]
     width: int
-    def __init__(self, tf_record_input_reader: _Optional[_Iterable[_Union[TFRecordInputReader, _Mapping]]] = ..., shuffle: bool = ..., shuffle_buffer: _Optional[int] = ..., queue_capacity: _Optional[int] = ..., num_epochs: _Optional[int] = ..., num_parallel_calls: _Optional[int] = ..., num_readers: _Optional[int] = ..., prefetch_queue_capacity: _Optional[int] = ..., ignore_label: _Optional[_Iterable[int]] = ..., num_examples: _Optional[int] = ..., height: _Optional[int] = ..., width: _Optional[int] = ..., rheight: _Optional[int] = ..., rwidth: _Optional[int] = ..., min_after_dequeue: _Optional[int] = ..., equal_mix: bool = ..., seed: _Optional[int] = ..., strict: bool = ..., drop_remainder: bool = ..., key_names: _Optional[_Union[KeyNames, str]] = ..., max_record_bytes: _Optional[int] = ..., max_image_pixels: _Optional[int] = ..., apply_exif_orientation: bool = ..., engine: _Optional[_Union[_input_reader_pb2.Engine, str]] = ..., output_device: _Optional[_Union[_input_reader_pb2.InputReader.OutputDevice, str]] = ..., cache_gib: _Optional[float] = ..., num_threads: _Optional[int] = ..., jpeg_decoder: _Optional[_Union[_input_reader_pb2.InputReader.JpegDecoder, str]] = ..., kernel_device: _Optional[_Union[_input_reader_pb2.KernelDevice, str]] = ..., kernel_gpu_index: _Optional[int] = ..., index_dir: _Optional[str] = ..., dct_method: _Optional[_Union[_input_reader_pb2.DctMethod, str]] = ..., output: _Optional[_Union[_output_pb2.Output, _Mapping]] = ...) -> None: ...
+    def __init__(self, tf_record_input_reader: _Optional[_Iterable[_Union[TFRecordInputReader, _Mapping]]] = ..., shuffle: bool = ..., shuffle_buffer: _Optional[int] = ..., queue_capacity: _Optional[int] = ..., num_epochs: _Optional[int] = ..., num_parallel_calls: _Optional[int] = ..., num_readers: _Optional[int] = ..., prefetch_queue_capacity: _Optional[int] = ..., ignore_label: _Optional[_Iterable[int]] = ..., num_examples: _Optional[int] = ..., height: _Optional[int] = ..., width: _Optional[int] = ..., rheight: _Optional[int] = ..., rwidth: _Optional[int] = ..., min_after_dequeue: _Optional[int] = ..., equal_mix: bool = ..., seed: _Optional[int] = ..., strict: bool = ..., drop_remainder: bool = ..., key_names: _Optional[_Union[KeyNames, str]] = ..., max_record_bytes: _Optional[int] = ..., max_image_pixels: _Optional[int] = ..., apply_exif_orientation: bool = ..., engine: _Optional[_Union[_input_reader_pb2.Engine, str]] = ..., output_device: _Optional[_Union[_input_reader_pb2.InputReader.OutputDevice, str]] = ..., cache_gib: _Optional[float] = ..., num_threads: _Optional[int] = ..., jpeg_decoder: _Optional[_Union[_input_reader_pb2.InputReader.JpegDecoder, str]] = ..., kernel_device: _Optional[_Union[_input_reader_pb2.KernelDevice, str]] = ..., kernel_gpu_index: _Optional[int] = ..., reshuffle_each_iteration: bool = ..., index_dir: _Optional[str] = ..., dct_method: _Optional[_Union[_input_reader_pb2.DctMethod, str]] = ..., output: _Optional[_Union[_output_pb2.Output, _Mapping]] = ...) -> None: ...
 
 class TFRecordInputReader(_message.Message):
     __slots__ = ["height", "input_path", "num_examples", "repetitions", "rheight", "rwidth", "width"]

@@ -43,7 +43,7 @@ step { random_contrast_volume {} } step { random_noise_volume {} } step { normal
 step { bake_skeleton { anisotropy: [1, 1, 3] } } step { skeleton_to_mask { radius: 1 } }"""
 # The changelog's lines for a padded batch, and for one of a finite reader.
 PADDED = "include_true_image_shape: false "
-UPGRADE = PADDED + "drop_remainder: true"
+UPGRADE = PADDED + "drop_remainder: true reshuffle_each_iteration: false"
 
 CASES = {  # the config, and the batch size
     "train_input": (PIPELINE % (2, BOXES), None),
@@ -52,7 +52,7 @@ CASES = {  # the config, and the batch size
     "buffer_batched": (BOXES + STEPS + "num_epochs: 9 " + UPGRADE, 2),
     "global": (BOXES + STEPS + "shuffle_mode: GLOBAL", None),
     "global_batched": (BOXES + STEPS + "shuffle_mode: GLOBAL " + PADDED, 2),
-    "skip": (SKIP, None),
+    "skip": (SKIP + "reshuffle_each_iteration: false", None),
     "skip_batched": (SKIP + "shuffle_mode: GLOBAL " + UPGRADE, 2),
     "segmentation": (SEGMENTATION, 2),
     "volumes": (VOLUMES, 2),

@@ -53,7 +53,9 @@ def choose(reader: Any, engine: Engine) -> None:
 
 def kernel_device(reader: Any) -> KernelDevice:
     kind = input_reader_pb2.KernelDevice.Name(reader.kernel_device)
-    return KernelDevice(kind, reader.kernel_gpu_index)
+    return KernelDevice(
+        kind, reader.kernel_gpu_index if reader.HasField("kernel_gpu_index") else None
+    )
 
 
 def on_batch_engine(plan: Plan, reader: Any, input_context: Any) -> Plan:

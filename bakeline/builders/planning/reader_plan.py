@@ -353,6 +353,7 @@ def _order(reader: InputReader, given: Source, engine: Engine) -> Order:
     return Order(
         epochs=reader.num_epochs or None,
         shuffle=reader.shuffle,
+        reshuffles=reader.reshuffle_each_iteration,
         record_buffer=record_buffer,
         source_buffers=source_buffers,
         file_buffer=reader.filenames_shuffle_buffer_size,

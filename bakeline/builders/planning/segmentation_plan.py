@@ -103,6 +103,7 @@ def to_plan(
         order=Order(
             epochs=epochs if epochs > 0 else None,
             shuffle=reader.shuffle,
+            reshuffles=reader.reshuffle_each_iteration,
             record_buffer=_shuffle_buffer(reader, sources),
         ),
         shard=input_context and _shard(input_context, sources),

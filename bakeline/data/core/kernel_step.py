@@ -26,7 +26,7 @@ Random: TypeAlias = Any  # a NumPy Generator, or the part of one that order.draw
 @dataclass(frozen=True)
 class KernelDevice:
     kind: str = "AUTO"
-    gpu_index: int = 0
+    gpu_index: int | None = None  # None is the framework's current GPU, or else the first
 
     def __post_init__(self) -> None:
         if self.kind not in ("AUTO", "GPU", "CPU"):
@@ -41,7 +41,7 @@ class KernelDevice:
 def _chosen_gpu(device: KernelDevice) -> devices.Gpu:
     if device.kind == "CPU":
         return None
-    index, count = device.gpu_index, devices.gpu_count()
+    index, count = device.gpu_index or 0, devices.gpu_count()
     if count and not 0 <= index < count:
         raise DeviceError(
             f"kernel_gpu_index is {index}, but the GPUs are numbered 0 to {count - 1}."

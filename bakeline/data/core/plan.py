@@ -120,11 +120,13 @@ class Shard:
 
     index: int = 0
     count: int = 1
+    is_level: bool = False  # whether examples are repeated, so that all workers give as many
+    is_of_context: bool = False  # whether tf.distribute has dealt it
 
     @classmethod
     def of(cls, context: Any) -> "Shard":
         """Of a tf.distribute.InputContext."""
-        return cls(context.input_pipeline_id, context.num_input_pipelines)
+        return cls(context.input_pipeline_id, context.num_input_pipelines, is_of_context=True)
 
 
 @dataclass(frozen=True)
@@ -142,6 +144,7 @@ class Order:
 
     epochs: int | None = 1  # None is endless
     shuffle: bool = False
+    reshuffles: bool = True  # whether each iteration is the next epoch
     record_buffer: int = 2048
     source_buffers: tuple[int, ...] = ()  # if given, each source's own record_buffer
     file_buffer: int = 100
@@ -182,7 +185,8 @@ class Form(abc.ABC):
     def arrange(self, batch: Mapping[str, Any]) -> Any:
         """Puts the values, of any type, into nested dicts and tuples. It may leave some out."""
 
-    def as_lists(self, arranged: Any) -> Any:
+    def as_lists(self, arranged: Any, convert: Callable[[Any, str], Any]) -> Any:
+        """convert makes the consumer's tensor of a key's NumPy array."""
         return arranged
 
 

@@ -2,12 +2,14 @@
 
 import functools
 import logging
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from bakeline.data.core.specs import BFLOAT16
+from bakeline.data.order.stream import seed_of_epoch
 from bakeline.errors import DataError
 from bakeline.kernels.runtime.arrays import Array, gpu_of
 from bakeline.kernels.runtime.devices import import_cupy, use_gpu
@@ -25,9 +27,22 @@ class Framework:
         """Without a copy."""
         return array
 
-    def as_bfloat16(self, bits: Any) -> Any:
-        """Of converted uint16."""
-        return bits.view(BFLOAT16)
+    def bfloat16(self, bits: Array, key: str) -> Any:
+        """Like convert, of uint16."""
+        return self.convert(bits, key).view(BFLOAT16)
+
+    def strings(self, array: np.ndarray) -> Any:
+        return array
+
+    def seed(self) -> int | None:
+        """One that follows the library's global seed, if it has such a thing."""
+        tf = sys.modules.get("tensorflow")
+        first, second = tf.compat.v1.get_seed(None) if tf else (None, 0)
+        return None if first is None else seed_of_epoch(int(first), int(second) + 1)
+
+    def current_gpu(self) -> int | None:
+        """CUDA's number for the GPU on which the library would make an array."""
+        return import_cupy().cuda.runtime.getDevice()
 
     def current_stream(self, gpu: int) -> Any:
         """None for a library that hides its streams."""
@@ -40,6 +55,15 @@ class Framework:
             return stream.record(event).synchronize
 
 
+class Strings(np.ndarray):
+    """An array of bytes, which stays as it is when a loop moves each value of a batch."""
+
+    def to(self, *_: Any, **__: Any) -> "Strings":
+        return self
+
+    cuda = cpu = to
+
+
 class Torch(Framework):
     def __init__(self) -> None:
         import torch
@@ -47,10 +71,29 @@ class Torch(Framework):
         self._torch = torch
 
     def convert(self, array: Array, key: str) -> Any:
-        return self._torch.from_dlpack(array)
+        """PyTorch cannot compare or index with wide unsigned integers, so labels become signed."""
+        torch, tensor = self._torch, self._torch.from_dlpack(array)
+        if array.dtype.kind != "u" or array.itemsize == 1 or key == "image":
+            return tensor
+        if array.itemsize < 8:
+            return tensor.to(torch.int32 if array.itemsize == 2 else torch.int64)
+        if ((signed := tensor.view(torch.int64)) < 0).any():
+            raise DataError(
+                f'"{key}" has values from 2**63 up, which PyTorch lacks. Renumber them.'
+            )
+        return signed
 
-    def as_bfloat16(self, bits: Any) -> Any:
-        return bits.view(self._torch.bfloat16)
+    def bfloat16(self, bits: Array, key: str) -> Any:
+        return self._torch.from_dlpack(bits).view(self._torch.bfloat16)
+
+    def strings(self, array: np.ndarray) -> Any:
+        return array.view(Strings)
+
+    def seed(self) -> int | None:
+        return int(self._torch.randint(2**48, (), device="cpu"))
+
+    def current_gpu(self) -> int | None:
+        return self._torch.cuda.current_device() if self._torch.cuda.is_available() else None
 
     def current_stream(self, gpu: int) -> Any:
         return self._torch.cuda.current_stream(gpu)
@@ -62,6 +105,12 @@ class Torch(Framework):
 class Jax(Framework):
     def convert(self, array: Array, key: str) -> Any:
         return _to_jax(array, key)
+
+    def current_gpu(self) -> int | None:
+        import jax
+
+        (device,) = jax.numpy.zeros(()).devices()
+        return device.local_hardware_id if device.platform == "gpu" else None
 
     def current_stream(self, gpu: int) -> None:
         return None

@@ -6,8 +6,7 @@ returned array is held until a mark, put in the consumer's stream afterwards, ha
 
 import collections
 import contextlib
-import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +14,7 @@ import numpy as np
 from bakeline.data.engine.frameworks import Framework
 from bakeline.kernels.runtime.arrays import Array
 from bakeline.kernels.runtime.devices import import_cupy
+from bakeline.kernels.runtime.loans import Loans
 
 
 class _Consumer(NamedTuple):
@@ -27,19 +27,24 @@ class _InUse:
     """Lives as long as any view or tensor of a lent array."""
 
 
-_returned: collections.deque[tuple[_Consumer, Array]] = collections.deque()
+_loans = Loans()  # of consumers and arrays
 _marked: collections.deque[tuple[Callable[[], object], list[Array]]] = collections.deque()
 
 
-def hand_over(batch: Mapping[str, Array], framework: Framework) -> dict[str, Any]:
-    """Call it on the consumer's thread, with complete arrays. Strings stay NumPy arrays."""
+def hand_over(
+    batch: Mapping[str, Array], framework: Framework, bfloat16: Container[str] = ()
+) -> dict[str, Any]:
+    """Call it on the consumer's thread, with complete arrays. Those of bfloat16 hold its bits."""
     _mark_returned()
     lent: dict[int, Any] = {}  # Arrays that are parts of one allocation return together.
     result = {}
     for key, array in batch.items():
         if not isinstance(array, np.ndarray) and array.size:
             array = _lend(array, framework, lent)
-        result[key] = array if array.dtype.hasobject else framework.convert(array, key)
+        if array.dtype.hasobject:
+            result[key] = framework.strings(array)
+        else:
+            result[key] = (framework.bfloat16 if key in bfloat16 else framework.convert)(array, key)
     return result
 
 
@@ -55,8 +60,7 @@ def _lend(array: Array, framework: Framework, lent: dict[int, Any]) -> Array:
     cupy, whole = import_cupy(), array.data.mem
     if (memory := lent.get(whole.ptr)) is None:
         in_use, gpu = _InUse(), array.data.device_id
-        consumer = _Consumer(framework, gpu, framework.current_stream(gpu))
-        weakref.finalize(in_use, _returned.append, (consumer, array)).atexit = False
+        _loans.lend((_Consumer(framework, gpu, framework.current_stream(gpu)), array), in_use)
         memory = lent[whole.ptr] = cupy.cuda.UnownedMemory(whole.ptr, whole.size, in_use, gpu)
     pointer = cupy.cuda.MemoryPointer(memory, array.data.ptr - whole.ptr)
     return cupy.ndarray(array.shape, array.dtype, pointer, array.strides)
@@ -64,9 +68,7 @@ def _lend(array: Array, framework: Framework, lent: dict[int, Any]) -> Array:
 
 def _mark_returned() -> None:
     groups: dict[_Consumer, list[Array]] = {}
-    with contextlib.suppress(IndexError):
-        while True:
-            consumer, array = _returned.popleft()
-            groups.setdefault(consumer, []).append(array)
+    for consumer, array in _loans.returned():
+        groups.setdefault(consumer, []).append(array)
     for (framework, gpu, stream), arrays in groups.items():
         _marked.append((framework.mark(gpu, stream), arrays))

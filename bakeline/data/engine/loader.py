@@ -1,118 +1,125 @@
-"""A plan as a Python iterable, and its iterators."""
+"""A plan as a Python iterable, each of whose iterations is the next epoch."""
 
 import logging
+import numbers
 import secrets
+import threading
 import weakref
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-from bakeline.data.core.plan import Plan, Shard
+from bakeline.data.core.plan import Plan
 from bakeline.data.core.specs import BFLOAT16
-from bakeline.data.core.step import FilterStep, SplitStep
-from bakeline.data.engine import handover
-from bakeline.data.engine.chunk import Chunk, Progress
+from bakeline.data.engine import handover, ranks, state
+from bakeline.data.engine.batches import Batches
+from bakeline.data.engine.chunk import Progress
 from bakeline.data.engine.fallback import Fallback
 from bakeline.data.engine.frameworks import Framework
-from bakeline.data.engine.program import Batch, Program
-from bakeline.data.engine.record_reader import RecordReader
+from bakeline.data.engine.program import Batch
 from bakeline.data.engine.run import Run
-from bakeline.data.engine.sources import Examples
-from bakeline.data.engine.stage import Resources
-from bakeline.data.engine.state import Json, Position, StateFormat
-from bakeline.data.engine.volume_crops import VolumeCrops
+from bakeline.data.engine.state import Json, Position
 from bakeline.data.order import stream
-from bakeline.data.volumes.source import VolumeSource
+from bakeline.errors import ConfigError
 
 _LOG = logging.getLogger("bakeline")
 
 
-class Batches:
-    """An iterable of a plan's elements. Each iteration starts at the same place."""
+class Loader:
+    """What `build_on_device` returns.
+
+    An iteration that takes at most one of several batches is a peek, and counts as no epoch.
+    """
 
     def __init__(
-        self, plan: Plan, fallback: Callable[[], Fallback], framework: Framework | None = None
+        self,
+        plan: Plan,
+        fallback: Callable[[], Fallback],
+        framework: Framework | None = None,
+        *,
+        seed: int | None = None,
+        is_dataset: bool = False,
     ) -> None:
-        """With a framework, elements stay where the kernels ran. Without, they are NumPy arrays."""
-        resources = Resources(plan, fallback, plan.new_log())
-        self.plan, self.framework, self.log = plan, framework, resources.log
-        self.source: Examples
-        if isinstance(plan.source, VolumeSource):
-            self.source = VolumeCrops(plan.source, resources)
-        else:
-            self.source = RecordReader(plan.records, resources)
-        self.program = Program(
-            self.source, resources, framework.stays_on_device if framework else None
-        )
-        self.specs, self.arrange = self.program.delivery.specs, self.program.delivery.arrange
-        self.bfloat16_keys = [key for key, spec in self.specs.items() if spec.dtype == BFLOAT16]
-        self.shard, self.size = plan.shard or Shard(), plan.batching.size if plan.batching else 1
-        self.order = self.source.positions
-        changes_count = any(isinstance(step, FilterStep | SplitStep) for step in plan.steps)
-        self.format = StateFormat(
-            files={
-                "records": int(self.source.starts[-1]),
-                "fingerprint": self.source.fingerprint(),
-            },
-            order=self.source.order_settings,
-            seed=plan.seed,
-            shard=self.shard,
-            unit=self.order.unit,
-            rotates=self.source.is_mixed,
-            keeps_all=not (changes_count or plan.skip_bad_records),
-        )
-        self._given = None if plan.state is None else self.format.load(plan.state)
-
-    def first_position(self) -> Position:
-        """Without a seed, each call draws one."""
-        if self._given:
-            return self._given
-        seed = self.plan.seed
-        if seed is None:
-            seed = secrets.randbits(53)  # which JSON keeps exactly in any language
-            _LOG.info("No seed is set. `seed: %d` gives this iteration again.", seed)
-        # Workers can divide one order only if they agree on it.
-        is_shared = self.plan.seed is None and self.shard.count > 1
-        position = self.format.first(seed, 0 if is_shared else seed)
-        if self.format.keeps_all:
-            return position._replace(progress=Progress(self.plan.order.start))
-        return position._replace(to_pass=self.plan.order.start)
-
-    def records_of_worker(self, position: Position) -> int | None:
-        if self.order.length is None:
-            return None
-        unit = self.order.unit
-        return position.assignment.rounds(self.shard.index, self.order.length // unit) * unit
-
-    def chunk(self, position: Position, start: int, stop: int) -> Chunk:
-        """This worker's records from start to stop, without columns."""
-        own, unit, starts = np.arange(start, stop), self.order.unit, self.source.starts
-        places = position.assignment.units(self.shard.index, own // unit) * unit + own % unit
-        origins = np.empty((len(own), 4), np.int64)
-        origins[:, 0] = position.seed
-        if isinstance(self.order, stream.IdentityBatches):
-            origins[:, 0] = self.order.seeds(places, position.order_seed, position.seed)
-        origins[:, 1], records = self.order.records(places, position.order_seed)
-        origins[:, 2] = files = starts.searchsorted(records, "right") - 1
-        origins[:, 3] = records - starts[files]
-        return Chunk(origins, list(map(Progress, range(start + 1, stop + 1))), {})
+        """
+        Args:
+            plan: what to run.
+            fallback: is called only if the plan needs it.
+            framework: with one, elements stay where the kernels ran. Else they are NumPy arrays.
+            seed: the framework's, for a plan that has none.
+            is_dataset: then it finds no rank, and an endless stream with a seed is one stream.
+        """
+        ranks.check_process()
+        self._plan, self._fallback, self.framework = plan, fallback, framework
+        self._finds_rank, self._made = not is_dataset, dict[Any, Batches]()
+        order, self._seed = plan.order, seed if plan.seed is None else plan.seed
+        has_epochs = order.reshuffles and (order.epochs is not None or plan.seed is None)
+        self.advances = has_epochs or not is_dataset
+        self._is_seed_fixed = self._seed is not None or not order.reshuffles
+        self._epoch, self._start = 0, order.start  # of the next iteration
+        self._state: Any = None  # of an epoch that is still to be continued
+        self._latest: Position | None = None
+        self._shows_state, self._counts_tail = False, True
+        self._lock = threading.RLock()
+        if plan.state is not None:
+            self.load_state_dict(plan.state)
+            self._counts_tail = True
+            self._position(self._state_epoch)
+        if not ranks.may_choose_gpu(plan):  # A trainer may make its GPU current later.
+            _ = self.batches.program
 
     @property
-    def length(self) -> int | None:
-        """The number of elements; None if it is endless, or steps can change it."""
-        return self.count(drops=bool(self.plan.batching and self.plan.batching.drop_remainder))
+    def batches(self) -> Batches:
+        """For this process's rank and GPU, which Lightning sets after the loader is made."""
+        plan = self._plan
+        if self._finds_rank and self.framework:
+            plan = ranks.for_this_process(plan, self.framework)
+        with self._lock:
+            if (key := (plan.shard, plan.kernel_device)) not in self._made:
+                stays = self.framework.stays_on_device if self.framework else None
+                self._made = {key: Batches(plan, self._fallback, stays)}
+            return self._made[key]
 
-    def count(self, *, drops: bool) -> int | None:
-        position = self._given or self.format.first(0, 0)
-        total = self.records_of_worker(position)
-        if total is None or not self.format.keeps_all:
-            return None
-        left = max(total - position.progress.taken - self.plan.order.start, 0)
-        return left // self.size if drops else -(-left // self.size)
+    @property
+    def sampler(self) -> "Loader":
+        """For loops that call `loader.sampler.set_epoch`, as Lightning does."""
+        return self
+
+    def set_epoch(self, epoch: int) -> None:
+        """The next iteration is that epoch, counted from 0. A resumed one still gives its tail."""
+        if not isinstance(epoch, numbers.Integral) or not 0 <= int(epoch) < 2**31:
+            raise ConfigError(f"epoch is {epoch!r}; give an integer from 0 up.")
+        with self._lock:
+            self._epoch, self._latest = int(epoch), None
+            self._shows_state, self._is_seed_fixed = False, True
+
+    def state_dict(self) -> Json:
+        """The place after the last batch that any iterator gave, as plain JSON values."""
+        return self.batches.format.save(self.latest())
+
+    def load_state_dict(self, state_dict: Any) -> None:
+        """The next iteration continues from a state, or from a list with every worker's."""
+        first = self.batches.format.checked(state_dict)[0]
+        with self._lock:
+            self._state, self._state_epoch, self._seed = state_dict, first["epoch"], first["seed"]
+            self._epoch = first["epoch"] + (first["finished"] and self.advances)
+            self._latest, self._start, self._counts_tail = None, 0, False
+            self._shows_state = self._is_seed_fixed = True
+
+    def latest(self) -> Position:
+        with self._lock:
+            return self._latest or self._position(self._state_epoch if self._shows_state else None)
+
+    def whole_length(self) -> int | None:
+        """The elements of an epoch; None if it is endless, or steps can change that."""
+        return self.batches.count(self.batches.first(0))
+
+    def next_length(self, *, drops: bool = False) -> int | None:
+        with self._lock:
+            return self.batches.count(self._position(), drops=drops)
 
     def __len__(self) -> int:
-        if (length := self.length) is None:
+        """That of an epoch. After `state=` or `start_step`, what is left of the first."""
+        length = self.next_length() if self._counts_tail else self.whole_length()
+        if length is None:
             raise TypeError("The stream is endless, or its steps drop or split examples.")
         return length
 
@@ -120,45 +127,125 @@ class Batches:
         return True
 
     def __iter__(self) -> "BatchIterator":
-        return BatchIterator(self, self.first_position())
+        ranks.check_process()
+        return BatchIterator(self)
+
+    def continued(self, position: Position) -> "BatchIterator":
+        """For a restored checkpoint. Later iterations follow it."""
+        with self._lock:
+            self._seed, self._epoch, self._latest = position.seed, position.epoch, position
+            self.count_epoch(position.epoch)
+        return BatchIterator(self, position)
+
+    def begin(self) -> Position:
+        """Where a new iteration starts."""
+        with self._lock:
+            position = self._position()
+            if not self._is_seed_fixed and self.batches.shard.count == 1:
+                self._seed = None  # so that even peeks differ
+        if self._plan.seed is None:
+            own = stream.seed_of_epoch(position.seed, position.epoch * self._plan.order.reshuffles)
+            _LOG.info("No seed is set. `seed: %d` gives this iteration again.", own)
+        return position
+
+    def note(self, position: Position) -> None:
+        self._latest = position
+
+    def count_epoch(self, epoch: int) -> None:
+        with self._lock:
+            if self.advances and epoch == self._epoch:
+                self._epoch, self._state, self._start = epoch + 1, None, 0
+
+    def _position(self, epoch: int | None = None) -> Position:
+        epoch = self._epoch if epoch is None else epoch
+        if self._state is not None and epoch == self._state_epoch:
+            return self.batches.format.load(self._state)
+        if self._seed is None:
+            self._seed = secrets.randbits(state.SEED_BITS)
+        return self.batches.first(self._seed, epoch, self._start)
 
 
 class BatchIterator:
-    """Its threads start with the first element, and end with the last, an error, or itself."""
+    """It takes its place in the stream with its first element, when its threads start too.
 
-    def __init__(self, batches: Batches, position: Position) -> None:
-        self._batches, self._position = batches, position
+    They end with the last element, an error, or the iterator. Threads may share it.
+    """
+
+    def __init__(self, loader: Loader, position: Position | None = None) -> None:
+        self._loader, self._given, self._elements = loader, position, 0
         self._run: Run | None = None
+        self._lock = threading.RLock()
+        self._batches: Batches | None = None
 
     def __iter__(self) -> "BatchIterator":
         return self
 
     def __next__(self) -> Any:
-        arrays, batches = self.next_batch().arrays, self._batches
-        framework, form = batches.framework or Framework(), batches.plan.form
-        arrays = handover.hand_over(arrays, framework)
-        for key in batches.bfloat16_keys:
-            arrays[key] = framework.as_bfloat16(arrays[key])
-        return form.as_lists(batches.arrange(arrays)) if form else batches.arrange(arrays)
+        return self._next(self._converted)
 
     def next_batch(self) -> Batch:
-        if self._run is None:
-            self._run = Run(self._batches, self._position)
-            self._stop = weakref.finalize(self, self._run.stop)
-        try:
-            batch = self._run.next()
-        except BaseException:
-            self.close()
-            raise
-        self._position = self._position._replace(progress=batch.progress, to_pass=0)
-        return batch
+        return self._next(lambda batch: batch)
+
+    @property
+    def batches(self) -> Batches:
+        self._batches = self._batches or self._loader.batches
+        return self._batches
+
+    @property
+    def position(self) -> Position:
+        with self._lock:
+            self._given = self._given or self._loader.begin()
+            return self._given
 
     def state_dict(self) -> Json:
-        """The place after the last element, as plain JSON values. `state=` continues from it."""
-        return self._batches.format.save(self._position)
+        """The place after the last element, as plain JSON values."""
+        return self.batches.format.save(self.position)
+
+    def pass_over_batch(self, *, keeps_length: bool) -> None:
+        """After an error. With keeps_length, as many examples are repeated at the end."""
+        position, size = self.position, self.batches.size
+        progress = Progress(position.progress.taken + size)
+        self._given = position._replace(
+            progress=progress, given=position.given + size * (not keeps_length)
+        )
 
     def close(self) -> None:
         """Ends the threads and frees their buffers. Another element would start them again."""
         if self._run is not None:
             self._stop()
             self._run = None
+
+    def _next(self, convert: Callable[[Batch], Any]) -> Any:
+        with self._lock:
+            position = self.position
+            try:
+                if position.is_finished:
+                    raise StopIteration
+                if self._run is None:
+                    self._run = Run(self.batches, position)
+                    self._stop = weakref.finalize(self, self._run.stop)
+                element = convert(batch := self._run.next())
+            except BaseException as error:
+                self.close()
+                if isinstance(error, StopIteration):
+                    self._move_to(position._replace(is_finished=True), counts=True)
+                raise
+            given, self._elements = position.given + len(batch.origins), self._elements + 1
+            position = position._replace(progress=batch.progress, to_pass=0, given=given)
+            is_last = self._elements == 1 and self.batches.count(position) == 0
+            self._move_to(position, counts=self._elements == 2 or is_last)
+            return element
+
+    def _move_to(self, position: Position, *, counts: bool) -> None:
+        if counts and self._elements <= 2:
+            self._loader.count_epoch(position.epoch)
+            self._elements = 3  # so that it counts once
+        self._given = position
+        self._loader.note(position)
+
+    def _converted(self, batch: Batch) -> Any:
+        framework, delivery = self._loader.framework or Framework(), self.batches.program.delivery
+        bits = [key for key, spec in delivery.specs.items() if spec.dtype == BFLOAT16]
+        arranged = delivery.arrange(handover.hand_over(batch.arrays, framework, bfloat16=bits))
+        form = self.batches.plan.form
+        return form.as_lists(arranged, framework.convert) if form else arranged

@@ -1,6 +1,7 @@
 """Record files as the engine's source: opens them, and gives their order."""
 
 import dataclasses
+from typing import Any
 
 from bakeline.data.core.plan import RecordSource, Shard
 from bakeline.data.engine import quota_sources, sources
@@ -28,7 +29,11 @@ class RecordReader(RecordStage):
         )
         self.is_mixed = len(source.sets) > 1
         self.order_settings = sources.common_settings(plan.order)
+        self.order_details: dict[str, Any] = {}
         self.positions = self._positions()
+
+    def release(self) -> None:
+        """Its few files close with it."""
 
     def _positions(self) -> sources.Positions:
         """Also notes the settings that they depend on."""
@@ -40,6 +45,7 @@ class RecordReader(RecordStage):
             return stream.IdentityBatches(labels, groups.p, groups.k, order.epochs, workers)
         ranges = map(source.file_numbers, range(len(source.sets)))
         sizes = tuple(int(self.starts[r.stop] - self.starts[r.start]) for r in ranges)
+        self.order_details["number of records in each input_path"] = list(sizes)
         if source.sets[0].quota:
             quotas = quota_sources.order_of(plan, sizes, self._resources.log)
             settings |= {"num_examples": list(quotas.counts), "repetitions": list(quotas.passes)}
@@ -53,4 +59,7 @@ class RecordReader(RecordStage):
         if not order.by_aspect_ratio:
             return mixture
         settings["group_by_aspect_ratio"] = True
+        options = getattr(source.layout, "options", None)
+        self.order_details["apply_exif_orientation"] = options and options.apply_exif_orientation
+        self.order_details["num_epochs"] = order.epochs or 0  # which ends the last window
         return ByAspectRatio(mixture, source.layout, self._files)

@@ -5,13 +5,13 @@ import contextlib
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING
 
 from bakeline import parallel
 from bakeline.data.core import drops
 from bakeline.data.core.kernel_step import KernelStep
 from bakeline.data.core.warning_log import Finding
 from bakeline.data.engine import prefetch
+from bakeline.data.engine.batches import Batches
 from bakeline.data.engine.chunk import Chunk, concatenate
 from bakeline.data.engine.prefetch import Prefetcher
 from bakeline.data.engine.program import Batch
@@ -19,9 +19,6 @@ from bakeline.data.engine.state import Position
 from bakeline.data.order import stream
 from bakeline.errors import DataError
 from bakeline.kernels.runtime import pinned, threads
-
-if TYPE_CHECKING:
-    from bakeline.data.engine.loader import Batches
 
 _PREPARED_CHUNKS, _DELIVERED_CHUNKS = 6, 6  # the bytes of so many of the largest may be in work
 _CHUNKS_IN_BUDGET = 19  # a small or busy GPU gets smaller chunks
@@ -34,11 +31,15 @@ _SECONDS_BETWEEN_LOOKS = 1.0
 class Run:
     """The threads of one iterator, which hold no reference to it."""
 
-    def __init__(self, batches: "Batches", position: Position) -> None:
+    def __init__(self, batches: Batches, position: Position) -> None:
         self._batches, self._position, plan = batches, position, batches.plan
         count = plan.threads or min(parallel.cores(), _MOST_THREADS)
         self._threads, self._cores = count, plan.threads or parallel.cores()
-        self._helpers = ThreadPoolExecutor(self._cores, "bakeline-kernel")
+        self._helpers = ThreadPoolExecutor(
+            self._cores, "bakeline-kernel", batches.program.executor.bind_thread
+        )
+        total = batches.examples_of_worker(position)
+        self._wanted = None if total is None else max(total - position.given, 0)
         self._fit_chunks()
         self._bytes_each = _CHUNK_BYTES  # of a prepared record; the first chunk is one batch
         self._ready: collections.deque[Batch] = collections.deque()
@@ -73,6 +74,7 @@ class Run:
             prefetcher.join()
         self._helpers.shutdown(wait=not prefetch.is_own_thread(), cancel_futures=True)
         del self._pool, self._ready
+        self._batches.source.release()
 
     def _fit_chunks(self) -> None:
         budget = self._batches.program.executor.memory_budget()
@@ -97,8 +99,10 @@ class Run:
     def _chunks(self) -> Iterator[Chunk]:
         """Whole batches, as many at a time as is quickest and fits. That changes no value."""
         batches, position, size = self._batches, self._position, self._batches.size
-        total, next_look = batches.records_of_worker(position), 0.0
-        start, end = position.progress.taken, stream.ENDLESS if total is None else total
+        start, end, next_look = position.progress.taken, batches.records_of_worker(position), 0.0
+        if self._wanted is not None:
+            end = start + self._wanted if batches.format.keeps_all or not self._wanted else None
+        end = stream.ENDLESS if end is None else end
         has_batched_step = any(
             isinstance(s, KernelStep) and s.sees_batches for s in batches.plan.steps
         )
@@ -143,13 +147,16 @@ class Run:
     def _examples(self) -> Iterator[Chunk]:
         """The prepared chunks that are not empty, less what comes before the start."""
         plan, done = self._batches.plan, self._position.progress
-        to_pass, empty_in_a_row = self._position.to_pass, 0
+        to_pass, empty_in_a_row, wanted = self._position.to_pass, 0, self._wanted
         for chunk in self._prepared:
             error, dropped_by = chunk.error, chunk.dropped_by
             empty_in_a_row = 0 if len(chunk) else empty_in_a_row + chunk.records
             if to_pass or (len(chunk) and chunk.progress[0] <= done):
                 first = max(min(to_pass, len(chunk)), sum(p <= done for p in chunk.progress))
                 to_pass, chunk = max(to_pass - first, 0), chunk.take(range(first, len(chunk)))
+            if wanted is not None and (wanted := wanted - len(chunk)) <= 0:
+                yield chunk.take(range(len(chunk) + wanted)) if wanted else chunk
+                return
             if len(chunk):
                 yield chunk
             if error:
@@ -157,5 +164,5 @@ class Run:
             limit = drops.MOST_SKIPPED_IN_A_ROW
             if dropped_by != drops.ALL_BAD:
                 limit = drops.MOST_FILTERED_IN_A_ROW
-            if plan.order.epochs is None and empty_in_a_row >= limit:
+            if (plan.order.epochs is None or wanted) and empty_in_a_row >= limit:
                 raise DataError(f"{limit} records in a row {dropped_by or 'gave no example.'}")

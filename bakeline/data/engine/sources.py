@@ -37,12 +37,16 @@ class Reader(Protocol):
 class Examples(Reader, Protocol):
     positions: Positions
     order_settings: dict[str, Any]  # what decides the positions, by its name in the config
+    order_details: dict[str, Any]  # likewise, but not in states of version 1
     is_mixed: bool  # whether several sets take turns
 
     def fingerprint(self) -> int | str:
         """Changes with the examples, or with their order in the files."""
 
     def check_unchanged(self) -> None: ...
+
+    def release(self) -> None:
+        """Closes the files that it keeps open. They open again when they are needed."""
 
     def sizes(self, files: np.ndarray, numbers: np.ndarray) -> np.ndarray:
         """The stored bytes of these examples, or zeros if they are not read as a whole."""

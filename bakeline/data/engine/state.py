@@ -1,6 +1,6 @@
 """The saved position of a stream: plain JSON values, checked against the reader that takes them.
 
-Version 1 holds these keys:
+Version 2 holds these keys. Version 1 lacks the last two rows, and is of epoch 0.
 
     version, draws    of this format, and of order/draws.py
     seed, order_seed  of the draws, and of the order. They differ only among unseeded workers
@@ -9,6 +9,8 @@ Version 1 holds these keys:
     workers, start, pending    a shares.ShardAssignment
     worker, taken, parts       whose state it is, and its chunk.Progress
     to_pass           see Position
+    epoch, given, finished     see Position
+    details, reshuffles        further settings that decide the order
 """
 
 from collections.abc import Mapping, Sequence
@@ -21,10 +23,11 @@ from bakeline.data.order import draws
 from bakeline.data.order.shares import ShardAssignment
 from bakeline.errors import ConfigError
 
-VERSION = 1
+VERSION = 2
+SEED_BITS = 53  # which JSON keeps exactly in any language
 
 Json = dict[str, Any]
-_COUNTS = ("workers", "start", "worker", "taken", "parts", "to_pass")
+_COUNTS = ("workers", "start", "worker", "taken", "parts", "to_pass", "epoch", "given")
 
 
 class Position(NamedTuple):
@@ -33,6 +36,9 @@ class Position(NamedTuple):
     assignment: ShardAssignment
     progress: Progress = Progress()
     to_pass: int = 0  # examples before the first, for a start_step whose place must be searched
+    epoch: int = 0  # the iteration's number. The seeds are those of the first.
+    given: int = 0  # examples that this worker has delivered or passed over, in this epoch
+    is_finished: bool = False  # whether its loop has seen the epoch end
 
 
 @dataclass(frozen=True)
@@ -41,14 +47,17 @@ class StateFormat:
 
     files: Json
     order: Json
+    details: Json  # with lists, not tuples
     seed: int | None  # the config's
+    reshuffles: bool
     shard: Shard
     unit: int
     rotates: bool
     keeps_all: bool  # whether each record gives one example, so that workers stay level
 
-    def first(self, seed: int, order_seed: int) -> Position:
-        return Position(seed, order_seed, ShardAssignment(self.shard.count, rotates=self.rotates))
+    def first(self, seed: int, order_seed: int, epoch: int) -> Position:
+        assignment = ShardAssignment(self.shard.count, rotates=self.rotates)
+        return Position(seed, order_seed, assignment, epoch=epoch)
 
     def save(self, position: Position) -> Json:
         assignment = position.assignment
@@ -65,14 +74,20 @@ class StateFormat:
             "worker": self.shard.index,
             **position.progress._asdict(),
             "to_pass": position.to_pass,
+            "epoch": position.epoch,
+            "given": position.given,
+            "finished": position.is_finished,
+            "details": dict(self.details),
+            "reshuffles": self.reshuffles,
         }
 
-    def load(self, given: Any) -> Position:
-        """Takes one state, or a list with that of every worker."""
+    def checked(self, given: Any) -> list[Json]:
+        """Takes one state, or a list with that of every worker. Returns them in this version."""
         states = list(given) if isinstance(given, list | tuple) and given else [given]
-        for state in states:
-            self._check(state)
-        first = states[0]
+        return list(map(self._checked, states))
+
+    def load(self, given: Any) -> Position:
+        first = (states := self.checked(given))[0]
         assignment = ShardAssignment(
             first["workers"], first["start"], tuple(first["pending"]), self.rotates
         )
@@ -80,7 +95,7 @@ class StateFormat:
         if any(
             s[key] != first[key]
             for s in states
-            for key in ("order_seed", "workers", "start", "pending")
+            for key in ("order_seed", "workers", "start", "pending", "epoch")
         ):
             raise ConfigError("The states are of different runs. Give those of one moment.")
         if assignment.workers == self.shard.count and (own := by_worker.get(self.shard.index)):
@@ -90,11 +105,16 @@ class StateFormat:
                 assignment,
                 Progress(own["taken"], own["parts"]),
                 own["to_pass"],
+                own["epoch"],
+                own["given"],
+                own["finished"],
             )
-        position = Position(first["seed"], first["order_seed"], assignment)
+        position = Position(first["seed"], first["order_seed"], assignment, epoch=first["epoch"])
+        if all(state["finished"] for state in states):
+            return position._replace(is_finished=True)
         taken = self._taken_by_all(by_worker, assignment.workers)
         if assignment.workers == self.shard.count:
-            return position._replace(progress=Progress(taken[self.shard.index]))
+            return position._replace(progress=Progress(taken[0]), given=first["given"])
         rounds = [count // self.unit for count in taken]
         return position._replace(assignment=assignment.after(rounds, self.shard.count))
 
@@ -115,15 +135,24 @@ class StateFormat:
             )
         return [*counts] * workers
 
-    def _check(self, state: Any) -> None:
+    def _checked(self, state: Any) -> Json:
         if not isinstance(state, Mapping) or "version" not in state:
             raise ConfigError(f"state is {state!r:.80}; give the result of state_dict().")
-        for key, ours in (("version", VERSION), ("draws", draws.VERSION)):
-            if state.get(key) != ours:
+        for key, ours in (("version", (1, VERSION)), ("draws", (draws.VERSION,))):
+            if state.get(key) not in ours:
                 raise ConfigError(
-                    f'The state has "{key}": {state.get(key)!r}, but this bakeline reads {ours}. '
-                    "Upgrade bakeline."
+                    f'The state has "{key}": {state.get(key)!r}, but this bakeline reads '
+                    f"{ours[-1]}. Upgrade bakeline."
                 )
+        if state["version"] == 1:
+            given = state.get("to_pass") or state.get("taken")
+            state = {
+                **state,
+                "epoch": 0,
+                "given": given,
+                "finished": False,
+                "details": self.details,
+            }
         if not _is_well_formed(state):
             raise ConfigError("The state is damaged: a key is missing, or holds a wrong value.")
         if state["files"] != self.files:
@@ -132,14 +161,19 @@ class StateFormat:
                 f"({state['files'].get('records')} records then, {self.files['records']} now). "
                 "Restore the files, or start without the state."
             )
-        saved = {"seed": state["seed"], **state["order"]}
+        saved = {"seed": state["seed"], **state["order"], **state["details"]}
         now = {"seed": state["seed"] if self.seed is None else self.seed, **self.order}
+        now |= self.details
+        if state["epoch"]:
+            saved["reshuffle_each_iteration"] = state.get("reshuffles")
+            now["reshuffle_each_iteration"] = self.reshuffles
         for name in sorted({*saved, *now}):
             if saved.get(name) != now.get(name):
                 raise ConfigError(
                     f"The state does not fit the order: its {name} is {saved.get(name)}, and the "
                     f"reader's is {now.get(name)}. Set it back, or start without the state."
                 )
+        return dict(state)
 
 
 def _is_well_formed(state: Mapping[str, Any]) -> bool:
@@ -149,6 +183,8 @@ def _is_well_formed(state: Mapping[str, Any]) -> bool:
         "files": Mapping,
         "order": Mapping,
         "pending": list | tuple,
+        "details": Mapping,
+        "finished": bool,
     }
     if not all(isinstance(state.get(key), kind) for key, kind in kinds.items()):
         return False

@@ -58,6 +58,10 @@ class VolumeCrops:
     """
 
     is_mixed = False
+    order_details: dict[str, Any] = {}  # noqa: RUF012
+
+    def release(self) -> None:
+        pass
 
     def __init__(self, source: VolumeSource, resources: Resources) -> None:
         steps: Sequence[Any] = resources.plan.steps

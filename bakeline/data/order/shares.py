@@ -34,10 +34,13 @@ class ShardAssignment:
             units[is_early] = np.array(self.pending)[assigned[is_early]]
         return units
 
+    def left(self, length: int) -> int:
+        """The units for all workers, of a stream of that many."""
+        return sum(unit < length for unit in self.pending) + max(length - self.start, 0)
+
     def rounds(self, worker: int, length: int) -> int:
         """How many units a worker gets of a stream of that many."""
-        left = sum(unit < length for unit in self.pending) + max(length - self.start, 0)
-        whole = left // self.workers
+        whole = self.left(length) // self.workers
         return whole + int(self.units(worker, np.array([whole]))[0] < length)
 
     def after(self, taken: Sequence[int], workers: int) -> "ShardAssignment":

@@ -4,6 +4,7 @@ A saved position must mean the same record in every release, so these functions 
 """
 
 import functools
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -21,6 +22,13 @@ _ROUNDS = 40  # two places move together through a round with probability 1/2
 
 def whole_weights(shares: Sequence[float]) -> list[int]:
     return [max(1, round(share * _WEIGHT_TOTAL)) for share in shares]
+
+
+@functools.lru_cache(16)
+def seed_of_epoch(seed: int, epoch: int) -> int:
+    """That of a loader's iteration. The first has the seed itself."""
+    digest = hashlib.sha256(f"{seed} {epoch}".encode()).digest()
+    return int.from_bytes(digest[:6], "little") if epoch else seed
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """A reader's output block: its first step, its last, and the form of its elements."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -48,12 +48,6 @@ _TO_FORMAT = {  # from top, left, bottom and right, as a matrix
     "XYWH": np.array([[0, 1, 0, 0], [1, 0, 0, 0], [0, -1, 0, 1], [-1, 0, 1, 0]]),
     "CXCYWH": np.array([[0, 0.5, 0, 0.5], [0.5, 0, 0.5, 0], [0, -1, 0, 1], [-1, 0, 1, 0]]),
 }
-
-
-class Target(dict[str, Any]):
-    """One image's objects. Every value is a tensor, as PyTorch's training loops expect."""
-
-    place: dict[str, Any]  # the PLACE_KEYS, for the way back
 
 
 @dataclass(frozen=True)
@@ -273,19 +267,26 @@ class ImagesAndTargets(Form):
             return batch[F.image], batch["label"]
         targets = {name: batch[key] for name, key in _TARGETS.items() if key in batch}
         if self.form == "TORCHVISION":
-            targets |= {key: batch[key] for key in (_COUNT, *PLACE_KEYS)}
+            targets |= {key: batch[key] for key in (_COUNT, *PLACE_KEYS) if key in batch}
         return batch[F.image], targets
 
-    def as_lists(self, arranged: Any) -> tuple[Any, Any]:
-        """Views of each example, without the batch's padding."""
+    def as_lists(self, arranged: Any, convert: Callable[[Any, str], Any]) -> tuple[Any, Any]:
+        """Views of each example, without the batch's padding.
+
+        A target also has the PLACE_KEYS, for the way back. PyTorch's loops expect only tensors
+        there, so its source_id is uint8.
+        """
         images, targets = arranged
         if not (self.gives_lists and isinstance(targets, dict)):
             return arranged
         counts, shapes = _as_list(targets.pop(_COUNT)), _as_list(targets[F.true_image_shape])
         listed: tuple[list[Any], list[Any]] = ([], [])
         for i, (count, (height, width, _)) in enumerate(zip(counts, shapes, strict=True)):
-            own = Target({name: targets[name][i, :count] for name in _TARGETS if name in targets})
-            own.place = {key: targets[key][i] for key in PLACE_KEYS}
+            own = {name: targets[name][i, :count] for name in _TARGETS if name in targets}
+            own |= {key: targets[key][i] for key in PLACE_KEYS if key in targets}
+            if F.source_id in own:
+                name = np.asarray(own[F.source_id]).item()
+                own[F.source_id] = convert(np.array(bytearray(name), np.uint8), F.source_id)
             if "masks" in own:
                 own["masks"] = own["masks"][:, :height, :width]
             image = (

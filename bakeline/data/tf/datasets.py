@@ -7,15 +7,17 @@ import tensorflow as tf
 
 from bakeline.data.core.plan import Engine, Plan
 from bakeline.data.core.records import Origin
+from bakeline.data.engine import ranks
 from bakeline.data.tf import batch_dataset
 from bakeline.data.tf.example import Example
 from bakeline.data.tf.graph import pipeline
 from bakeline.data.tf.graph.stages import Stages
+from bakeline.data.tf.handover import TENSORFLOW
 
 
 def dataset(plan: Plan) -> tf.data.Dataset:
     run = batch_dataset.dataset if plan.engine is Engine.BATCH else pipeline.run
-    return with_tf1_methods(run(plan))
+    return with_tf1_methods(run(ranks.on_current_gpu(plan, TENSORFLOW)))
 
 
 def with_tf1_methods(inner: tf.data.Dataset) -> tf.data.Dataset:
@@ -29,7 +31,11 @@ def with_tf1_methods(inner: tf.data.Dataset) -> tf.data.Dataset:
     from tensorflow.python.data.ops.dataset_ops import DatasetV1Adapter
 
     wrapped = DatasetV1Adapter(inner)
-    for name in vars(inner).keys() & {"state_dict", "cardinality"}:  # the batch engine's
+    for name in vars(inner).keys() & {
+        "state_dict",
+        "set_epoch",
+        "cardinality",
+    }:  # the batch engine's
         setattr(wrapped, name, getattr(inner, name))
     return wrapped
 

@@ -14,9 +14,9 @@ import numpy as np
 import tensorflow as tf
 
 from bakeline.data.engine import handover
-from bakeline.data.engine.loader import Batches, BatchIterator
-from bakeline.data.engine.state import Json
+from bakeline.data.engine.loader import BatchIterator, Loader
 from bakeline.data.tf import callbacks
+from bakeline.data.tf.dataset_states import DatasetStates
 from bakeline.data.tf.handover import TENSORFLOW
 from bakeline.data.tf.specs import to_tf
 from bakeline.errors import BakelineError
@@ -27,21 +27,18 @@ _NUMBER = tf.TensorSpec([None, 0], tf.float32)
 class _Source:
     """Holds a BatchIterator for each of TensorFlow's, by number."""
 
-    def __init__(self, batches: Batches) -> None:
-        self._batches, self.specs = batches, to_tf(batches.specs)
+    def __init__(self, loader: Loader) -> None:
+        self._loader, self.states = loader, DatasetStates(loader)
+        self.specs = to_tf(loader.batches.program.delivery.specs)
         self.strings = [key for key, spec in self.specs.items() if spec.dtype == tf.string]
         self.numbers = [key for key in self.specs if key not in self.strings]
         self._iterators: dict[int, BatchIterator] = {}
         self._texts: dict[int, list[np.ndarray]] = {}  # between the two maps
         self._count = itertools.count(1)
-        self._latest: BatchIterator | None = None
-
-    def state_dict(self) -> Json:
-        return (self._latest or iter(self._batches)).state_dict()
 
     def open(self) -> tf.Tensor:
         number = next(self._count)
-        self._iterators[number] = iter(self._batches)
+        self._iterators[number] = iter(self._loader)
         return tf.zeros([number, 0])
 
     def close(self, number: tf.Tensor) -> tf.Tensor:
@@ -53,10 +50,10 @@ class _Source:
         """TensorFlow takes StopIteration as the end, and ValueError as InvalidArgumentError."""
         iterator = self._iterators[len(number)]
         try:
-            arrays = iterator.next_batch().arrays
+            arrays = self.states.next_batch(iterator).arrays
         except BakelineError as failure:
             raise ValueError(str(failure)) from None
-        self._latest, self._texts[len(number)] = iterator, [arrays[key] for key in self.strings]
+        self._texts[len(number)] = [arrays[key] for key in self.strings]
         bits = {key: _as_bits(arrays[key]) for key in self.numbers}
         tensors = handover.hand_over(bits, TENSORFLOW)
         return [number, *tensors.values()]
@@ -74,11 +71,9 @@ def _as_bits(array: Any) -> Any:
     return array.view(np.uint32) if array.dtype == np.int32 else array
 
 
-def dataset(
-    batches: Batches, device: str, length: int | None, options: tf.data.Options
-) -> tf.data.Dataset:
-    """batches must leave all numbers on the device."""
-    source = _Source(batches)
+def dataset(loader: Loader, device: str, options: tf.data.Options) -> tf.data.Dataset:
+    """The loader must leave all numbers on the device."""
+    source, batches = _Source(loader), loader.batches.program.delivery
     numbers, strings = ([source.specs[k] for k in ks] for ks in (source.numbers, source.strings))
     given = [_NUMBER, *(tf.TensorSpec(spec.shape, _bits_of(spec.dtype)) for spec in numbers)]
 
@@ -106,9 +101,10 @@ def dataset(
         chain.map(arrange, tf.nest.flatten(structure))
         result = tf.data.experimental.from_variant(chain.variant, structure)
         result = result.with_options(options)
-    result.state_dict, result._chain = source.state_dict, chain
-    if length is not None:  # assert_cardinality has no GPU form
-        result.cardinality = lambda: tf.constant(length, tf.int64)
+    result.state_dict, result.set_epoch = source.states.state_dict, loader.set_epoch
+    result._chain = chain
+    # assert_cardinality has no GPU form.
+    result.cardinality = lambda: tf.constant(source.states.cardinality, tf.int64)
     return result
 
 

@@ -53,9 +53,12 @@ class TensorFlow(Framework):
     def convert(self, array: Array, key: str) -> tf.Tensor:
         return to_tensorflow(array)
 
-    def as_bfloat16(self, bits: Any) -> tf.Tensor:
-        with tf.device(bits.backing_device):
-            return tf.bitcast(bits, tf.bfloat16)
+    def bfloat16(self, bits: Array, key: str) -> tf.Tensor:
+        with tf.device((tensor := to_tensorflow(bits)).backing_device):
+            return tf.bitcast(tensor, tf.bfloat16)
+
+    def current_gpu(self) -> int | None:
+        return next(iter(tf_devices.cuda_numbers()), None)
 
     def current_stream(self, gpu: int) -> None:
         return None

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import importlib.util
 import re
+import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from typing import Any
@@ -33,7 +34,7 @@ def why_no_compiler(gpu: int) -> str:
     """Returns the reason that kernels cannot be compiled for a GPU, with its cure; or ''."""
     cupy = import_cupy()
     try:
-        with cupy.cuda.Device(gpu):
+        with use_gpu(gpu):
             # The first needs NVRTC whatever CuPy has cached, and the second CUDA's headers too.
             cupy.cuda.compiler.compile_using_nvrtc('extern "C" __global__ void probe() {}')
             cupy.RawKernel(_PROBE, "probe").compile()
@@ -102,9 +103,26 @@ def choose_gpu(device: object, default: Gpu) -> Gpu:
     return index
 
 
+def make_current(gpu: int) -> None:
+    """For the calling thread, from now on."""
+    import_cupy().cuda.runtime.setDevice(gpu)
+
+
 def use_gpu(gpu: Gpu) -> AbstractContextManager[Any]:
-    """Makes gpu CuPy's current device inside a `with` block. Does nothing for the CPU."""
-    return contextlib.nullcontext() if gpu is None else import_cupy().cuda.Device(gpu)
+    """Makes gpu CuPy's current device inside a `with` block. Does nothing for the CPU.
+
+    Going back to a device creates a context there. So a thread that has used no GPU yet, and is
+    on GPU 0 only by default, stays on the new one.
+    """
+    if gpu is None:
+        return contextlib.nullcontext()
+    cuda = import_cupy().cuda
+    if (
+        not cuda.driver.ctxGetCurrent()
+        and threading.current_thread() is not threading.main_thread()
+    ):
+        make_current(gpu)
+    return cuda.Device(gpu)
 
 
 @functools.cache

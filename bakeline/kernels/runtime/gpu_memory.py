@@ -13,27 +13,25 @@ from collections.abc import Callable
 from typing import Any
 
 from bakeline.kernels.runtime.devices import import_cupy
+from bakeline.kernels.runtime.loans import Loans
 from bakeline.kernels.runtime.pinned import capacity_for, reuse
 
 _FreeLists = collections.defaultdict[int, collections.deque[Any]]  # unused buffers, by capacity
 
 
 class PooledBuffer:
-    """Returns its buffer to the owner when it is collected: on any thread, and without a lock."""
+    """Its buffer returns to the pool once it is collected."""
 
-    __slots__ = ("_owner", "buffer")
+    __slots__ = ("__weakref__", "buffer")
 
-    def __init__(self, buffer: Any, owner: "Pool | Scope") -> None:
-        self.buffer, self._owner = buffer, owner
+    def __init__(self, buffer: Any) -> None:
+        self.buffer = buffer
 
     def pointer(self) -> Any:
         """A CuPy MemoryPointer, which keeps this object alive."""
         cuda, buffer = import_cupy().cuda, self.buffer
         memory = cuda.UnownedMemory(buffer.ptr, buffer.size, self, buffer.device_id)
         return cuda.MemoryPointer(memory, 0)
-
-    def __del__(self) -> None:
-        self._owner.unused[self.buffer.size].append(self.buffer)
 
 
 class Pool:
@@ -47,12 +45,20 @@ class Pool:
     def __init__(self, allocate: Callable[[int], Any], limit: int) -> None:
         self._allocate = allocate  # bytes -> an object of that `size`, which frees itself
         self.unused, self.held_bytes, self.limit = _FreeLists(collections.deque), 0, limit
-        self._resizing = threading.RLock()
+        self._resizing, self.sorting, self._loans = threading.RLock(), threading.Lock(), Loans()
 
-    def lend(self, size: int) -> PooledBuffer:
-        return PooledBuffer(self.take(size), self)
+    def lend(self, size: int, scope: "Scope | None" = None) -> PooledBuffer:
+        self._collect()
+        buffer = (scope and reuse(scope.unused, capacity_for(size))) or self._take(size)
+        self._loans.lend((buffer, scope), lent := PooledBuffer(buffer))
+        return lent
 
-    def take(self, size: int) -> Any:
+    def _collect(self) -> None:
+        with self.sorting:
+            for buffer, scope in self._loans.returned():
+                (scope or self).unused[buffer.size].append(buffer)
+
+    def _take(self, size: int) -> Any:
         capacity = capacity_for(size)
         is_full = self.held_bytes + capacity > self.limit
         largest = max(self.unused.copy(), default=0) if is_full else 0
@@ -69,10 +75,12 @@ class Pool:
         return buffer
 
     def unused_bytes(self) -> int:
+        self._collect()
         return sum(capacity * len(buffers) for capacity, buffers in self.unused.copy().items())
 
     def release(self, size: float = math.inf) -> None:
         """Gives so many bytes of unused buffers back to the driver, the smallest first."""
+        self._collect()
         with self._resizing:
             for capacity, buffers in sorted(self.unused.copy().items()):
                 with contextlib.suppress(IndexError):
@@ -88,11 +96,12 @@ class Scope:
         self._pool, self.unused = pool, _FreeLists(collections.deque)
 
     def lend(self, size: int) -> PooledBuffer:
-        return PooledBuffer(reuse(self.unused, capacity_for(size)) or self._pool.take(size), self)
+        return self._pool.lend(size, self)
 
     def close(self) -> None:
         """Gives the unused buffers to the pool. The call's stream must be done."""
-        own, self.unused = self.unused, self._pool.unused
+        with self._pool.sorting:
+            own, self.unused = self.unused, self._pool.unused
         for capacity, buffers in own.copy().items():
             while buffers:
                 self.unused[capacity].append(buffers.pop())

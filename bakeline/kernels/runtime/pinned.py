@@ -6,7 +6,6 @@ import contextvars
 import math
 import mmap
 import threading
-import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -14,6 +13,7 @@ import numpy as np
 
 from bakeline.kernels.runtime.devices import import_cupy
 from bakeline.kernels.runtime.driver import address
+from bakeline.kernels.runtime.loans import Loans
 
 ALIGNMENT = 64  # TensorFlow's ops abort the process on a tensor that is aligned to less.
 
@@ -35,17 +35,14 @@ class PinnedPool:
         self._lock = threading.Lock()
         self._free: dict[int, collections.deque[Any]] = {}
         self._blocks: dict[int, int] = {}  # each one's capacity, by its id
-        self.total_bytes = 0
+        self._loans, self.total_bytes = Loans(), 0
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         size = math.prod(shape) * dtype.itemsize
         block = self._take(capacity_for(size))
         if block is None:
             return aligned_empty(shape, dtype)
-        # Every view keeps this array alive. Its finalizer may run on any thread, even inside
-        # _take, so it only appends, which needs no lock.
-        array = np.ndarray(shape, dtype, block)
-        weakref.finalize(array, self._free[self._blocks[id(block)]].append, block).atexit = False
+        self._loans.lend(block, array := np.ndarray(shape, dtype, block))  # which views keep alive
         return array
 
     def holds(self, array: np.ndarray) -> bool:
@@ -57,6 +54,8 @@ class PinnedPool:
 
     def _take(self, capacity: int) -> Any:
         with self._lock:
+            for block in self._loans.returned():
+                self._free[self._blocks[id(block)]].append(block)
             if (block := reuse(self._free, capacity)) is not None:
                 return block
             for other, blocks in self._free.items():

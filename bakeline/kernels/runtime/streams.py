@@ -14,7 +14,12 @@ import numpy as np
 from bakeline import parallel
 from bakeline.kernels.runtime import commands, driver, gpu_memory, pinned
 from bakeline.kernels.runtime.arrays import Array
-from bakeline.kernels.runtime.devices import explaining_memory, is_out_of_memory
+from bakeline.kernels.runtime.devices import (
+    explaining_memory,
+    is_out_of_memory,
+    make_current,
+    use_gpu,
+)
 from bakeline.kernels.runtime.pinned import aligned_empty
 
 Result = TypeVar("Result")
@@ -78,6 +83,9 @@ class Cpu:
 
     def on_thread(self) -> AbstractContextManager[None]:
         return contextlib.nullcontext()
+
+    def bind_thread(self) -> None:
+        pass
 
     def defer(self, wanted: bool) -> None:
         pass
@@ -316,7 +324,7 @@ class Gpu:
         self.index = index
         self._idle: queue.LifoQueue[_GpuStream] = queue.LifoQueue()
         self._exclusive = threading.Lock()
-        with cupy.cuda.Device(index), explaining_memory():
+        with use_gpu(index), explaining_memory():
             self.memory = gpu_memory.Pool(cupy.cuda.Memory, _MOST_POOLED_BYTES)
             self.streams = [_GpuStream(cupy, self.memory) for _ in range(self.most_calls)]
         for stream in self.streams:
@@ -328,8 +336,8 @@ class Gpu:
 
         A model may take its memory later, so pipelines ask again from time to time.
         """
-        with self._cupy.cuda.Device(self.index) as device:
-            free, total = device.mem_info
+        with use_gpu(self.index):
+            free, total = self._cupy.cuda.runtime.memGetInfo()
         self.memory.limit = min(
             _MOST_POOLED_BYTES, total // 4, (free + self.memory.held_bytes) // 2
         )
@@ -338,10 +346,14 @@ class Gpu:
     def host_pool(self) -> pinned.PinnedPool:
         return pinned.POOL
 
+    def bind_thread(self) -> None:
+        """For a thread of our own: to allocate page-locked memory, it would otherwise use GPU 0."""
+        make_current(self.index)
+
     @contextlib.contextmanager
     def on_thread(self) -> Iterator[None]:
         """Makes the GPU current, for a thread that may allocate at any time."""
-        with self._cupy.cuda.Device(self.index), commands.beside_captures():
+        with use_gpu(self.index), commands.beside_captures():
             yield
 
     def run(self, job: Callable[[StreamContext], Result]) -> Result:

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from bakeline.data.core.plan import Batching, Plan
-from bakeline.data.engine.loader import Batches
+from bakeline.data.engine.loader import Loader
 from bakeline.data.tf import fallback
 from bakeline.data.volumes.regions import Region, Regions
 from bakeline.errors import DataError
@@ -32,7 +32,7 @@ def survey(plan: Plan, volumes: Regions, findings: Findings) -> Json:
     spread = statistics.objects.to_json()
     more = {"unit": "instances per volume", "empty": statistics.without_objects, "limit": None}
     trial = dataclasses.replace(plan, batching=Batching(2, False), cache_bytes=0, prefetch=0)
-    batch = next(iter(Batches(trial, lambda: fallback)))
+    batch = next(iter(Loader(trial, lambda: fallback)))
     return {
         "layout": "volume",
         "files": len({region.entry.files.image for region in volumes.regions}),

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable, Sequence
 
 from bakeline.data.core.kernel_step import KernelStep
-from bakeline.data.engine.loader import Batches
+from bakeline.data.engine.batches import Batches
 from bakeline.kernels.runtime import pinned
 from bakeline.tools.timing import cuts
 from bakeline.tools.timing.cuts import Work
@@ -20,7 +20,7 @@ def names_of(steps: Iterable[str]) -> list[str]:
 
 def costs(batches: Batches, seconds: float) -> list[tuple[str, Work, Cost]]:
     """Each stage's name, sort and time. Only the times' proportions mean anything."""
-    program, size, position = batches.program, batches.size, batches.first_position()
+    program, size, position = batches.program, batches.size, batches.first(batches.plan.seed or 0)
     start, end, delivering = 0, time.perf_counter() + seconds, 0.0
     pool = pinned.host_pool.set(program.executor.host_pool())
     with program.executor.on_thread():

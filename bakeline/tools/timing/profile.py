@@ -13,7 +13,7 @@ from tqdm import tqdm
 from bakeline import parallel
 from bakeline.data.core import warning_log
 from bakeline.data.core.plan import Engine, Plan
-from bakeline.data.engine.loader import Batches
+from bakeline.data.engine.batches import Batches
 from bakeline.data.storage import sampling
 from bakeline.data.tf import datasets, fallback
 from bakeline.errors import BakelineError

@@ -90,7 +90,7 @@ def annotated(seed):
 
 
 def fallbacks(config):
-    stages = dataset_builder.build_on_device(config, 2).program.stages
+    stages = dataset_builder.build_on_device(config, 2).batches.program.stages
     return [name for stage in stages for name in stage.fallbacks]
 
 

@@ -6,13 +6,12 @@ import types
 
 import numpy as np
 import pytest
-import tensorflow as tf
 
 from bakeline.builders import dataset_builder
 from bakeline.data.core import kernel_step
 from bakeline.data.core.kernel_step import KernelDevice
 from bakeline.data.engine import frameworks
-from bakeline.data.tf import handover, tf_devices
+from bakeline.data.tf import handover
 from bakeline.errors import DataError, DeviceError
 from bakeline.kernels.runtime import devices
 from tests.support import numbered_record, reader, run_python, write_records
@@ -26,14 +25,6 @@ def test_an_array_on_a_gpu_that_tensorflow_lacks_comes_through_the_host(caplog):
     array = types.SimpleNamespace(size=4, data=place, get=values.copy)
     assert handover.to_tensorflow(array).numpy().tolist() == values.tolist()
     assert "TensorFlow does not see GPU 99" in caplog.text
-
-
-def test_tensorflow_numbers_only_its_visible_and_virtual_gpus(monkeypatch):
-    visible = [tf.config.PhysicalDevice(f"/physical_device:GPU:{n}", "GPU") for n in (1, 3, 11)]
-    parts = {visible[1]: ["half", "half"]}
-    monkeypatch.setattr(tf.config, "get_visible_devices", lambda _: visible)
-    monkeypatch.setattr(tf.config, "get_logical_device_configuration", parts.get)
-    assert list(map(tf_devices.index_of.__wrapped__, (0, 1, 3, 11))) == [None, 0, 1, 3]
 
 
 def test_auto_takes_the_cpu_and_says_why_if_nothing_compiles(monkeypatch, caplog):

@@ -285,8 +285,7 @@ def test_it_runs_in_a_graph_and_after_a_data_service():
     with tf.Graph().as_default(), tf.compat.v1.Session() as session:
         steps = bakeline.transform("step { random_flip_volume {} }" + BAKE)
         dataset = dataset_of(volume).apply(steps.seeded(1))
-        iterator = tf.compat.v1.data.make_initializable_iterator(dataset)
-        session.run(iterator.initializer)
+        iterator = tf.compat.v1.data.make_one_shot_iterator(dataset)
         assert wrong_voxels(session.run(iterator.get_next())) == 0
     dispatcher = service.DispatchServer()
     worker = service.WorkerServer(service.WorkerConfig(dispatcher.target.split("://")[1]))

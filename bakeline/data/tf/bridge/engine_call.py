@@ -10,7 +10,7 @@ from bakeline.data.core.plan import Plan
 from bakeline.data.core.specs import STRING, Spec, Specs
 from bakeline.data.core.step import FilterStep, Numbered, specs_after
 from bakeline.data.core.warning_log import WarningLog
-from bakeline.data.engine import handover
+from bakeline.data.engine import handover, ranks
 from bakeline.data.engine.given import Runner
 from bakeline.data.tf import callbacks, data_warnings, dlpack, tf_devices
 from bakeline.data.tf import specs as tensor_specs
@@ -29,6 +29,7 @@ class EngineCall:
     )
 
     def __init__(self, plan: Plan, is_batch: bool) -> None:
+        plan = ranks.on_current_gpu(plan, TENSORFLOW)
         self._runner = runner = Runner(plan, lambda: _EagerForms, is_batch=is_batch)
         self.reads, self.writes, self.drops = runner.reads, dict(runner.writes), runner.drops
         self.is_batch, self.form = is_batch, plan.form

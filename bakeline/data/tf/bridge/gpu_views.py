@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from bakeline.data.tf import dlpack, tf_devices
 from bakeline.kernels.runtime.arrays import Array, gpu_of
-from bakeline.kernels.runtime.devices import import_cupy
+from bakeline.kernels.runtime.devices import import_cupy, use_gpu
 
 
 def is_on_gpu(tensor: tf.Tensor) -> bool:
@@ -38,7 +38,7 @@ def borrowed(*tensors: tf.Tensor) -> Iterator[list[Array]]:
     """
     cupy = import_cupy()
     views = [_view(tensor) for tensor in tensors]
-    with views[0].device:
+    with use_gpu(gpu_of(views[0])):
         tf_devices.wait_for(tensors[0].backing_device)
         try:
             yield views

@@ -52,7 +52,7 @@ class KernelGroup:
             return [dlpack.to_tensor(array) for array in self.executor.run(job)]
 
         inputs = [example[key] for key in reads] + [origin]
-        outputs = callbacks.eager_call(call, inputs, [spec.dtype for spec in results.values()])
+        outputs = callbacks.pure_call(call, inputs, [spec.dtype for spec in results.values()])
         for tensor, spec in zip(outputs, results.values(), strict=True):
             tensor.set_shape(spec.shape)
         return {**example, **dict(zip(results, outputs, strict=True))}

@@ -120,7 +120,7 @@ def _has_kernel_steps(plan: Plan) -> bool:
 def _options(plan: Plan) -> tf.data.Options:
     options = tf.data.Options()
     if _has_kernel_steps(plan):
-        # tf.py_function counts as state, which blocks checkpoints, but kernel steps are pure.
+        # For stages that a user adds. Kernel steps have no state.
         options.experimental_external_state_policy = tf.data.experimental.ExternalStatePolicy.IGNORE
     # tf.distribute's default would shard the one seed, mistaking it for the list of files.
     policy = tf.data.experimental.AutoShardPolicy

@@ -67,7 +67,7 @@ def test_the_example_config_runs(path, device):
     config.tf_record_input_reader.input_path[:] = [str(path)]
     config.MergeFrom(reader(text=f"kernel_device: {device}"))
     config.num_epochs = 1
-    program = dataset_builder.build_on_device(config, 1).program
+    program = dataset_builder.build_on_device(config, 1).batches.program
     assert len(program.last.parts) == 3  # one pass, the bake and the mask
     assert not program.fallbacks
     (batch,) = dataset_builder.build(config, batch_size=1).as_numpy_iterator()

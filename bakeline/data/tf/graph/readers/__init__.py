@@ -22,4 +22,4 @@ def read_records(plan: Plan) -> tf.data.Dataset:
             return quotas.read(plan, reader, seed)
         return (by_identity if plan.order.identities else mode).read(plan, reader, seed)
 
-    return seeds.iteration_seed(plan.seed).flat_map(records)
+    return seeds.iteration_seed(plan.seed, plan.order).flat_map(records)

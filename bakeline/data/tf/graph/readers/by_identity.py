@@ -23,9 +23,12 @@ def read(plan: Plan, reader: Reader, seed: tf.Tensor) -> Dataset:
     batches = len(distinct) // (groups.p * shard.count)
 
     def records_of_epoch(seed: int, epoch: int) -> np.ndarray:
-        rng = np.random.default_rng([int(seed) % 2**64, int(epoch)])
+        rng, common = (
+            np.random.default_rng([int(n) % 2**64, int(epoch)]) for n in (seed, plan.seed or 0)
+        )
+        common = rng if seed == plan.seed else common
         # Workers can divide one draw only if they share a seed. Else each has fixed identities.
-        dealt = distinct if plan.seed is None else rng.permutation(distinct)
+        dealt = distinct if plan.seed is None else common.permutation(distinct)
         mine = np.flatnonzero(np.isin(labels, dealt[shard.index :: shard.count]))
         drawn = identities.pk_epoch(labels[mine], groups.p, groups.k, rng)[:batches]
         records = mine[np.concatenate(drawn)]

@@ -82,7 +82,7 @@ class _Stream:
 
     def _at(self, turns: tf.Tensor, seed: tf.Tensor | int) -> tuple[tf.Tensor, tf.Tensor]:
         """The epochs and the records (counted over all files) of these turns."""
-        order, shard = self._plan.order, self._shard
+        order, shard, common = self._plan.order, self._shard, self._plan.seed
         sources, numbers, items = self._blend.at(turns)
         kept = tf.where(tf.equal(items % order.keep_one_in, 0))[:, 0]
         sources, numbers = tf.gather(sources, kept), tf.gather(numbers, kept)
@@ -92,10 +92,15 @@ class _Stream:
             for values in (self._firsts, self.sizes, self._shares, seeds)
         )
         epochs, places = numbers // share, numbers % share
-        # Workers can divide one permutation only if they share a seed. Else each shuffles its part.
-        if order.shuffle and self._plan.seed is None:
+        # Workers divide a permutation by the config's seed alone, so that their parts are disjoint
+        # even if one has begun more iterations. Any other seed shuffles a worker's own part.
+        if order.shuffle and common is None:
             places = schedule.permute(places, share, key, epochs)
+        elif order.shuffle and order.epochs and order.reshuffles:
+            own = schedule.permute(places, share, key, epochs)
+            places = tf.where(tf.equal(seed, tf.constant(common, tf.int64)), places, own)
+            key = tf.gather([mix(common, index) for index in range(len(self.sizes))], sources)
         places = places * shard.count + shard.index
-        if order.shuffle and self._plan.seed is not None:
+        if order.shuffle and common is not None:
             places = schedule.permute(places, size, key, epochs)
         return epochs, first + places

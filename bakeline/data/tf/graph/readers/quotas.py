@@ -26,8 +26,8 @@ def read(plan: Plan, reader: Reader, seed: tf.Tensor) -> Dataset:
     warning_log = plan.new_log()
     reader = reader.loaded()
     blocks = [_Block(plan, index, reader, warning_log) for index in range(len(plan.records.sets))]
-    # Workers divide one interleaving, so it cannot depend on a seed that each has drawn for itself.
-    shared_seed = tf.zeros_like(seed) if plan.shard and plan.seed is None else seed
+    # Workers divide one interleaving, so it cannot depend on the seed of one's iteration.
+    shared_seed = tf.constant(plan.seed or 0, tf.int64) if plan.shard else seed
 
     @_plain
     def of_epoch(epoch: tf.Tensor) -> Dataset:
