@@ -75,10 +75,11 @@ def checked(
     pixels: Pixels, specs: Specs, issues: RecordIssues, moved: Container[str] = PIXEL_KEYS
 ) -> np.ndarray:
     """Returns the images' sizes, brings the moved keys to them, and replaces what is missing."""
-    images = pixels[F.image]
+    images, spec = pixels[F.image], specs[F.image]
+    channels = spec.shape[2] if spec.rank == 3 else None  # An encoded image has no axes.
     for i in [i for i, image in enumerate(images) if image is None or not image.size]:
         issues.errors.setdefault(i, "The image is empty.")
-        images[i] = np.zeros((1, 1, specs[F.image].shape[2] or 3), np.uint8)
+        images[i] = np.zeros((1, 1, channels or 3), np.uint8)
     sizes = [image.shape[:2] for image in images]
     for key in pixels.keys() - {F.image}:
         axis = int(key == MASKS)
