@@ -33,10 +33,13 @@ def paths(tmp_path_factory):
     def volume(dtype):
         return volume_record(np.ones((2, 2, 2), np.uint8), {}, image=np.ones((2, 2, 2, 1), dtype))
 
+    def subject(dtype):
+        return tensor.encode({"image": pixels().astype(dtype), "alpha": pixels(channels=1)})
+
     flat, deep = np.zeros((6, 8)), np.zeros((6, 8, 2))
     records = {
         "boxes": detection_record(),
-        **{name: tensor.encode({"image": pixels().astype(name)}) for name in ("u1", "u2", "f4")},
+        **{name: subject(name) for name in ("u1", "u2", "f4")},
         **{f"volume {name}": volume(name) for name in ("u1", "u2", "f4")},
         "2d": tensor.encode(
             {"image": deep, "depth": flat, "mask": flat, "instance_labels": deep, "pose": [1, 2]}
@@ -44,6 +47,7 @@ def paths(tmp_path_factory):
         "3d": tensor.encode(
             {"image": deep[..., None], "instance_labels": deep, "alpha": deep, "mask": flat}
             | {"weights": deep, "groundtruth_boxes": np.zeros((1, 4))}
+            | {"skeleton_points": np.zeros((1, 3))}
         ),
     }
     folder = tmp_path_factory.mktemp("records")
@@ -106,7 +110,8 @@ def assert_only(found, words):
     ],
 )
 def test_a_step_that_gets_the_wrong_units_is_named(paths, records, steps, words):
-    assert_only(problems(paths[records], steps), words)
+    text = "load_multiclass_scores: true " * (SOFTMAX in steps)
+    assert_only(problems(paths[records], steps, text), words)
 
 
 def test_16_bits_need_their_own_normalisation(paths):
@@ -157,10 +162,10 @@ def test_a_models_own_preprocess_may_take_any_units_but_the_original_image_not(p
     assert_only(plan_checks.problems(plan.to_plan(2, None)), "retain_original_images")
 
 
-def test_each_step_that_moves_or_resizes_is_in_a_group():
+def test_each_step_that_moves_or_resizes_says_so():
     for step in step_builder.STEPS.values():
         if step.__module__.endswith(("flips", "crops", "pads", "scales")):
-            assert issubclass(step, plan_steps.MOVES + plan_steps.RESIZES)
+            assert step.moves_pixels or step.changes_size
 
 
 @pytest.mark.parametrize(

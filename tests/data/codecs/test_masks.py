@@ -7,6 +7,7 @@ from numpy.testing import assert_array_equal
 
 from bakeline.data.layouts import declared
 from bakeline.data.tf.codecs import images
+from bakeline.data.tf.layouts import records
 from tests.data.codecs.png_files import GRAY, GRAY_ALPHA, PALETTE, RGB, RGBA, png
 from tests.detection_records import feature, jpeg
 
@@ -53,4 +54,4 @@ def test_one_record_may_mix_kinds(decode):
 def test_a_declared_mask_gives_its_palette_indices(name, expected):
     layout = declared.DeclaredLayout((declared.Feature("a", "IMAGE", name, channels=1),))
     record = tf.train.Example(features={"feature": {"a": feature(indexed(MASK * 2, 2))}})
-    assert_array_equal(layout.decode(record.SerializeToString())[name][..., 0], expected)
+    assert_array_equal(records.decode(layout, record.SerializeToString())[name][..., 0], expected)

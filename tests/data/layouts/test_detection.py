@@ -1,5 +1,6 @@
 """The tf.Example decoder's annotations, on cases worked by hand."""
 
+import dataclasses
 import re
 
 import numpy as np
@@ -12,6 +13,8 @@ from numpy.testing import assert_array_equal
 from bakeline.builders import dataset_builder, decoder_builder
 from bakeline.builders.decoder_builder import TfExampleDecoder
 from bakeline.data.layouts.vocabulary import Vocabulary
+from bakeline.data.tf.layouts import detection
+from bakeline.data.tf.layouts.vocabulary import lookup
 from bakeline.errors import ConfigError
 from bakeline.protos.input_reader_pb2 import PNG_MASKS
 from tests.detection_records import detection_record, pixels, png, write_label_map
@@ -69,14 +72,14 @@ def test_labels_pass_where_there_is_no_text(tree):
 @given(st.dictionaries(st.text("ab\0é", max_size=4), st.integers(0, 99)), st.data())
 def test_a_vocabulary_agrees_with_a_dict(ids, data):
     text = data.draw(st.lists(st.text("ab\0é", max_size=9) | st.sampled_from([*ids, ""])))
-    found = Vocabulary.of(ids).lookup(tf.constant(text, tf.string))
+    found = lookup(Vocabulary.of(ids), tf.constant(text, tf.string))
     assert found.numpy().tolist() == [ids.get(name, -1) if name else -1 for name in text]
 
 
 def test_a_large_vocabulary():
     names = [f"/m/{number:05}" for number in range(20_000)]
     vocabulary = Vocabulary(tuple(names), tuple(range(20_000)))
-    assert_array_equal(vocabulary.lookup(tf.constant(names)), range(20_000))
+    assert_array_equal(lookup(vocabulary, tf.constant(names)), range(20_000))
 
 
 def test_the_hierarchy_repeats_every_key_of_a_box(tree):
@@ -174,11 +177,12 @@ def test_dense_pose_is_split_by_box_and_may_be_absent():
     assert example["groundtruth_dp_surface_coords"].shape == (0, 0, 4)
 
 
-def test_parse_is_decode_without_the_pixels():
+def test_for_a_model_all_is_decoded_but_the_pixels():
     masks = [png(np.eye(6, 8) * 7), png(np.zeros((6, 8)))]
     record = detection_record(boxes=BOXES, labels=[1, 2], extra={"o/mask": masks})
     layout = TfExampleDecoder(load_instance_masks=True, instance_mask_type=PNG_MASKS).layout
-    parsed, decoded = layout.parse(record), layout.decode(record)
+    parsed = detection.decode(dataclasses.replace(layout, for_model=True), record)
+    decoded = detection.decode(layout, record)
     assert parsed.pop("image") == png(decoded["image"])
     assert parsed.pop("groundtruth_instance_masks").numpy().tolist() == masks
     assert_array_equal(decoded["groundtruth_instance_masks"], [np.eye(6, 8), np.zeros((6, 8))])

@@ -8,6 +8,8 @@ from hypothesis import strategies as st
 from bakeline.builders import image_resizer_builder
 from bakeline.builders.planning import model_normalization
 from bakeline.data.steps.detection import resizers
+from bakeline.data.tf.steps.normalizing import preprocess
+from bakeline.data.tf.steps.resizers import GraphResizer
 from bakeline.protos.image_resizer_pb2 import ImageResizer
 from bakeline.protos.model_pb2 import DetectionModel
 from tests.detection_records import pixels
@@ -80,7 +82,7 @@ def test_masks_match_the_nearest_neighbour_op(height, width, first, second, alig
         condition = "GREATER" if second % 2 else "SMALLER"
         resize = resizers.ConditionalShape(condition=condition, size_threshold=first)
     masks = pixels(height, width).transpose(2, 0, 1)
-    image, resized, _ = resize(tf.zeros([height, width, 3]), masks)
+    image, resized, _ = GraphResizer(resize)(tf.zeros([height, width, 3]), masks)
     wanted = tf.compat.v1.image.resize_nearest_neighbor(masks[..., None], image.shape[:2], aligned)
     assert resized.dtype == tf.uint8
     np.testing.assert_array_equal(resized, wanted[..., 0])
@@ -134,8 +136,8 @@ STEP_A = "bgr_ordering: true channel_means: [1, 2, 3] channel_stds: [2, 4, 8]"
 def test_normalisation_follows_the_feature_extractor(model, extractor, settings, formula):
     text = f'{model} {{ feature_extractor {{ type: "{extractor}" {settings} }} }}'
     config = text_format.Parse(text, DetectionModel())
-    preprocess = model_normalization.build(config, resizers.PadToMultiple(multiple=2))
-    image, true_shape = preprocess(tf.constant(RGB, tf.float32, [1, 1, 3]), [1, 1])
+    normalizing = model_normalization.build(config, resizers.PadToMultiple(multiple=2))
+    image, true_shape = preprocess(normalizing, tf.constant(RGB, tf.float32, [1, 1, 3]), [1, 1])
     padding = np.zeros(3) if model == "ssd" else formula(np.zeros(3))
     np.testing.assert_allclose(image[0], [formula(RGB), padding], atol=1e-4)
     assert true_shape.numpy().tolist() == [1, 1, 3]

@@ -76,7 +76,7 @@ def test_wrong_settings_fail_while_building(text, error):
 )
 def test_a_step_that_does_not_suit_the_example_says_why(text, extra, error):
     with pytest.raises(ConfigError, match=error):
-        scenes.once(text, {"image": np.zeros([2, 2, 3], "f"), **extra})
+        scenes.step(text).specs(scenes.specs_of({"image": np.zeros([2, 2, 3], "f"), **extra}))
 
 
 def test_function_and_kwargs():

@@ -12,6 +12,7 @@ from scipy import ndimage
 
 from bakeline.builders import dataset_builder, inputs, preprocessor_builder
 from bakeline.data.core.column import Column
+from bakeline.data.core.specs import Spec
 from bakeline.data.core.warning_log import OnBadAnnotation
 from bakeline.data.steps import batch_pixels
 from bakeline.data.steps.image import policies, policy_ops
@@ -131,13 +132,12 @@ def test_no_value_depends_on_the_batch_and_a_state_resumes(tmp_path, device):
 def test_a_policys_operation_is_pillows(name, amount, oracle, device):
     image = 30 + pixels(40, 50) // [2, 3, 4]
     image = image.astype(np.uint8)
-    batch = batch_pixels.batch_of(
-        {"image": Column([image, image])}, np.zeros(2, int), OnBadAnnotation.FAIL
-    )
+    columns, specs = {"image": Column([image, image])}, {"image": Spec(image.shape)}
+    batch = batch_pixels.batch_of(columns, specs, np.zeros(2, int), OnBadAnnotation.FAIL)
     policies._apply(batch, np.array(["", name]), np.full(2, amount), policy_ops.whole(batch))
 
     def job(stream):
-        made = batch_pixels.rendered(batch, {}, {"image": tf.TensorSpec(None)}, stream)
+        made = batch_pixels.rendered(batch, {}, specs, stream)
         return stream.download(made["image"].rows)
 
     same, got = (streams.Cpu() if device == "CPU" else streams.gpu(0)).run(job)
@@ -285,7 +285,10 @@ def test_classes_are_remapped_at_once(tmp_path):
         ("step { random_copy_paste {} }", "Set load_instance_masks"),
         ("step { remap_classes { rule { original_labels: [1, 1] } } }", "1 is listed twice"),
         ("step { random_mixup {} } step { random_mixup {} }", "Keep one random_mixup"),
-        ("step { rgb_to_gray {} } step { random_blur {} }", "need an RGB image"),
+        ("num_additional_channels: 1 step { random_blur {} }", "need a gray or RGB image"),
+        ("step { rgb_to_gray {} } step { random_mixup {} }", "mixes RGB images"),
+        ("load_multiclass_scores: true step { random_mixup {} }", 'has "multiclass_scores"'),
+        ("load_multiclass_scores: true output {}", "no place for multiclass scores"),
         ("engine: GRAPH step { rand_augment {} }", "rand_augment needs engine: BATCH"),
         (
             "strict: true step { subtract_channel_mean { means: [99, 99, 99] } }"

@@ -1,12 +1,20 @@
 """Whatever a geometric step draws, the annotations stay on their objects."""
 
 import numpy as np
-import pytest
 import tensorflow as tf
 
-from bakeline.data.tf.steps import view
+from bakeline.data.tf.steps import forms, view
 from tests.data.steps.image import scenes
-from tests.data.steps.image.scenes import BOXES, CLASSES, KEYPOINTS, MASKS, VISIBLE
+from tests.data.steps.image.scenes import (
+    BOXES,
+    CLASSES,
+    GRAPH,
+    KEYPOINTS,
+    MASKS,
+    MORE_CHANNELS,
+    VISIBLE,
+    on_each_form,
+)
 
 SWAP = "keypoint_flip_permutation: [1, 0]"
 RANGES = "min_aspect_ratio: 0.5 max_aspect_ratio: 2 min_area: 0.2 max_area: 0.6"
@@ -59,9 +67,6 @@ def extent(region):
 def assert_on_objects(result, slack):
     size = np.array(result["image"].shape[:2])
     painted = result["image"] > 127
-    np.testing.assert_array_equal(
-        result["image_additional_channels"][..., 0] > 200, result["image"][..., 0] >= 200.5
-    )
     assert set(np.unique(result[MASKS])) <= {0, 1}
     for row, label in enumerate(result[CLASSES]):
         box, mask = result[BOXES][row] * np.tile(size, 2), result[MASKS][row]
@@ -77,29 +82,34 @@ def assert_on_objects(result, slack):
             assert mask[y, x] and painted[y, x, label - 1]
 
 
-@pytest.mark.parametrize("text", [*MOVING, CONCAT, *RESAMPLING], ids=lambda text: text.split()[0])
-def test_annotations_follow_the_pixels(text):
-    dataset = scenes.dataset(text, scenes.scene(), 25)
-    spec = dataset.element_spec
+@on_each_form("text", [*MOVING, CONCAT, *RESAMPLING])
+def test_annotations_follow_the_pixels(form, text):
+    example = scenes.scene(form=form)
+    spec = scenes.step(text).specs(scenes.specs_of(example))
     assert spec["image"].shape[2] == 3
     computes_pixels = text in RESAMPLING or text.startswith(("random_pad", "random_absolute_pad"))
-    assert spec["image"].dtype == (tf.float32 if computes_pixels else tf.uint8)
-    assert spec[MASKS].dtype == spec["image_additional_channels"].dtype == tf.uint8
-    assert spec[BOXES].shape[1] == 4 and spec[KEYPOINTS].shape[1:] == [2, 2]
-    for result in dataset.as_numpy_iterator():
+    assert spec["image"].dtype == (np.float32 if computes_pixels else np.uint8)
+    assert spec[MASKS].dtype == np.uint8
+    assert spec[BOXES].shape[1] == 4 and spec[KEYPOINTS].shape[1:] == (2, 2)
+    for result in scenes.draws(text, example, 25, form):
+        assert all(spec[k].fits(v.shape) and spec[k].dtype == v.dtype for k, v in result.items())
+        if form == GRAPH:
+            more = result[MORE_CHANNELS]
+            assert more.dtype == np.uint8
+            np.testing.assert_array_equal(more[..., 0] > 200, result["image"][..., 0] >= 200.5)
         assert_rows_agree(result)
         assert_on_objects(result, slack=2.5 if text in RESAMPLING else 1e-3)
 
 
-@pytest.mark.parametrize("text", [*MOVING, CONCAT, *RESAMPLING], ids=lambda text: text.split()[0])
-def test_examples_without_objects(text):
-    empty = scenes.scene(np.float32)
+@on_each_form("text", [*MOVING, CONCAT, *RESAMPLING])
+def test_examples_without_objects(form, text):
+    empty = scenes.scene(np.float32, form)
     empty = {k: v[:0] if k.startswith(("groundtruth", "multi")) else v for k, v in empty.items()}
     empty[MASKS] = np.zeros([0, 0, 0], np.float32)  # as from a record without size keys
-    result = scenes.once(text, {**empty, "num_groundtruth_boxes": np.int32(0)})
+    result = scenes.once(text, {**empty, "num_groundtruth_boxes": np.int32(0)}, form)
     assert result[BOXES].shape == (0, 4) and result["num_groundtruth_boxes"] == 0
     assert result[MASKS].dtype == np.float32 and len(result[MASKS]) == 0
-    assert list(scenes.once(text, {"image": np.ones([1, 1, 3], np.uint8)})) == ["image"]
+    assert list(scenes.once(text, {"image": np.ones([1, 1, 3], np.uint8)}, form)) == ["image"]
 
 
 def test_folded_steps_give_the_same_tensors_from_the_same_draws():
@@ -109,8 +119,8 @@ def test_folded_steps_give_the_same_tensors_from_the_same_draws():
     def both(example, context):
         one_by_one, again = example, type(context)(context._origin, 0)
         for step in steps:
-            one_by_one = step(one_by_one, again)
-        return folded(example, context), one_by_one
+            one_by_one = forms.apply(step, one_by_one, again)
+        return forms.apply(folded, example, context), one_by_one
 
     for together, apart in scenes.draws(both, scenes.scene(), 60):
         np.testing.assert_equal(together, apart)
@@ -123,7 +133,7 @@ def test_folded_steps_share_one_count_of_draws():
 
     def three_ways(example, context):
         def run(step, index):
-            return step(example, type(context)(context._origin, index))["image"]
+            return forms.apply(step, example, type(context)(context._origin, index))["image"]
 
         return run(view.Folded((never, flip)), 0), run(flip, 0), run(flip, 1)
 
@@ -141,16 +151,18 @@ def test_a_view_does_not_read_pixels():
     example = {key: tf.constant(value) for key, value in scenes.scene().items()}
     encoded = {**example, "image": tf.constant("jpeg"), MASKS: tf.constant(["1", "2", "3"])}
     crop = scenes.step("random_crop_to_aspect_ratio { aspect_ratio: 0.4 }")
-    pending = crop.reframe(view.View.of(encoded, (scenes.HEIGHT, scenes.WIDTH)), scenes.context())
-    kept = crop(example, scenes.context())[CLASSES].numpy()
+    whole = view.View.of(encoded, (scenes.HEIGHT, scenes.WIDTH))
+    pending = view.reframe(crop, whole, scenes.context())
+    kept = forms.apply(crop, example, scenes.context())[CLASSES].numpy()
     assert 0 < len(kept) < 3
     assert [int(name) for name in pending.example[MASKS].numpy()] == kept.tolist()
 
 
-def test_masks_stored_at_another_size_follow_a_crop():
-    example = scenes.scene()
+@on_each_form("text", [MOVING[4], MOVING[7], MOVING[9], MOVING[11]])
+def test_masks_stored_at_another_size_follow_a_crop_or_pad(form, text):
+    example = scenes.scene(form=form)
     halved = {**example, MASKS: example[MASKS][:, ::2, ::2]}
-    np.testing.assert_equal(scenes.once(MOVING[4], halved), scenes.once(MOVING[4], example))
+    np.testing.assert_equal(scenes.once(text, halved, form), scenes.once(text, example, form))
 
 
 def test_steps_run_in_a_tf1_session():
@@ -159,7 +171,7 @@ def test_steps_run_in_a_tf1_session():
     def run():
         example = {key: tf.constant(value) for key, value in scenes.scene().items()}
         for record, text in enumerate(texts):
-            example = scenes.step(text)(example, scenes.context(record))
+            example = forms.apply(scenes.step(text), example, scenes.context(record))
         return example
 
     with tf.Graph().as_default(), tf.compat.v1.Session() as session:

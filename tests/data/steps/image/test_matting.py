@@ -180,5 +180,5 @@ def test_wrong_settings_and_paths_fail_while_building(tmp_path):
     ],
 )
 def test_values_out_of_range_name_the_record(tmp_path, stored, error):
-    with pytest.raises(tf.errors.OpError, match=f"record 0, step EstimateForeground: .*{error}"):
+    with pytest.raises(tf.errors.OpError, match=f"record 0, step estimate_foreground: .*{error}"):
         one(tmp_path, "estimate_foreground {}", **stored)

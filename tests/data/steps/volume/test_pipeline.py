@@ -69,7 +69,7 @@ def test_the_example_config_runs(path, device):
     config.num_epochs = 1
     program = dataset_builder.build_on_device(config, 1).program
     assert len(program.last.parts) == 3  # one pass, the bake and the mask
-    assert not program.fallbacks
+    assert not any(stage.fallbacks for stage in program.stages)
     (batch,) = dataset_builder.build(config, batch_size=1).as_numpy_iterator()
     assert batch["baked_skeleton"].shape == (1, 300, 300, 20, 3)
     assert 0.75 <= batch["image"][..., 1].std() <= np.hypot(1.5, 0.2)  # by contrast and noise

@@ -2,16 +2,16 @@
 
 import numpy as np
 import pytest
-import tensorflow as tf
 
-from bakeline.builders.planning import step_builder
-from bakeline.data.core.kernel_step import KernelDevice
-from bakeline.data.core.records import Origin, RecordFile
+from bakeline.data.core import kernel_step
+from bakeline.data.core.records import Origin
+from bakeline.data.core.specs import Spec
+from bakeline.data.core.step import Numbered
 from bakeline.data.core.warning_log import WarningLog
 from bakeline.data.steps.volume import volume_pass
 from bakeline.data.tf.bridge.kernel_group import KernelGroup
 from bakeline.errors import DataError
-from tests.data.steps.image.scenes import message
+from tests.data.steps.image import scenes
 from tests.support import KERNEL_DEVICES
 
 GEOMETRY = [
@@ -27,17 +27,16 @@ def results(request):
     """Returns a function that yields an example after some steps, under one seed after another."""
 
     def generate(example, *texts, count=1):
-        steps = volume_pass.fold(step_builder.build(message(text)) for text in texts)
-        kernel_group = KernelGroup(
-            list(enumerate(steps)), KernelDevice(request.param), WarningLog([RecordFile("scene")])
-        )
-        _, writes = kernel_group.signature(
-            {k: tf.TensorSpec(a.shape, a.dtype) for k, a in example.items()}
-        )
+        folded = volume_pass.fold(Numbered(0, scenes.step(text)) for text in texts)
+        steps = [each.step for each in folded]
+        device = kernel_step.KernelDevice(request.param)
+        kernel_group = KernelGroup(list(enumerate(steps)), device, WarningLog())
+        specs = {key: Spec(array.shape, array.dtype) for key, array in example.items()}
+        _, writes = kernel_step.signature(steps, specs)
         for seed in range(count):
 
             def job(stream, seed=seed):
-                work = kernel_group.work(example, Origin(seed, 0, 0, 0), writes, stream)
+                work = kernel_group._work(example, Origin(seed, 0, 0, 0), writes, stream)
                 return {key: work.on_host(key) for key in example}
 
             yield kernel_group.executor.run(job)
