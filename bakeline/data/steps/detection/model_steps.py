@@ -136,6 +136,10 @@ class MakeTargets(ImageStep):
     def drops_boxes(self) -> bool:  # type: ignore[override]
         return self.transform.merge_boxes
 
+    @property
+    def changes_size(self) -> bool:  # type: ignore[override]
+        return type(self.transform.resizer) is not Resizer
+
     def specs(self, specs: Specs) -> Specs:
         """With a model's own preprocess, the image's is only the likely one."""
         transform, shapes = self.transform, self.inputs.shapes
@@ -165,7 +169,7 @@ class MakeTargets(ImageStep):
 
     def problems(self, specs: Specs) -> Iterator[str]:
         transform, by = self.transform, "the input function"
-        if range_checks.are_in_pixels(specs) and type(transform.resizer) is not Resizer:
+        if range_checks.are_in_pixels(specs) and self.changes_size:
             yield (
                 "The image_resizer needs boxes and keypoints as fractions of the image, but "
                 "scale_boxes_to_pixel_coordinates gives pixels. Remove that step, and scale the "
