@@ -168,8 +168,10 @@ def rendered(
         if key == MASKS:
             results[key] = Column(*masks(batch, columns[key], specs[key].dtype, stream))
             continue
-        if key in LAYERS:  # Where alpha is padded with 0, the image shows the background.
-            ops = render_ops.for_layer(batch.ops, like_image=key == keys.BACKGROUND)
+        if key in LAYERS:
+            ops = render_ops.for_layer(batch.ops)
+            if key == keys.BACKGROUND:
+                ops = _background_ops(batch, specs[key].dtype, stream)
             results[key] = _layers(batch.pixels[key], ops, specs[key], stream)
             continue
         sources = [None if each is None else each[None, :, :, 0] for each in batch.pixels[key]]
@@ -182,6 +184,24 @@ def rendered(
             rows and [row[part] for row in rows], None if rows else stack[(slice(None), *part)]
         )
     return results
+
+
+def _background_ops(
+    batch: ImageBatch, dtype: np.dtype, stream: StreamContext
+) -> list[render_ops.Op]:
+    """Where alpha is padded with 0, the image shows the background. So both have one fill."""
+    ops, count = list(batch.ops), len(batch)
+    for k, op in enumerate(ops):
+        if op.moves_pixels and op.needs_mean and op.sizes is not None:
+            old, corners = op.words[:, 1:3], op.words[:, 3:5]
+            to_mean = [*ops[:k], render_ops.window(old, -1, np.ones_like(old), None)]
+            _, means = render.images(batch.pixels[F.image], to_mean, np.dtype(np.float32), stream)
+            ops[k] = render_ops.window(old, corners, op.sizes, stream.download([means])[0][:, 0, 0])
+    ops = render_ops.for_layer(ops, like_image=True)
+    if dtype.kind == "u":  # A fill beyond its range would wrap around.
+        unit = np.iinfo(dtype).max / 255
+        ops += [render_ops.affine(count, 1 / unit, 0, clip=True), render_ops.affine(count, unit, 0)]
+    return ops
 
 
 def _layers(
