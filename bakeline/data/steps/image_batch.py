@@ -87,9 +87,9 @@ class ImageBatch:
 
     def _unflatten_scores(self, boxes: np.ndarray) -> None:
         column = self.columns[SCORES]
-        self.score_counts = column.lengths // boxes.clip(1)
-        is_even = self.score_counts * boxes == column.lengths
-        widths = np.where(is_even, self.score_counts, 1).clip(1).tolist()
+        counts = column.lengths // boxes.clip(1)
+        self.score_counts = np.where(counts * boxes == column.lengths, counts, 1)
+        widths = self.score_counts.clip(1).tolist()
         self.columns[SCORES] = Column(
             [r.reshape(-1, w) for r, w in zip(column.rows, widths, strict=True)]
         )
