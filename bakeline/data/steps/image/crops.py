@@ -12,9 +12,7 @@ from bakeline.data.standard_fields import InputDataFields as F
 from bakeline.data.steps import checks
 from bakeline.data.steps.image.crop_sampling import draw_windows
 from bakeline.data.steps.image_batch import ImageBatch
-from bakeline.data.steps.image_step import (
-    ImageStep,
-)
+from bakeline.data.steps.image_step import ImageStep, Size
 from bakeline.errors import ConfigError
 
 Operation = Mapping[str, Any]  # the fields of one of the SSDRandomCrop*Operation messages
@@ -109,10 +107,16 @@ class RandomCropToAspectRatio(CropStep):
         checks.positive(self, "aspect_ratio")
         checks.fraction(self, "overlap_thresh")
 
-    def apply(self, batch: ImageBatch, draws: BatchDraws) -> None:
-        heights, widths = batch.sizes.astype(np.float32).T
+    def _cropped(self, sizes: np.ndarray) -> np.ndarray:
+        heights, widths = sizes.astype(np.float32).T
         sides = np.rint(np.column_stack([widths / self.aspect_ratio, heights * self.aspect_ratio]))
-        sizes = np.clip(sides.astype(np.int64), 1, batch.sizes)
+        return np.clip(sides.astype(np.int64), 1, sizes)
+
+    def new_size(self, size: Size) -> Size:
+        return (None, None) if None in size else tuple(self._cropped(np.array([size]))[0].tolist())
+
+    def apply(self, batch: ImageBatch, draws: BatchDraws) -> None:
+        sizes = self._cropped(batch.sizes)
         corners = draws.pair(0, batch.sizes - sizes + 1)
         batch.crop(corners, sizes, overlap=self.overlap_thresh, clip=self.clip_boxes)
 
