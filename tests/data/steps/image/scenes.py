@@ -14,7 +14,7 @@ from bakeline.data.core.kernel_step import KernelDevice
 from bakeline.data.core.plan import Plan, RecordSource
 from bakeline.data.core.specs import Spec
 from bakeline.data.core.step import Numbered
-from bakeline.data.core.warning_log import OnBadAnnotation
+from bakeline.data.core.warning_log import OnBadAnnotation, WarningLog
 from bakeline.data.engine import image_run
 from bakeline.data.engine.chunk import Chunk, Progress
 from bakeline.data.engine.stage import Resources
@@ -106,7 +106,7 @@ def on_batch(texts, examples):
     assert image_run.leading(steps, specs, image_run.runs_on_batches) == steps
     policy, device = OnBadAnnotation.KEEP, KernelDevice("CPU")
     plan = Plan(RecordSource((), None), on_bad_annotation=policy, kernel_device=device)
-    stage = image_run.stage(steps, specs, Resources(plan, None, plan.new_log()))
+    stage = image_run.stage(steps, specs, Resources(plan, None, WarningLog()))
     origins = np.array([[5, 0, 0, record] for record in range(len(examples))])
     columns = {key: Column([np.asarray(each[key]) for each in examples]) for key in specs}
     chunk = stage(Chunk(origins, [Progress()] * len(examples), columns))
