@@ -102,14 +102,6 @@ def decode_mask(file: File, options: ImageOptions) -> np.ndarray:
     return mask
 
 
-def mask_size(file: File, options: ImageOptions) -> tuple[int, int]:
-    """Returns decode_mask's height and width, with those of its refusals that a header shows."""
-    data = _view(file)
-    if _is_png_mask(data):
-        return png.checked_header(data, options.max_pixels)[:2]
-    return jpeg.checked_frame(data, options.max_pixels)[:2]
-
-
 def has_palette(file: File) -> bool:
     """Whether a file of any format is a PNG with a palette."""
     return png.has_palette(_view(file))

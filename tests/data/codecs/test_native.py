@@ -120,7 +120,6 @@ def test_every_kind_of_png(depth, color_type, interlaced, transparent):
         shown = values[..., : 1 if values.shape[2] < 3 else 3]
         assert_array_equal(agreed("mask", file), shown.any(axis=2))
         agreed("labels", file)
-        assert images.mask_size(file, DEFAULT_OPTIONS) == size
         assert images.has_palette(file) == (color_type == PALETTE)
         assert images.has_palette(file) == traced(label_png.has_palette)(tf.constant(file))
 
@@ -235,7 +234,6 @@ def test_every_kind_of_jpeg(name):
         assert_allclose(np.int32(agreed("rgb", file)), as_stored(file), atol=1)
     for form in ("gray", "mask", "labels"):
         agreed(form, file)
-    assert images.mask_size(file, DEFAULT_OPTIONS) == as_stored(file).shape[:2]
 
 
 def test_a_rare_subsampling_is_read():
@@ -394,9 +392,7 @@ def test_the_limit_is_exact(file_format):
     assert agreed("rgb", tagged(file_format, 1), options).shape == (6, 8, 3)
     larger = tagged(file_format, 1, pixels(7, 8))
     assert "of 7 8 pixels" in agreed("rgb", larger, options)
-    with pytest.raises(DataError) as refusal:
-        images.mask_size(larger, options)
-    assert str(refusal.value) == agreed("mask", larger, options)
+    assert isinstance(agreed("mask", larger, options), str)  # a refusal
 
 
 @pytest.mark.parametrize("file_format", ["JPEG", "PNG", "GIF", "BMP"])
