@@ -12,9 +12,7 @@ from bakeline.data.core.kernel_step import KernelStep, Workspace
 from bakeline.data.core.specs import STRING, Spec, Specs
 from bakeline.data.core.step import FilterStep
 from bakeline.data.steps import checks
-from bakeline.data.steps.image_step import (
-    changed,
-)
+from bakeline.data.steps.image_step import changed
 from bakeline.errors import ConfigError, DataError
 from bakeline.kernels.runtime.arrays import Array, adopt, move
 

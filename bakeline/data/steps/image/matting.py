@@ -19,9 +19,7 @@ from bakeline.data.core.value_ranges import Range
 from bakeline.data.standard_fields import InputDataFields as F
 from bakeline.data.steps import checks, range_checks
 from bakeline.data.steps.image.backgrounds import Backgrounds
-from bakeline.data.steps.image_step import (
-    changed,
-)
+from bakeline.data.steps.image_step import changed
 from bakeline.data.storage.framing import MAX_RECORD_BYTES
 from bakeline.errors import ConfigError, DataError
 from bakeline.kernels.runtime.arrays import Array, module_of

@@ -14,11 +14,7 @@ from bakeline.data.standard_fields import InputDataFields as F
 from bakeline.data.steps import batch_pixels, checks
 from bakeline.data.steps.image import fitting
 from bakeline.data.steps.image_batch import BOXES, KEYPOINTS, MASKS, ImageBatch
-from bakeline.data.steps.image_step import (
-    MixingStep,
-    PaddingStep,
-    Size,
-)
+from bakeline.data.steps.image_step import MixingStep, PaddingStep, Size
 from bakeline.errors import ConfigError
 from bakeline.kernels.images import render
 from bakeline.kernels.runtime.arrays import Array, module_of

@@ -11,12 +11,7 @@ from bakeline.data.order.draws import BatchDraws
 from bakeline.data.standard_fields import InputDataFields as F
 from bakeline.data.steps import checks, range_checks
 from bakeline.data.steps.image_batch import ImageBatch
-from bakeline.data.steps.image_step import (
-    ColorStep,
-    ImageStep,
-    changed,
-    image_of,
-)
+from bakeline.data.steps.image_step import ColorStep, ImageStep, changed, image_of
 from bakeline.kernels.images import render_ops
 
 

@@ -18,12 +18,7 @@ from bakeline.data.steps.detection.resizers import KeepAspectRatio
 from bakeline.data.steps.image import colors
 from bakeline.data.steps.image.scales import RESIZE_METHODS
 from bakeline.data.steps.image_batch import ImageBatch
-from bakeline.data.steps.image_step import (
-    ColorStep,
-    ImageStep,
-    Size,
-    image_of,
-)
+from bakeline.data.steps.image_step import ColorStep, ImageStep, Size, image_of
 from bakeline.kernels.images import render_ops
 
 
