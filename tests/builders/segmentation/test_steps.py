@@ -100,8 +100,8 @@ def test_one_step_gives_a_function_and_kwargs_and_takes_the_other_key_names(capl
     assert "int_seed has no effect" in caplog.text
 
 
-def test_sizes_become_static_and_padding_follows_the_reader():
-    config = reader(block(write_block("a", 1)) + "ignore_label: [0]")
+def test_sizes_become_static_and_padding_follows_the_reader(engine):
+    config = reader(block(write_block("a", 1)) + engine + "ignore_label: [0]")
     fixed = steps("set_fixed_image_size { fixed_height: 6 fixed_width: 8 }")
     dataset = build(config, 1, steps=fixed, pad_to_shape="9,-1")
     assert dataset.element_spec["labels_class"].shape == (9, 8, 1)
@@ -118,8 +118,8 @@ def test_sizes_become_static_and_padding_follows_the_reader():
         ({"steps": steps("set_fixed_image_size { fixed_height: 7 fixed_width: 8 }")}, "promises 7"),
     ],
 )
-def test_an_image_that_does_not_fit_is_named(options, message):
-    config = reader(block(write_block("a", 1)))
+def test_an_image_that_does_not_fit_is_named(options, message, engine):
+    config = reader(block(write_block("a", 1)) + engine)
     with pytest.raises(tf.errors.InvalidArgumentError, match=f"a, record 0: .*6 x 8 .*{message}"):
         list(build(config, 1, **options))
 

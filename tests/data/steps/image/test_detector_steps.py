@@ -1,5 +1,6 @@
 """Painted objects are found again in the pixels, and colours are Pillow's."""
 
+import itertools
 import json
 import logging
 
@@ -11,9 +12,11 @@ from PIL import Image, ImageEnhance, ImageOps
 from scipy import ndimage
 
 from bakeline.builders import dataset_builder, inputs, preprocessor_builder
+from bakeline.builders.planning import build_plan, plan_checks
 from bakeline.data.core.column import Column
 from bakeline.data.core.specs import Spec
 from bakeline.data.core.warning_log import OnBadAnnotation
+from bakeline.data.engine.loader import Batches
 from bakeline.data.steps import batch_pixels
 from bakeline.data.steps.image import policies, policy_ops
 from bakeline.errors import ConfigError, DataError
@@ -45,12 +48,14 @@ CHAINS = {
 
 
 def examples(config, count=20):
-    return list(dataset_builder.build(config).take(count).as_numpy_iterator())
+    plan = plan_checks.checked(build_plan.to_plan(config))
+    return list(itertools.islice(Batches(plan, fallback=None), count))
 
 
 def of_image(tmp_path, image, step, device="CPU"):
     path = write_records(tmp_path / "one", [detection_record(image)])
-    return examples(reader(path, text=f"kernel_device: {device} step {{ {step} }}"), 1)[0]["image"]
+    text = f"engine: BATCH kernel_device: {device} step {{ {step} }}"
+    return examples(reader(path, text=text), 1)[0]["image"]
 
 
 @pytest.mark.parametrize("device", KERNEL_DEVICES)

@@ -19,9 +19,9 @@ ALPHA = np.linspace(-0.5, 1.5, 9 * 14, dtype=np.float32).clip(0, 1).reshape(9, 1
 COLOR = np.array([10, 120, 250], np.uint8)
 
 
-def build(folder, *steps, device="CPU", epochs=1, **stored):
+def build(folder, *steps, device="CPU", epochs=1, engine="", **stored):
     record = tensor.encode({"image": IMAGE, "alpha": ALPHA, **stored})
-    text = f"seed: 3 shuffle: false num_epochs: {epochs} kernel_device: {device} "
+    text = f"seed: 3 shuffle: false num_epochs: {epochs} kernel_device: {device} {engine}"
     text += " ".join(f"step {{ {step} }}" for step in steps)
     path = support.write_records(folder / "subjects", [record])
     return dataset_builder.build(support.reader(path, text=text))
@@ -68,7 +68,7 @@ def test_the_old_background_leaves_no_fringe(tmp_path, device):
     assert example["image"][..., 1].max() < 6
 
 
-def test_layers_follow_crops_flips_pads_and_resizes(tmp_path):
+def test_layers_follow_crops_flips_pads_and_resizes(tmp_path, engine):
     steps = [
         "random_crop_image { min_area: 0.3 max_area: 0.7 }",
         "random_horizontal_flip {}",
@@ -79,15 +79,16 @@ def test_layers_follow_crops_flips_pads_and_resizes(tmp_path):
     ]
     image = IMAGE.astype(np.float32)
     stored = {"alpha": image[..., 0] / 255, "foreground": image, "background": image}
-    for example in build(tmp_path, *steps, epochs=8, **stored).as_numpy_iterator():
+    for example in build(tmp_path, *steps, epochs=8, engine=engine, **stored).as_numpy_iterator():
         np.testing.assert_allclose(example["alpha"] * 255, example["image"][..., 0], atol=1e-3)
         np.testing.assert_allclose(example["foreground"], example["image"], atol=1e-3)
         np.testing.assert_allclose(example["background"], example["image"], atol=1e-3)
 
 
-def test_padding_is_background(tmp_path):
+def test_padding_is_background(tmp_path, engine):
     pad = "random_absolute_pad_image { max_height_padding: 9 max_width_padding: 9 }"
-    e = one(tmp_path, "composite_background { color: [1, 2, 3] return_background: true }", pad)
+    composite = "composite_background { color: [1, 2, 3] return_background: true }"
+    e = one(tmp_path, composite, pad, engine=engine)
     assert e["image"].shape > IMAGE.shape
     blend = e["alpha"] * e["foreground"] + (1 - e["alpha"]) * e["background"]
     np.testing.assert_allclose(e["image"], blend, atol=1e-3)
