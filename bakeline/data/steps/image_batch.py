@@ -75,7 +75,8 @@ class ImageBatch:
         self.columns, self.rows, self.has_rows = dict(columns), dict[str, Any](), dict[str, Any]()
         counts = columns[BOXES].lengths if BOXES in columns else np.zeros(len(sizes), int)
         self.kept = is_inside(counts, counts.max())
-        self.channels, self.score_counts = pixels[F.image][0].shape[2], None
+        self.channels = pixels[F.image][0].shape[2]
+        self.score_counts: np.ndarray | None = None
         if SCORES in columns and len(columns[SCORES].shape) == 2:
             self._unflatten_scores(counts)
         lengths = {}
