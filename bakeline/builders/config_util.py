@@ -68,13 +68,13 @@ def get_configs_from_pipeline_file(
     text = TextProto.from_file(pipeline_config_path)
     if segmentation_config.is_pipeline(text.fields):
         return segmentation_config.configs_of(text, TextProto(config_override or "", "override"))
-    text.merge_into(pipeline, partial=_PARTLY_DECLARED)
-    if text.fields and not pipeline.ListFields():
+    if text.fields and all(f.name not in pipeline.DESCRIPTOR.fields_by_name for f in text.fields):
         raise text.error(
             text.fields[0].start,
             "This is no pipeline file: it has no model, train_config, eval_config or reader "
             "block. Load a bare InputReader with config_util.read_input_reader.",
         )
+    text.merge_into(pipeline, partial=_PARTLY_DECLARED)
     if config_override:
         _merge_override(TextProto(config_override, "config_override"), pipeline)
     return create_configs_from_pipeline_proto(pipeline)

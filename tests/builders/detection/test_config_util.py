@@ -84,9 +84,9 @@ def test_a_typo_in_a_reader_step_or_resizer_is_an_error(load, right, typo):
         load(PIPELINE.replace(right, typo))
 
 
-def test_a_near_miss_elsewhere_is_a_warning(load, caplog):
-    load(PIPELINE.replace("data_augmentation_options", "data_augmentation_option"))
-    assert 'Did you mean "data_augmentation_options"' in caplog.text
+def test_a_near_miss_elsewhere_is_an_error(load):
+    with pytest.raises(ConfigError, match='Did you mean "data_augmentation_options"'):
+        load(PIPELINE.replace("data_augmentation_options", "data_augmentation_option"))
 
 
 def test_another_kind_of_file_is_refused(load):

@@ -97,5 +97,5 @@ def test_a_pipeline_reports_by_record(tmp_path, label_map, caplog):
     assert dataset.element_spec["groundtruth_boxes"].shape.as_list() == [None, None, 4]
     assert dataset.element_spec["original_image_spatial_shape"].shape.as_list() == [2]
     assert example["groundtruth_classes"].numpy().tolist() == [[-1, 1], [1, 1], [-1, -1]]
-    assert "record 0: 1 box(es) with text that the label map lacks ('dgo')" in caplog.text
+    assert "record 0: 1 box(es) with text that nearly matches a name in the label map" in caplog.text
     assert "region/label/string: 3 for 1 in frame 0" in caplog.text

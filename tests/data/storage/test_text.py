@@ -40,20 +40,12 @@ def test_unseen_characters_and_foreign_comments_change_nothing(tmp_path, caplog,
     assert not caplog.text
 
 
-@pytest.mark.parametrize(
-    ("data", "ids", "warning"),
-    [
-        ('item { name: "a"\nid: 010 }', {"a": 8}, "line 2: the leading 0 makes 010 octal"),
-    ],
-)
-def test_a_doubtful_reading_warns(tmp_path, caplog, data, ids, warning):
-    assert load(tmp_path, data) == ids
-    assert warning in caplog.text
 
 
 @pytest.mark.parametrize(
     ("data", "message"),
     [
+        ('item { name: "a"\nid: 010 }', "line 2: The leading 0 makes 010 octal"),
         (CLEAN.replace("#", "//"), 'line 1: A comment starts with "#"'),
         (CLEAN.replace('cat"', "cat\u201d"), 'line 4: Curly quotes.*\n    name: "cat"'),
         ('item { name: "men\u2019s" ide: 1 }', 'Did you mean "id"'),
