@@ -207,12 +207,16 @@ def test_skeletons_must_fit_their_labels(check):
     assert [numbers(found(report, words, "error")) for words in kinds] == [[1], [2], [3]]
     assert (report["errors"], report["warnings"]) == (3, 0)
     found(check(PATHS), "without a skeleton", "warning")
+    report = check(f"{PATHS} kernel_device: CPU step {{ bake_skeleton {{}} }}", records[1:2])
+    found(report, "The first batch fails", "error")
 
 
 def test_tensors_and_a_step_that_does_not_suit_them(check):
     records = [tensor.encode({"image": np.full((2, 3, 1), value, "f4")}) for value in (1, np.nan)]
     assert numbers(found(check(PATHS, records), "NaN", "warning")) == [1]
-    found(check(f"{PATHS} step {{ bake_skeleton {{}} }}"), "The first batch fails", "error")
+    report = check(f"{PATHS} step {{ bake_skeleton {{}} }}")
+    found(report, 'bake_skeleton needs the key "instance_labels"', "error")
+    assert numbers(found(report, "NaN", "warning")) == [1]
 
 
 def test_an_order_that_cannot_work_is_an_error(check):

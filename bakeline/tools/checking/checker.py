@@ -64,14 +64,16 @@ def _check_reader(item: config_file.Input) -> Json:
         names = _class_names(item, findings)
     summary: Json = {}
     with _as_findings(findings):
-        plan = _plan(item, findings)
-        for problem in plan_checks.problems(plan):
-            findings.note(problem, is_error=True)
+        plan, steps_fit = _plan(item, findings), False
+        with _as_findings(findings):  # The records are looked at even if a step cannot take them.
+            for problem in plan_checks.problems(plan):
+                findings.note(problem, is_error=True)
+            steps_fit = True
         if isinstance(plan.source, VolumeSource):
             summary = volume_survey.survey(plan, plan.source.volumes, findings)
         else:
             expected = _expectations(item, plan, names)
-            summary = survey.survey(plan, expected, findings, title=item.name)
+            summary = survey.survey(plan, expected, findings, title=item.name, steps_fit=steps_fit)
     if not summary:  # the builder stops at its first error, but other paths may be wrong too
         for pattern in (pattern for paths in _path_lists(item) for pattern in paths):
             with _as_findings(findings):

@@ -39,11 +39,13 @@ class _Outcome(NamedTuple):
     failure: tuple[WarningKind, str] | None
 
 
-def survey(plan: Plan, expected: Expectations, findings: Findings, *, title: str) -> Json:
-    """Adds to findings, and returns what the records hold."""
+def survey(
+    plan: Plan, expected: Expectations, findings: Findings, *, title: str, steps_fit: bool
+) -> Json:
+    """Adds to findings, and returns what the records hold. Steps are run only if they fit."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="PIL")  # of odd metadata
-        return _Survey(plan, expected, findings).run(title)
+        return _Survey(plan, expected, findings).run(title, steps_fit)
 
 
 class _Survey:
@@ -57,8 +59,8 @@ class _Survey:
         self._clean: list[Record] = []
         self._flawed: list[Record] = []
 
-    def run(self, title: str) -> Json:
-        steps_fit = self._prepare()
+    def run(self, title: str, steps_fit: bool) -> Json:
+        steps_fit = steps_fit and self._prepare()
         for outcome in self._outcomes(title):
             self._count(outcome)
         inspector = inspection.INSPECTORS[type(self._plan.records.layout)]
