@@ -66,7 +66,7 @@ def test_a_pipeline_files_one_step_is_cut_into_its_parts():
           data_augmentation_options {{ random_horizontal_flip {{}} }}
           data_augmentation_options {{ random_adjust_hue {{}} }} }}
         train_input_reader {{ {PATHS} }}""")
-    assert [cut.name for cut in cuts.of(config_file.load_one("a.config").plan(2), {})] == [
+    assert [cut.name for cut in cuts.of(config_file.load_one("a.config").plan(2))] == [
         "read",
         "parse",
         "decode + random_horizontal_flip",

@@ -16,6 +16,7 @@ from bakeline.data.core.kernel_step import KernelStep
 from bakeline.data.core.plan import Plan
 from bakeline.data.core.step import FilterStep, SplitStep, Step
 from bakeline.data.steps.detection.model_steps import DecodePixels, MakeTargets, PrepareLabels
+from bakeline.data.steps.padding import PadToSizes
 from bakeline.data.tf.graph import pipeline, readers
 from bakeline.data.tf.graph.stages import Stages
 
@@ -74,15 +75,24 @@ def of(plan: Plan) -> Iterator[Cut]:
         is_start = isinstance(step, PrepareLabels) and following.only_reframes
         if names and not (is_start or draw_ids.run_as_one(step, following)):
             work = Work.KERNEL if isinstance(step, KernelStep) else Work.STEP
-            work = Work.RESIZE if isinstance(step, MakeTargets) else work
             work = Work.DECODE if names[0] == "decode" else work
-            yield Cut(" + ".join(names), work, replace(plan, numbered=plan.numbered[:count]))
+            cut = replace(plan, numbered=plan.numbered[:count])
+            if isinstance(step, MakeTargets):
+                unpadded = draw_ids.with_steps(cut, [*cut.steps[:-1], _without_padding(step)])
+                yield Cut(" + ".join(names), Work.RESIZE, unpadded)
+                names, work = ["pad"], Work.BATCH
+            yield Cut(" + ".join(names), work, cut)
             names = []
 
 
 def name_of(step: str) -> str:
     """In a report. It is empty for the steps that no config names and that cost next to nothing."""
     return _NAMES.get(step, step)
+
+
+def _without_padding(step: MakeTargets) -> MakeTargets:
+    shapes = replace(step.inputs.shapes, sizes=PadToSizes())
+    return replace(step, inputs=replace(step.inputs, shapes=shapes))
 
 
 @tf.autograph.experimental.do_not_convert
