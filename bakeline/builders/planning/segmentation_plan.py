@@ -119,7 +119,7 @@ def to_plan(
     elif start_step:
         raise ConfigError(
             "start_step needs engine: BATCH in a segmentation reader. Or save the iterator in a "
-            "record_pb2.Checkpoint."
+            "tf.train.Checkpoint."
         )
     plan = plan_checks.checked(draw_ids.with_steps(plan, (FitToBlock(sizes), *later)))
     return engine_options.with_state(reader_plan.started_at(plan, start_step), state)
