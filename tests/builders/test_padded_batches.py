@@ -9,10 +9,10 @@ from google.protobuf import text_format
 from numpy.testing import assert_allclose, assert_array_equal
 
 import bakeline
-from bakeline.builders import dataset_builder, inputs
+from bakeline.builders import dataset_builder, image_resizer_builder, inputs
 from bakeline.data.layouts import tensor
-from bakeline.data.steps.detection import resizers
 from bakeline.errors import ConfigError
+from bakeline.protos.image_resizer_pb2 import ImageResizer
 from bakeline.protos.pipeline_pb2 import TrainEvalPipelineConfig
 from tests.detection_records import detection_record, pixels
 from tests.support import reader, write_records
@@ -29,6 +29,8 @@ POINTS = {
 IN_ORDER = "shuffle: false num_epochs: 1 kernel_device: CPU "
 TURN = "step { random_rotation90 { probability: 1 } } "
 WANTED = "include_true_image_shape: true "
+UNWANTED = "include_true_image_shape: false "
+RESIZE = "step { resize_image { new_height: 2 new_width: 2 } } "
 
 
 @pytest.fixture(scope="module")
@@ -107,13 +109,18 @@ def test_a_model_whose_images_are_smaller_than_the_resizers_is_refused(boxes):
 
 
 def test_masks_of_another_size_are_scaled_before_they_are_padded():
-    _, masks, _ = resizers.PadToMultiple(multiple=8)(pixels(4, 6), tf.ones([1, 2, 3]))
+    resize = image_resizer_builder.build(ImageResizer(pad_to_multiple_resizer={"multiple": 8}))
+    _, masks, _ = resize(pixels(4, 6), tf.ones([1, 2, 3]))
     assert_array_equal(masks[0], np.pad(np.ones((4, 6)), [(0, 4), (0, 2)]))
 
 
 @bakeline.kernel_step
 def first_rows(image):
     return image[:8]
+
+
+def top_rows(example):
+    return {**example, "image": example["image"][:8]}
 
 
 def test_the_true_shape_is_that_after_the_steps_and_before_padding(tensors, caplog):
@@ -125,7 +132,7 @@ def test_the_true_shape_is_that_after_the_steps_and_before_padding(tensors, capl
 
 
 @pytest.mark.parametrize("text", ["", WANTED])
-def test_batches_on_the_device_always_have_the_true_shape(tensors, caplog, text):
+def test_batches_on_the_device_have_the_true_shape(tensors, caplog, text):
     config = reader(tensors, text=IN_ORDER + TURN + text)
     (batch,) = dataset_builder.build_on_device(config, 2, first_rows, framework="array")
     assert_array_equal(batch["true_image_shape"], [[8, 4, 3], [6, 10, 3]])
@@ -133,21 +140,45 @@ def test_batches_on_the_device_always_have_the_true_shape(tensors, caplog, text)
 
 
 @pytest.mark.parametrize(
-    ("records", "text", "options", "warnings"),
+    ("records", "text", "options", "sizes"),
     [
-        ("boxes", TURN, {"batch_size": 2}, 1),
-        ("boxes", "step { random_horizontal_flip {} }", {"batch_size": 2}, 0),
-        ("tensors", "", {"batch_size": 2, "spatial_image_shape": [16, -1]}, 1),
-        ("tensors", "", {"batch_size": 1, "spatial_image_shape": [16, 16]}, 1),
-        ("tensors", "", {"batch_size": 1}, 0),
-        ("tensors", "step { resize_image { new_height: 2 new_width: 2 } }", {"batch_size": 2}, 0),
-        ("tensors", "step { scale_boxes_to_pixel_coordinates {} }", {"batch_size": 2}, 0),
+        ("boxes", TURN, {}, SIZES[:, ::-1]),
+        ("boxes", "step { random_horizontal_flip {} }", {}, SIZES),
+        ("tensors", "", {"spatial_image_shape": [16, -1]}, SIZES),
+        ("tensors", "", {"batch_size": 1, "spatial_image_shape": [16, 16]}, SIZES[:1]),
+        ("tensors", "", {"batch_size": 1}, SIZES[:1]),
+        ("tensors", "step { scale_boxes_to_pixel_coordinates {} }", {}, SIZES),
+        ("tensors", RESIZE, {"spatial_image_shape": [16, 16]}, [[2, 2]] * 2),
+        ("tensors", "", {"transform_input_data_fn": top_rows}, [[4, 12], [8, 6]]),
     ],
 )
-def test_a_lost_size_is_warned_of_once(request, caplog, records, text, options, warnings):
-    config = reader(request.getfixturevalue(records), text=IN_ORDER + text)
+def test_a_padded_batch_has_the_true_shape(request, engine, caplog, records, text, options, sizes):
+    config = reader(request.getfixturevalue(records), text=engine + IN_ORDER + text)
+    batch = next(iter(dataset_builder.build(config, **{"batch_size": 2, **options})))
+    assert_array_equal(batch["true_image_shape"], [[*size, 3] for size in sizes])
+    assert not caplog.messages
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        (RESIZE, {"batch_size": 2}),
+        ("", {}),
+        (UNWANTED, {"batch_size": 2}),
+        (UNWANTED, {"batch_size": 2, "spatial_image_shape": [16, 16]}),
+        (UNWANTED, {"batch_size": 2, "transform_input_data_fn": top_rows}),
+    ],
+)
+def test_the_true_shape_is_left_out_if_needless_or_unwanted(tensors, engine, caplog, text, options):
+    config = reader(tensors, text=engine + IN_ORDER + text)
     assert "true_image_shape" not in dataset_builder.build(config, **options).element_spec
-    assert caplog.text.count("include_true_image_shape") == warnings
+    assert not caplog.messages
+
+
+def test_batches_on_the_device_can_do_without_the_true_shape(tensors):
+    config = reader(tensors, text=IN_ORDER + UNWANTED)
+    (batch,) = dataset_builder.build_on_device(config, 2, framework="array")
+    assert batch.keys() == {"image", "groundtruth_boxes"}
 
 
 def test_the_true_shape_needs_an_image(tmp_path):

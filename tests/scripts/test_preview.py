@@ -107,7 +107,7 @@ def test_a_volume_shows_its_fullest_slice_with_baked_vectors(preview, capsys):
     capsys.readouterr()
     assert status(config, [unit_volume({2: [[3, 2, 2]]})], "--output=b.png") == 1
     (line,) = capsys.readouterr().err.splitlines()
-    assert line.startswith("bakeline preview: a.record, record 0, step BakeSkeleton: There is no")
+    assert line.startswith("bakeline preview: a.record, record 0, step bake_skeleton: There is no")
 
 
 def test_masks_and_keypoints_land_on_their_pixels():

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from bakeline.builders import dataset_builder, inputs
+from bakeline.errors import ConfigError
 from tests.detection_records import detection_record, sequence_record, write_label_map
 from tests.support import reader, write_records
 
@@ -47,6 +48,16 @@ def test_it_can_be_called_on_a_dataset(config):
     for is_training, values in [(True, [1]), (False, [0, 1, 2])]:
         reduced = inputs.get_reduce_to_frame_fn(fixed, is_training)(sequences, None, None, fixed)
         assert [value for value, _ in frames(reduced)] == values
+
+
+def test_a_function_of_ones_own_needs_the_graph_engine(config):
+    def reduce(dataset, map_fn, batch_size, reader):
+        return map_fn(dataset, lambda sequence: sequence["num_groundtruth_boxes"]).unbatch()
+
+    counts = dataset_builder.build(config(), reduce_to_frame_fn=reduce)
+    assert list(counts.as_numpy_iterator()) == [0, 1, 2]
+    with pytest.raises(ConfigError, match=r"reduce_to_frame_fn of your own.*set engine: GRAPH"):
+        dataset_builder.build(config("engine: BATCH"), reduce_to_frame_fn=reduce)
 
 
 def test_single_images_pass(tmp_path):

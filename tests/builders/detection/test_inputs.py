@@ -9,7 +9,10 @@ from bakeline.builders import decoder_builder, inputs
 from bakeline.builders.planning import input_plan
 from bakeline.data.steps.detection import resizers
 from bakeline.data.tf.example import Context
-from bakeline.data.tf.steps import fast_path
+from bakeline.data.tf.graph import fusing
+from bakeline.data.tf.layouts import records
+from bakeline.data.tf.steps import fast_path, forms, model_inputs
+from bakeline.data.tf.steps import transform as stages
 from bakeline.protos.pipeline_pb2 import TrainEvalPipelineConfig
 from tests import detection_records
 from tests.support import write_records
@@ -124,19 +127,22 @@ def test_the_fast_path_matches_the_plain_stages(tmp_path, last):
     config = configs(tmp_path, [record], reader=PNG_MASKS, train=CROPS + last)
     reader = config.train_input_reader
     detection = input_plan.for_training(config.train_config, reader, config.model, None)
-    layout = decoder_builder.build(reader)
+    plan = detection.to_plan(1, None)
+    ((_, fast),) = fusing.fused(plan)
+    assert isinstance(fast, fast_path.FastTransform)
     for seed in range(6):
         origin = tf.constant([seed, 0, 0, 0], tf.int64)
 
         def augment(example, context=Context(origin, 0)):  # noqa: B008
             example = {**example, "image": tf.cast(example["image"], tf.float32)}
             for step in detection.augmentations:
-                example = step(example, context)
+                example = forms.apply(step, example, context)
             return example
 
-        fast = fast_path.FastTransform(detection.transform, detection.augmentations)
-        got = fast(layout.parse(record), Context(origin, 0))
-        wanted = detection.transform(layout.decode(record), augment)
+        got = forms.apply(fast, records.decode(plan.records.layout, record), Context(origin, 0))
+        decoded = decoder_builder.build(reader).decode(record)
+        wanted = stages.apply(detection.transform, decoded, augment)
+        wanted = model_inputs.pad(plan.form, wanted)
         assert got.keys() == wanted.keys()
         for key in (key for key in wanted if wanted[key].dtype != tf.string):
             np.testing.assert_allclose(got[key], wanted[key], atol=1e-5, err_msg=key)

@@ -40,7 +40,7 @@ def test_the_dialect_is_picked_before_merging(text, dialect):
 def test_scripts_edit_the_reader_of_a_data_file(records):
     model = saved("model { icnet { depth: 3 } } train_config { batch_size: 4 optimizer {} }")
     config = config_util.read_config(model, CONFIGS / "mixed_sources.config").input_reader
-    assert sum(s.quota.per_epoch for s in segmentation_plan.to_plan(config).sources) == 28
+    assert sum(s.quota.per_epoch for s in segmentation_plan.to_plan(config).records.sets) == 28
     config.shuffle = False
     config.tf_record_input_reader.pop()
     count = sum(source.num_examples for source in config.tf_record_input_reader)

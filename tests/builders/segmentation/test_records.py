@@ -8,6 +8,7 @@ from PIL import Image
 from bakeline.builders.dataset_builder import build, build_on_device
 from bakeline.data.layouts import segmentation
 from bakeline.data.tf.codecs import label_png
+from bakeline.data.tf.layouts import records
 from tests import support
 from tests.builders.segmentation import scenes
 from tests.builders.segmentation.scenes import block, png, reader, scene, write_block
@@ -124,7 +125,7 @@ def test_unusable_records_are_explained():
         (scenes.record({}), "has no image"),
     ):
         with pytest.raises(tf.errors.InvalidArgumentError, match=message):
-            layout.decode(tf.constant(record))
+            records.decode(layout, tf.constant(record))
 
 
 def test_version_1_still_opens():

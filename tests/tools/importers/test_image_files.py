@@ -9,6 +9,7 @@ import tensorflow as tf
 import tifffile
 from PIL import ExifTags, Image
 
+from bakeline.data.codecs.images import ImageOptions
 from bakeline.data.tf.codecs import images
 from bakeline.errors import DataError
 from bakeline.tools.importers import image_files, label_images, label_pairs
@@ -46,7 +47,7 @@ def put(tmp_path):
 def read_back(path, **decoding):
     header = image_files.inspect(path)
     encoded = tf.constant(image_files.encoded(path, header))
-    pixels = images.decode_image(encoded, images.Decoding(**decoding)).numpy()
+    pixels = images.decode_image(encoded, ImageOptions(**decoding)).numpy()
     assert pixels.shape[:2] == (header.height, header.width)
     return pixels
 
