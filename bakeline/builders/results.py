@@ -16,6 +16,8 @@ from scipy import ndimage
 from bakeline.builders.planning import output_plan, source_labels
 from bakeline.data.standard_fields import InputDataFields as F
 from bakeline.data.steps.detection.model_inputs import HASH_KEY
+from bakeline.data.steps.image.pads import RandomSelfConcatImage
+from bakeline.data.steps.image_step import MixingStep
 from bakeline.data.steps.output import ORIGINAL_CORNERS, PLACE_KEYS, OutputBlock, Target
 from bakeline.data.storage.writing import atomic_files
 from bakeline.errors import ConfigError, DataError
@@ -27,7 +29,6 @@ __all__ = ["Detections", "to_original", "write_coco"]
 _LOG = logging.getLogger("bakeline")
 
 _NO_CATEGORY = -1
-_NO_WAY_BACK = {"random_mosaic", "random_mixup", "random_copy_paste", "random_self_concat_image"}
 _SHAPES = {"boxes": (4,), "classes": (), "scores": (), "masks": (1, 1), "keypoints": (0, 2)}
 
 
@@ -149,8 +150,8 @@ class _Frame:
 
 
 def _frames(reader: InputReader, batch: Any) -> tuple[OutputBlock, list[_Frame]]:
-    for name in {step.WhichOneof("preprocessing_step") for step in reader.step} & _NO_WAY_BACK:
-        raise ConfigError(f"{name} joins several images, so there is no way back to one.")
+    for step in source_labels.steps_of(reader, MixingStep, RandomSelfConcatImage):
+        raise ConfigError(f"{step.name} joins several images, so there is no way back to one.")
     if isinstance(batch, list | tuple) and all(isinstance(each, Target) for each in batch):
         batch = {key: [each.place[key] for each in batch] for key in PLACE_KEYS}
     keys = batch.keys() if isinstance(batch, Mapping) else set()

@@ -102,9 +102,8 @@ class DetectionOptions:
         if any(
             isinstance(s, ScaleBoxesToPixelCoordinates) for s in (*plan.steps, *self.augmentations)
         ):
-            return model_inputs.BatchFrame(
-                resizer, (Kind.SURFACE_POINTS,)
-            )  # padding moves no pixel
+            # Padding moves no pixel.
+            return model_inputs.BatchFrame(resizer, (Kind.SURFACE_POINTS,))
         return model_inputs.BatchFrame(resizer)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from bakeline.builders import label_map_util
-from bakeline.builders.planning import draw_ids, step_builder
+from bakeline.builders.planning import draw_ids, source_labels, step_builder
 from bakeline.data.core.plan import Plan
 from bakeline.data.steps.output import ImagesAndTargets, MarkOriginal, OutputBlock
 from bakeline.errors import ConfigError
@@ -17,7 +17,6 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
     "KERAS": {**_BOTH, "dense_classes": True},
     "TORCHVISION": {**_BOTH, "box_format": "XYXY", "channels_first": True, "min_box_size": 1},
 }
-_REMAPS = ("remap_labels", "remap_classes")
 
 
 def build(reader: InputReader) -> OutputBlock:
@@ -36,15 +35,12 @@ def build(reader: InputReader) -> OutputBlock:
 
 def _class_ids(reader: InputReader) -> tuple[int, ...] | None:
     """The ids that can reach the output, if the config tells."""
-    remaps = [
-        step_builder.build(s) for s in reader.step if s.WhichOneof("preprocessing_step") in _REMAPS
-    ]
     ids: Iterable[int] | None = None
     if reader.label_map_path:
         ids = {
             item.id for item in label_map_util.load_labelmap(reader.label_map_path).item if item.id
         }
-    for step in remaps:
+    for step in source_labels.remaps_of(reader):
         if ids is None and getattr(step, "drop_others", False):
             ids = [old for rule in step.rule for old in rule["original_labels"]]
         if ids is not None:

@@ -8,22 +8,18 @@ import numpy as np
 
 from bakeline.builders import label_map_util
 from bakeline.builders.planning import step_builder
+from bakeline.data.core.step import Step
 from bakeline.data.layouts import source_ids
 from bakeline.data.layouts.source_ids import SourceIds
 from bakeline.data.layouts.vocabulary import Vocabulary
 from bakeline.data.standard_fields import TfExampleFields
+from bakeline.data.steps.image.boxes import RemapClasses, RemapLabels
+from bakeline.data.steps.image.flips import RandomFlip, RandomRotation90
 from bakeline.data.storage import record_files, sampling
 from bakeline.errors import ConfigError
 from bakeline.protos.input_reader_pb2 import InputReader
 
 _FILES_TRIED = 4  # of an input_path, since some may be empty
-
-# The steps that reorder keypoints: the field that says how, and what they do to y and x.
-_TURNS = {
-    "random_horizontal_flip": ("keypoint_flip_permutation", np.diag([1, -1])),
-    "random_vertical_flip": ("keypoint_flip_permutation", np.diag([-1, 1])),
-    "random_rotation90": ("keypoint_rot_permutation", np.array([[0, -1], [1, 0]])),
-}
 
 
 class Source(NamedTuple):
@@ -40,10 +36,7 @@ def of_reader(reader: InputReader) -> Source:
         for each in records
         if source_ids.KEY in each
     ]
-    remaps = [
-        step_builder.build(step) for name, step in _steps(reader) if name.startswith("remap_")
-    ]
-    ids = _label_map_ids(reader)
+    remaps, ids = remaps_of(reader), _label_map_ids(reader)
     pairs: list[tuple[Any, int | str]] = [
         (ids.get(name) if ids else stored, own)
         for table in tables
@@ -71,21 +64,19 @@ def keypoint_order(reader: InputReader, forward: np.ndarray, count: int) -> np.n
     forward, [2, 2], is how they moved its y and x, which shows which of the flips were drawn.
     """
     outcomes = {((1, 0, 0, 1), tuple(range(count)))}
-    for name, step in _steps(reader):
-        if name in _TURNS:
-            fields, (field, turn) = getattr(step, name), _TURNS[name]
-            order = list(getattr(fields, field)) or list(range(count))
-            if len(order) != count:
-                raise ConfigError(f"{name} orders {len(order)} keypoints, but {count} were given.")
-            turned = {
-                (tuple((turn @ np.reshape(matrix, (2, 2))).flat), tuple(np.take(slots, order)))
-                for matrix, slots in outcomes
-            }
-            drawn = (
-                outcomes if fields.probability < 1 else (),
-                turned if fields.probability else (),
-            )
-            outcomes = set(itertools.chain(*drawn))
+    for step in steps_of(reader, RandomFlip, RandomRotation90):
+        if isinstance(step, RandomFlip):  # turn is what it does to y and x
+            order, turn = step.keypoint_flip_permutation, np.diag(np.where(step.axes, -1, 1))
+        else:
+            order, turn = step.keypoint_rot_permutation, np.array([[0, -1], [1, 0]])
+        if len(order := order or tuple(range(count))) != count:
+            raise ConfigError(f"{step.name} orders {len(order)} keypoints, but {count} were given.")
+        turned = {
+            (tuple((turn @ np.reshape(matrix, (2, 2))).flat), tuple(np.take(slots, order)))
+            for matrix, slots in outcomes
+        }
+        drawn = (outcomes if step.probability < 1 else (), turned if step.probability else ())
+        outcomes = set(itertools.chain(*drawn))
     is_mirrored = np.linalg.det(forward) < 0
     signs = tuple(np.sign((forward / abs(forward).max()).round(4)).flat)
     orders = {slots for matrix, slots in outcomes if matrix == signs} or {
@@ -99,8 +90,16 @@ def keypoint_order(reader: InputReader, forward: np.ndarray, count: int) -> np.n
     return np.argsort(orders.pop())
 
 
-def _steps(reader: InputReader) -> Iterator[tuple[str, Any]]:
-    return ((step.WhichOneof("preprocessing_step") or "", step) for step in reader.step)
+def steps_of(reader: InputReader, *kinds: type[Step]) -> list[Any]:
+    """Builds only those of the reader's steps that are of these classes."""
+    names = {name for name, step in step_builder.STEPS.items() if issubclass(step, kinds)}
+    chosen = (each for each in reader.step if each.WhichOneof("preprocessing_step") in names)
+    return list(map(step_builder.build, chosen))
+
+
+def remaps_of(reader: InputReader) -> list[Any]:
+    """The steps that change class ids. Each has a `new_id`."""
+    return steps_of(reader, RemapLabels, RemapClasses)
 
 
 def _first_records(reader: InputReader) -> Iterator[Any]:
