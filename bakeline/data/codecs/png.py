@@ -67,12 +67,17 @@ def has_palette(file: memoryview) -> bool:
     return color_type == PALETTE and start.startswith(SIGNATURE)
 
 
+def samples(file: memoryview, max_pixels: int) -> np.ndarray:
+    """Returns uint8 or uint16 [H, W, 1 to 4], with any alpha channel. A palette gives colours."""
+    height, width, depth, color_type = checked_header(file, max_pixels)
+    shape = (height, width, _CHANNELS[color_type])
+    return _decode(file if _is_bare(file) else _essentials(file), shape, depth)
+
+
 def picture(file: memoryview, channels: int, max_pixels: int) -> np.ndarray:
     """Returns uint8 or uint16 [H, W, 1 or 3], with at most so many channels, and without alpha."""
-    height, width, depth, color_type = checked_header(file, max_pixels)
-    stored = _CHANNELS[color_type]
-    image = _decode(file if _is_bare(file) else _essentials(file), (height, width, stored), depth)
-    if stored % 2 == 0:
+    image = samples(file, max_pixels)
+    if (stored := image.shape[2]) % 2 == 0:
         image = pixels.without_alpha(image)
     return _gray(image, _gamma(file)) if channels == 1 and stored > 2 else image
 
