@@ -15,6 +15,7 @@ from collections.abc import Sequence
 from absl import flags
 
 from bakeline.scripts import console
+from bakeline.tools import quiet_tensorflow
 
 
 def main(argv: Sequence[str]) -> None:
@@ -22,7 +23,7 @@ def main(argv: Sequence[str]) -> None:
     console.require(values, "config")
     if not 0 < values.seconds < math.inf:
         raise console.UsageError(f"--seconds={values.seconds:g} must be a positive number.")
-    console.start_tensorflow()
+    quiet_tensorflow.start()
     from bakeline.builders.planning import engine_options
     from bakeline.data.core.plan import Engine, Plan
     from bakeline.tools import config_file

@@ -14,13 +14,14 @@ from absl import flags
 
 from bakeline.errors import DataError
 from bakeline.scripts import console
+from bakeline.tools import quiet_tensorflow
 
 
 def main(argv: Sequence[str]) -> None:
     values = console.parse_command(_flags(), argv, about=__doc__)
     if bool(values.config) == bool(values.input_path):
         raise console.UsageError("Give either --config or --input_path, and put globs in quotes.")
-    console.start_tensorflow()
+    quiet_tensorflow.start()
     from bakeline.tools.checking import checker, text
 
     if values.config:

@@ -31,6 +31,7 @@ from bakeline.scripts.formats import (
     volume,
     yolo,
 )
+from bakeline.tools import quiet_tensorflow
 
 FORMATS = {
     "volume": volume,
@@ -67,6 +68,8 @@ def main(argv: Sequence[str]) -> None:
         print(_help())
         return
     values = parse(argv)
+    if "://" in values.flags_into_string():  # Only TensorFlow reads URLs.
+        quiet_tensorflow.start()
     conversion = FORMATS[values.format].prepare(values)
     for part in write(conversion, values):
         count = f"{part.records:,} record{'s' * (part.records != 1)}"
@@ -93,7 +96,6 @@ def parse(argv: Sequence[str]) -> flags.FlagValues:
 
 def write(conversion: Conversion, values: flags.FlagValues) -> list[Output]:
     """Writes each set's records and config. All files appear together, or none does."""
-    console.start_tensorflow()
     from bakeline.data.storage import writing
 
     outputs = _outputs(conversion, values)

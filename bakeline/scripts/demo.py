@@ -15,6 +15,7 @@ from absl import flags
 
 from bakeline.errors import ConfigError
 from bakeline.scripts import console, convert
+from bakeline.tools import quiet_tensorflow
 
 if TYPE_CHECKING:
     import numpy as np
@@ -36,7 +37,7 @@ def main(argv: Sequence[str]) -> None:
     console.parse_command(values, argv, about=__doc__)
     folder = Path(values.output_dir).expanduser()
 
-    console.start_tensorflow()
+    quiet_tensorflow.start()
     with _replacing_own_files(folder, values.overwrite):
         _convert_demo_volume(folder)
         example, rate = _run_pipeline(folder / "demo.config")

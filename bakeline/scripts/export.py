@@ -17,6 +17,7 @@ from absl import flags
 
 from bakeline.errors import ConfigError
 from bakeline.scripts import console
+from bakeline.tools import quiet_tensorflow
 
 if TYPE_CHECKING:
     from bakeline.data.core.plan import Plan
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 def main(argv: Sequence[str]) -> None:
     values = console.parse_command(_flags(), argv, about=__doc__)
     console.require(values, "config", "output")
-    console.start_tensorflow()
+    quiet_tensorflow.start()
     from bakeline.data.storage import exporting
     from bakeline.tools import config_file
 

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING
 from absl import flags
 
 from bakeline.scripts import console
+from bakeline.tools import quiet_tensorflow
 
 if TYPE_CHECKING:
     from bakeline.data.core.plan import Plan
@@ -31,7 +32,7 @@ def main(argv: Sequence[str]) -> None:
     console.require(values, "config")
     if not values.output.lower().endswith(".png"):
         raise console.UsageError(f"--output={values.output} must end in .png.")
-    console.start_tensorflow()
+    quiet_tensorflow.start()
     from bakeline.data.storage.writing import atomic_files
     from bakeline.tools import config_file
     from bakeline.tools.previews import sheet

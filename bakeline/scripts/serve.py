@@ -19,6 +19,7 @@ from absl import flags
 
 from bakeline.errors import ConfigError
 from bakeline.scripts import console
+from bakeline.tools import quiet_tensorflow
 
 _DISPATCHER_PORT = 5050
 
@@ -30,7 +31,7 @@ def main(argv: Sequence[str]) -> None:
         console.require(values, "dispatcher")
     if values.listen == "loopback" and sys.platform != "linux":
         raise console.UsageError("--listen=loopback needs Linux. Use --listen=all, and a firewall.")
-    console.start_tensorflow()
+    quiet_tensorflow.start()
     with _confined_to_loopback() if values.listen == "loopback" else contextlib.nullcontext():
         server, address = _start(values)
     print(f"The {values.role} is serving at {address}.", flush=True)

@@ -181,3 +181,33 @@ def test_a_config_needs_no_flag(capsys):
     capsys.readouterr()
     assert main(["check", "a.config", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["config"] == "a.config"
+
+
+def test_convert_imports_tensorflow_only_to_write_a_png_and_then_quietly():
+    for name in ("photos/cat/a.jpg", "photos/dog/b.png", "photos/dog/c.bmp", "e.tif"):
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (4, 3)).save(name)
+    Path("a.csv").write_text("filename,class,xmin,ymin,xmax,ymax\na.jpg,cat,0,0,2,2\n")
+    commands = [
+        " ".join(CONVERT[1:]),
+        "--format=folders --images=photos",
+        "--format=csv --annotations=a.csv --images=photos/cat",
+        "--format=segmentation --images=photos/dog/b.png",
+        "--format=matting --images=photos/cat/a.jpg --alphas=photos/dog/b.png",
+        "--format=tensor --images=image.npy",
+        "--format=records --input_path=0.record",
+        "--format=segmentation --images=e.tif --labels=photos/dog/b.png",
+    ]
+    code = textwrap.dedent("""
+        import os, sys
+        from bakeline.scripts.main import main
+        del os.environ["TF_CPP_MIN_LOG_LEVEL"]
+        os.chdir(sys.argv[1])
+        for number, flags in enumerate(sys.argv[2:]):
+            assert "tensorflow" not in sys.modules, flags
+            print(end="\\0", file=sys.stderr)
+            assert main(["convert", *flags.split(), f"--output={number}.record"]) == 0
+    """)
+    result = run_python(code, Path.cwd(), *commands)
+    assert result.returncode == 0, result.stderr
+    assert result.stderr.endswith("\0")

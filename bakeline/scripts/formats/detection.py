@@ -110,7 +110,6 @@ def conversion(
     normalized: bool = False,
 ) -> Conversion:
     """Checks what a reader found. With masks, segmentations are written if there are any."""
-    console.start_tensorflow()
     from bakeline.data.layouts.source_ids import SourceIds
     from bakeline.tools.importers import detection_records, fitting
 

@@ -50,7 +50,6 @@ def prepare(values: flags.FlagValues) -> Conversion:
         raise console.UsageError(
             f"--images matches both {root} and {others[0]}. Give the one folder above the classes."
         )
-    console.start_tensorflow()
     from bakeline.tools.importers import class_folders, image_files
 
     problems = Problems()

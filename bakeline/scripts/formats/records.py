@@ -16,7 +16,6 @@ def define_flags(values: flags.FlagValues) -> None:
 
 def prepare(values: flags.FlagValues) -> Conversion:
     console.require(values, "input_path")
-    console.start_tensorflow()
     from tqdm import tqdm
 
     from bakeline.data.storage import framing, record_files

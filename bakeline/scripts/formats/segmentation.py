@@ -64,7 +64,6 @@ def prepare(values: flags.FlagValues) -> Conversion:
         raise console.UsageError("--label_value is for images without labels.")
     if not pairs[0].labels:
         _log.warning(f"There are no --labels, so every pixel gets the label {values.label_value}.")
-    console.start_tensorflow()
     ((height, width), *other_sizes), ignore_label = _survey(pairs, values)
     size = "" if other_sizes else f" height: {height} width: {width}"
     return Conversion(

@@ -23,7 +23,6 @@ def define_flags(values: flags.FlagValues) -> None:
 
 def prepare(values: flags.FlagValues) -> Conversion:
     columns = _paired(_patterns_by_key(values))
-    console.start_tensorflow()
     for key, paths in columns.items():
         _check_alike(key, paths)
     count = len(next(iter(columns.values())))

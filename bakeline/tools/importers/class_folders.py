@@ -6,13 +6,11 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
-import tensorflow as tf
-
-from bakeline.data.dataset_util import bytes_list_feature, int64_list_feature
 from bakeline.data.storage import text_files
 from bakeline.errors import DataError, did_you_mean
 from bakeline.tools.importers import file_formats, image_files, image_finder, input_files, splits
 from bakeline.tools.importers.annotations import Problem, Problems, report_alike
+from bakeline.tools.importers.detection_records import integers, serialized, strings
 
 MAX_LIST_BYTES = 64 << 20
 
@@ -131,13 +129,12 @@ def _refuse_nested_classes(folders: Sequence[str], listed: Collection[str]) -> N
 
 def encode(image: ClassImage, header: image_files.Header, class_name: str) -> bytes:
     features = {
-        "image": bytes_list_feature([image_files.encoded(image.path, header)]),
-        "label": int64_list_feature([image.label]),
-        "class_name": bytes_list_feature([class_name.encode()]),
-        "file_name": bytes_list_feature([os.fsencode(image.name)]),
+        "image": strings([image_files.encoded(image.path, header)]),
+        "label": integers([image.label]),
+        "class_name": strings([class_name.encode()]),
+        "file_name": strings([os.fsencode(image.name)]),
     }
-    example = tf.train.Example(features=tf.train.Features(feature=features))
-    return example.SerializeToString(deterministic=True)
+    return serialized(features)
 
 
 def _subfolders(folder: str, problems: Problems) -> list[str]:

@@ -7,14 +7,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import tensorflow as tf
 
-from bakeline.data.dataset_util import bytes_list_feature, float_list_feature, int64_list_feature
 from bakeline.data.layouts import source_ids
+from bakeline.protos import record_pb2
 from bakeline.tools.importers import image_files
 from bakeline.tools.importers.fitting import FittedImage
 
-Features = dict[str, tf.train.Feature]
+Features = dict[str, record_pb2.Feature]
 
 RARE_FLAGS = ("group_of", "occluded", "depiction", "ignore")
 
@@ -35,7 +34,7 @@ class Encoder:
             if flag == "ignore":
                 objects["weight"] = _floats(1.0 - np.array(values))
             else:
-                objects[flag] = int64_list_feature(values)
+                objects[flag] = integers(values)
         if self.masks:
             objects |= _masks(image)
         if self.num_keypoints:
@@ -43,11 +42,10 @@ class Encoder:
         features = _image(image) | {f"image/object/{key}": value for key, value in objects.items()}
         for key, names in image.class_lists.items():
             ids = [self.class_ids[name] for name in names if name in self.class_ids]
-            features[f"image/{key}"] = int64_list_feature(ids)
+            features[f"image/{key}"] = integers(ids)
         if self.encoded_source_ids:
-            features[source_ids.KEY] = bytes_list_feature([self.encoded_source_ids])
-        example = tf.train.Example(features=tf.train.Features(feature=features))
-        return example.SerializeToString(deterministic=True)
+            features[source_ids.KEY] = strings([self.encoded_source_ids])
+        return serialized(features)
 
     def _boxes(self, image: FittedImage) -> Features:
         instances, header, frame = image.instances, image.header, image.frame
@@ -64,10 +62,10 @@ class Encoder:
             "bbox/ymax": _floats(high[:, 1]),
             "area": _floats(np.array(shares) * header.width * header.height),
             "class/text": _texts([each.name for each in instances]),
-            "class/label": int64_list_feature([self.class_ids[each.name] for each in instances]),
-            "is_crowd": int64_list_feature([int(each.is_crowd) for each in instances]),
-            "difficult": int64_list_feature([int(each.difficult) for each in instances]),
-            "truncated": int64_list_feature([int(each.truncated) for each in instances]),
+            "class/label": integers([self.class_ids[each.name] for each in instances]),
+            "is_crowd": integers([int(each.is_crowd) for each in instances]),
+            "difficult": integers([int(each.difficult) for each in instances]),
+            "truncated": integers([int(each.truncated) for each in instances]),
             "view": _texts([each.view for each in instances]),
         }
 
@@ -81,8 +79,8 @@ class Encoder:
         features = {
             "keypoint/x": _floats(points[..., 0]),
             "keypoint/y": _floats(points[..., 1]),
-            "keypoint/visibility": int64_list_feature(values[..., 2].astype(int).ravel().tolist()),
-            "keypoint/num": int64_list_feature(labelled.sum(axis=1).tolist()),
+            "keypoint/visibility": integers(values[..., 2].astype(int).ravel().tolist()),
+            "keypoint/num": integers(labelled.sum(axis=1).tolist()),
         }
         names = [self.keypoint_names.get(each.name, ()) for each in image.instances]
         if all(len(each) == self.num_keypoints for each in names):
@@ -93,10 +91,10 @@ class Encoder:
 def _image(image: FittedImage) -> Features:
     encoded = image_files.encoded(image.path, image.header)
     return {
-        "image/encoded": bytes_list_feature([encoded]),
+        "image/encoded": strings([encoded]),
         "image/format": _texts([image.header.format]),
-        "image/height": int64_list_feature([image.header.height]),
-        "image/width": int64_list_feature([image.header.width]),
+        "image/height": integers([image.header.height]),
+        "image/width": integers([image.header.width]),
         "image/filename": _texts([image.name]),
         "image/source_id": _texts([image.source_id]),
         "image/key/sha256": _texts([hashlib.sha256(encoded).hexdigest()]),
@@ -114,8 +112,8 @@ def _masks(image: FittedImage) -> Features:
         float(bool(each.segmentation) and not each.covers_no_pixel) for each in image.instances
     ]
     return {
-        "mask": bytes_list_feature([_png(mask) for mask in masks]),
-        "mask/weight": float_list_feature(weights),
+        "mask": strings([_png(mask) for mask in masks]),
+        "mask/weight": _floats(np.array(weights)),
     }
 
 
@@ -134,9 +132,22 @@ def _png(mask: np.ndarray) -> bytes:
     return b"\x89PNG\r\n\x1a\n" + chunk(header) + chunk(pixels) + chunk(b"IEND")
 
 
-def _floats(values: np.ndarray) -> tf.train.Feature:
-    return float_list_feature(values.ravel().tolist())
+def serialized(features: Features) -> bytes:
+    example = record_pb2.Example(features=record_pb2.Features(feature=features))
+    return example.SerializeToString(deterministic=True)
 
 
-def _texts(texts: Sequence[str]) -> tf.train.Feature:
-    return bytes_list_feature([text.encode(errors="surrogateescape") for text in texts])
+def integers(values: Sequence[int]) -> record_pb2.Feature:
+    return record_pb2.Feature(int64_list={"value": values})
+
+
+def strings(values: Sequence[bytes]) -> record_pb2.Feature:
+    return record_pb2.Feature(bytes_list={"value": values})
+
+
+def _floats(values: np.ndarray) -> record_pb2.Feature:
+    return record_pb2.Feature(float_list={"value": values.ravel().tolist()})
+
+
+def _texts(texts: Sequence[str]) -> record_pb2.Feature:
+    return strings([text.encode(errors="surrogateescape") for text in texts])

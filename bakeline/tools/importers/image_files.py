@@ -10,14 +10,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import tensorflow as tf
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from bakeline import parallel
+from bakeline.data.codecs import images
+from bakeline.data.codecs.png import samples
 from bakeline.data.codecs.refusals import JPEG_VALUES, MAX_PIXELS
-from bakeline.data.tf.codecs import images
 from bakeline.data.volumes import array_files
 from bakeline.errors import BakelineError, DataError
+from bakeline.tools import quiet_tensorflow
 from bakeline.tools.importers.annotations import Note, Problem
 
 MAX_BYTES = 1 << 30  # A record cannot pass 2 GiB.
@@ -37,7 +38,7 @@ _JPEG2000_START, _JPEG2000_DEPTH_OFFSET = b"\xff\x4f\xff\x51", 42
 _JPEG_QUALITY = 95  # of a JPEG that is turned. As a PNG, it would be five times the size.
 _TAG = ExifTags.Base
 
-# Those that TensorFlow decodes. An MPO is a JPEG with more pictures after it.
+# Those that readers decode. An MPO is a JPEG with more pictures after it.
 _FORMATS = {"JPEG": "jpeg", "MPO": "jpeg", "PNG": "png", "BMP": "bmp", "GIF": "gif", "WEBP": "webp"}
 _OTHER_FORMATS = ("TIFF", "PPM", "AVIF", "JPEG2000", "DIB", "TGA")
 
@@ -198,6 +199,9 @@ def encoded(path: str, header: Header) -> bytes:
         file = io.BytesIO()
         Image.fromarray(pixels).save(file, "JPEG", quality=_JPEG_QUALITY, subsampling=0)
         return file.getvalue()
+    quiet_tensorflow.start()  # Another encoder would change the bytes, and the stored SHA-256.
+    import tensorflow as tf
+
     with tf.device("CPU:0"):
         data = tf.io.encode_png(np.atleast_3d(pixels)).numpy()
     if len(data) > MAX_BYTES:
@@ -231,21 +235,17 @@ def _is_decodable(path: str, image: Image.Image) -> bool:
     kind = _FORMATS.get(image.format or "")
     if kind is None or (kind == "jpeg" and image.width * image.height * 3 >= JPEG_VALUES):
         return False
-    data = Path(path).read_bytes()
+    channels = 1 if kind == "jpeg" and image.mode != "CMYK" else 3  # Gray reads every byte too.
     try:
-        with tf.device("CPU:0"):
-            if kind == "jpeg":
-                tf.io.decode_jpeg(data, 3, ratio=8)  # It reads every byte, in half the time.
-                return True
-            pixels = images.decode_image(tf.constant(data))
-    except tf.errors.OpError as error:
+        pixels = images.decode_image(Path(path).read_bytes(), images.DEFAULT_OPTIONS, channels)
+    except DataError as error:
         if kind in ("jpeg", "png"):  # Pillow overlooks a wrong checksum and a missing end.
             raise DataError(
                 f"{path}: the {kind.upper()} cannot be read. It is damaged, truncated or of a rare "
                 "kind. Copy it again, or save it anew."
             ) from error
         return False
-    # TensorFlow does not read the order of a BMP's channels from its header.
+    # Readers do not take the order of a BMP's channels from its header.
     return kind != "bmp" or np.array_equal(pixels, np.asarray(image.convert("RGB")))
 
 
@@ -303,6 +303,14 @@ def png(image: Image.Image) -> bytes:
     return buffer.getvalue()
 
 
+def deep_png(path: str) -> np.ndarray:
+    """uint16 [H, W, 1 to 4], of a PNG of 16 bits."""
+    try:
+        return samples(memoryview(Path(path).read_bytes()), MAX_PIXELS)
+    except DataError as error:
+        raise DataError(f"{path} cannot be read. It may be cut off or damaged.") from error
+
+
 def _stored_pixels(path: str, image: Image.Image) -> np.ndarray:
     """uint8 or uint16 [H, W] or [H, W, 2 to 4], not turned by EXIF."""
     white = white_level(path, image)
@@ -312,8 +320,7 @@ def _stored_pixels(path: str, image: Image.Image) -> np.ndarray:
         raise DataError(f"{path} holds floats, signed or 32-bit values. Scale it to 8 or 16 bits.")
     if white > 255 and not image.mode.startswith("I"):  # Pillow would cut colours to 8 bits.
         if image.format == "PNG":
-            with tf.device("CPU:0"):
-                return tf.io.decode_png(Path(path).read_bytes(), dtype=tf.uint16).numpy()
+            return deep_png(path)
         if not is_tiff or image.mode not in ("RGB", "RGBA"):
             raise DataError(f"{path} has over 8 bits a channel. Save it as an RGB PNG.")
         with array_files.open_array(path) as stored:

@@ -4,7 +4,6 @@ import logging
 from pathlib import Path
 
 import numpy as np
-import tensorflow as tf
 from PIL import UnidentifiedImageError
 
 from bakeline.data.volumes import array_files
@@ -100,11 +99,7 @@ def _pixels(path: str) -> np.ndarray:
             pixels = stored.read(())
             return np.moveaxis(pixels, 0, -1) if stored.axes in ("CYX", "SYX") else np.array(pixels)
     if is_deep(path):
-        try:
-            with tf.device("CPU:0"):
-                return tf.io.decode_png(Path(path).read_bytes(), dtype=tf.uint16).numpy()
-        except tf.errors.OpError as error:
-            raise DataError(f"{path} cannot be read. It may be cut off or damaged.") from error
+        return image_files.deep_png(path)
     with image_files.opened(path) as file:
         is_gray = file.mode in ("L", "F") or file.mode.startswith("I")
         if image_files.white_level(path, file) > 255 and not is_gray:
