@@ -113,15 +113,15 @@ def main(_) -> None:
         }
         config = support.reader(f"{folder}/*", text=bake)
         for name, build in (
-            ("host", dataset_builder.build),
-            ("GPU", dataset_builder.build_on_device),
+            ("to the host", dataset_builder.build),
+            ("on the device, by BATCH", dataset_builder.build_on_device),
         ):
             batches = rate(
                 build(config, 8),
                 lambda b: check({"baked_skeleton": b["baked_skeleton"][7]}),
                 seconds=3,
             )
-            rates[f"in batches of 8, delivered to the {name}"] = 8 * batches
+            rates[f"in batches of 8, {name}"] = 8 * batches
         if devices.gpu_count():
             rates |= peer_rates(examples, skeletons, check)
         print(f"Baking `crop` (TensorFlow {tf.__version__}):")

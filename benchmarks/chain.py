@@ -131,7 +131,7 @@ def main(_) -> None:
         report("GRAPH, to the host", build("engine: GRAPH"))
         report("BATCH, to the host", build(""))
         if on_gpu:
-            report("GRAPH, left on the GPU", on_device("engine: GRAPH"))
+            report("GRAPH, copied back to the GPU", on_device("engine: GRAPH"))
             report("BATCH, left on the GPU", on_device(""))
         report(f"BATCH, cache_gib, left on the {place}", on_device("cache_gib: 4"))
         if importlib.util.find_spec("monai"):

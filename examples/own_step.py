@@ -34,7 +34,7 @@ def mark_borders(instance_labels: Any) -> Any:
 
 def main(_: list[str]) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        reader = InputReader(kernel_device=_DEVICE.value, num_epochs=1, seed=0)
+        reader = InputReader(engine="BATCH", kernel_device=_DEVICE.value, num_epochs=1, seed=0)
         reader.tf_record_input_reader.input_path.append(toy_data.write_volumes(folder))
         reader.step.add(random_flip_volume={})  # It and mark_borders share one trip to the GPU.
         dataset = dataset_builder.build(reader, transform_input_data_fn=mark_borders)

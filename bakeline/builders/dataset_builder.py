@@ -73,6 +73,7 @@ def build(input_reader_config: Any, *arguments: Any, **options: Any) -> tf.data.
         transform_input_data_fn: maps an example's dict to any structure, after the reader's steps.
         input_context: a tf.distribute.InputContext. Each pipeline gets its own part of each epoch.
         reduce_to_frame_fn: (dataset, map_fn, batch_size, reader) -> dataset, before the transform.
+            BATCH takes only that of `inputs.get_reduce_to_frame_fn`.
         max_num_boxes: in a batch, per-box keys are padded to this length, or cut with a warning.
         num_classes: likewise, the columns of one-hot classes.
         spatial_image_shape: likewise, the [height, width] of images and masks.

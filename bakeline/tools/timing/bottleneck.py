@@ -148,8 +148,8 @@ def _kernel(plan: Plan) -> Iterator[str]:
         )
     elif plan.engine is Engine.GRAPH:
         yield (
-            "Its results are copied back from the GPU. dataset_builder.build_on_device leaves them "
-            "there."
+            "Its results are copied back from the GPU. On BATCH, dataset_builder.build_on_device "
+            "leaves them there."
         )
     yield "Crop before it, so that it has less to work on."
 
