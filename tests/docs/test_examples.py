@@ -1,7 +1,9 @@
 """Runs the examples that no feature's tests do, and sees that none is left out."""
 
+import os
 import re
 import runpy
+import subprocess
 import sys
 
 import numpy as np
@@ -28,6 +30,7 @@ RUN_BY = {
     "focus_radar.py": "tests/docs/test_image_examples.py",
     "keras_fit.py": "tests/builders/detection/test_examples.py",
     "matting.config": "tests/docs/test_image_examples.py",
+    "own_dataset.py": "tests/docs/test_examples.py",
     "own_step.py": "tests/docs/test_examples.py",
     "people.py": "tests/data/people/test_frameworks.py",
     "retinanet_keras.py": "tests/docs/test_examples.py",
@@ -38,6 +41,7 @@ RUN_BY = {
     "segmentation.py": "tests/builders/segmentation/test_convert.py",
     "skoots.config": "tests/data/steps/volume/test_pipeline.py",
     "toy_data.py": "examples/train_volumes.py",
+    "train_ranks.py": "tests/docs/test_examples.py",
     "train_volumes.py": "tests/docs/test_examples.py",
 }
 
@@ -116,3 +120,28 @@ def test_a_detector_learns_from_the_batches_as_they_are(run_example, capsys, scr
     run_example(script, "--steps=25")
     first, *_, last = map(float, capsys.readouterr().out.split("Loss:")[1].split())
     assert last < first
+
+
+def test_a_network_learns_from_a_transformed_dataset(run_example, capsys):
+    try:
+        run_example("own_dataset.py", "--steps=60")
+    finally:
+        tf.random.set_seed(None)
+    first, *_, last = map(float, capsys.readouterr().out.split("Loss:")[1].split())
+    assert last < 0.7 * first
+
+
+def test_two_ranks_learn_under_torchrun():
+    pytest.importorskip("torch")
+    launch = [sys.executable, "-m", "torch.distributed.run", "--nproc_per_node=2"]
+    local = ["--rdzv_backend=c10d", "--rdzv_endpoint=127.0.0.1:0", "--local_addr=127.0.0.1"]
+    result = subprocess.run(
+        [*launch, *local, EXAMPLES / "train_ranks.py"],
+        env=os.environ | {"PYTHONPATH": str(ROOT), "GLOO_SOCKET_IFNAME": "lo"},
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert result.returncode == 0, result.stderr
+    right, counts = zip(*re.findall(r"(\d+) of (\d+) right", result.stdout), strict=True)
+    assert counts == ("256",) * 5 and int(right[-1]) > 240
