@@ -119,7 +119,7 @@ def decoder_alone(work, paths):
             return decoder.decode(data, spans, sizes)
 
     for decoded in parallel.ordered_map(decode, range(2**62), 2):
-        yield from decoded[:: work.batch_size]
+        yield from decoded.addresses[:: work.batch_size]
 
 
 def rows(work, paths):

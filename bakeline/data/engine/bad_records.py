@@ -3,11 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from bakeline.data.core import drops
 from bakeline.data.core.plan import Plan
 from bakeline.data.core.record_issues import RecordIssues
 from bakeline.data.core.warning_log import Finding, WarningLog
-from bakeline.data.engine.chunk import Chunk, Progress
+from bakeline.data.engine.chunk import Chunk
 from bakeline.errors import DataError
 from bakeline.kernels.runtime.arrays import Array
 
@@ -48,7 +50,7 @@ class BadRecords:
         """A bad record is skipped, or ends the chunk with an error that names it."""
         sources, examples, progress = [], [], []
         error, dropped_by = chunk.error, chunk.dropped_by
-        for i, after in enumerate(chunk.progress):
+        for i, (taken, parts) in enumerate(chunk.progress.tolist()):
             try:
                 results = run(i)
             except DataError as failure:
@@ -59,10 +61,11 @@ class BadRecords:
                 continue
             sources += [i] * len(results)
             examples += results
-            progress += [Progress(after.taken - 1, n) for n in range(1, len(results))]
-            progress += [after] * bool(results)
+            progress += [(taken - 1, n) for n in range(1, len(results))]
+            progress += [(taken, parts)] * bool(results)
         result = chunk.with_examples(sources, examples)
-        result.progress, result.error, result.dropped_by = progress, error, dropped_by
+        result.progress = np.array(progress, np.int64).reshape(-1, 2)
+        result.error, result.dropped_by = error, dropped_by
         return result
 
     def _skip_or_refuse(self, error: DataError, chunk: Chunk, i: int, may_skip: bool) -> Any:

@@ -7,7 +7,7 @@ import numpy as np
 
 from bakeline.data.core.plan import Plan, Shard
 from bakeline.data.core.step import FilterStep, SplitStep
-from bakeline.data.engine.chunk import Chunk, Progress
+from bakeline.data.engine.chunk import Chunk, Progress, of_origins
 from bakeline.data.engine.delivery import StaysOnDevice
 from bakeline.data.engine.fallback import Fallback
 from bakeline.data.engine.program import Program
@@ -108,4 +108,4 @@ class Batches:
             origins[part, 1], records[part] = self.order.records(places[part], order_seed)
         origins[:, 2] = files = starts.searchsorted(records, "right") - 1
         origins[:, 3] = records - starts[files]
-        return Chunk(origins, list(map(Progress, range(start + 1, stop + 1))), {})
+        return of_origins(origins, own + 1)

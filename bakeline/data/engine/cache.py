@@ -5,7 +5,7 @@ import threading
 
 import numpy as np
 
-from bakeline.data.engine.chunk import size_of
+from bakeline.data.core.column import size_of
 from bakeline.errors import DeviceError
 from bakeline.kernels.runtime.arrays import Array
 from bakeline.kernels.runtime.streams import Executor, StreamContext

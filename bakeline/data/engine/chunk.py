@@ -1,15 +1,13 @@
 """Examples on their way through the engine, stored key by key."""
 
 import dataclasses
-import itertools
-import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from bakeline.data.core.column import Column
+from bakeline.data.core.column import Column, joined
 from bakeline.data.core.records import Origin
 from bakeline.kernels.runtime.arrays import Array
 
@@ -24,7 +22,7 @@ class Progress(NamedTuple):
 @dataclass
 class Chunk:
     origins: np.ndarray  # int64 [N, 4]
-    progress: list[Progress]  # after each example
+    progress: np.ndarray  # int64 [N, 2]: the Progress after each example
     columns: dict[str, Column]
     error: Exception | None = None  # what comes after these examples, in place of the rest
     dropped_by: str = ""  # the last cause of a missing example, to end "N records in a row ..."
@@ -36,8 +34,7 @@ class Chunk:
 
     @property
     def nbytes(self) -> int:
-        arrays = (array for column in self.columns.values() for array in column.arrays)
-        return max(sum(map(size_of, arrays)), self.work_bytes)
+        return max(sum(column.nbytes for column in self.columns.values()), self.work_bytes)
 
     def origin(self, index: int) -> Origin:
         return Origin(*self.origins[index].tolist())
@@ -47,8 +44,8 @@ class Chunk:
 
     def take(self, indices: Sequence[int]) -> "Chunk":
         columns = {key: column.take(indices) for key, column in self.columns.items()}
-        progress = [self.progress[i] for i in indices]
-        origins = self.origins[list(indices)]
+        chosen = np.asarray(indices, np.int64)
+        origins, progress = self.origins[chosen], self.progress[chosen]
         return dataclasses.replace(self, origins=origins, progress=progress, columns=columns)
 
     def with_examples(
@@ -61,6 +58,13 @@ class Chunk:
         return taken
 
 
+def of_origins(origins: np.ndarray, taken: np.ndarray | None = None) -> Chunk:
+    """A chunk without columns. taken is each example's Progress, by default its index."""
+    progress = np.zeros((len(origins), 2), np.int64)
+    progress[:, 0] = np.arange(len(origins)) if taken is None else taken
+    return Chunk(origins, progress, {})
+
+
 def concatenate(chunks: Iterable[Chunk]) -> Chunk:
     """Of chunks that are not empty."""
     first, *rest = every = list(chunks)
@@ -68,11 +72,6 @@ def concatenate(chunks: Iterable[Chunk]) -> Chunk:
         return first
     return Chunk(
         np.concatenate([chunk.origins for chunk in every]),
-        list(itertools.chain.from_iterable(chunk.progress for chunk in every)),
-        {key: Column([row for c in every for row in c.columns[key].rows]) for key in first.columns},
+        np.concatenate([chunk.progress for chunk in every]),
+        {key: joined([chunk.columns[key] for chunk in every]) for key in first.columns},
     )
-
-
-def size_of(array: Array) -> int:
-    """In bytes, strings included."""
-    return array.nbytes + (sum(map(sys.getsizeof, array.flat)) if array.dtype.hasobject else 0)

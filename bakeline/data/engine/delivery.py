@@ -1,7 +1,6 @@
 """Stacks one batch's examples where the consumer wants them."""
 
-import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,21 +9,21 @@ from bakeline.data.core import keys
 from bakeline.data.core.column import Column
 from bakeline.data.core.keys import Kind
 from bakeline.data.core.specs import BFLOAT16, Spec, Specs
-from bakeline.data.engine.kernel_steps import BatchWorkspace
+from bakeline.data.engine import parts
+from bakeline.data.engine.parts import Buffer, Part, Parts
 from bakeline.data.engine.stage import Resources
 from bakeline.data.standard_fields import InputDataFields as F
 from bakeline.data.steps.detection.model_inputs import HASH_BINS, HASH_KEY, BatchFrame, ModelInputs
-from bakeline.data.steps.image_batch import MASKS
-from bakeline.kernels.runtime import pinned
+from bakeline.data.steps.image_batch import MASKS, is_inside
+from bakeline.kernels.runtime import packed, pinned
 from bakeline.kernels.runtime.arrays import Array, module_of
-from bakeline.kernels.runtime.streams import StreamContext
+from bakeline.kernels.runtime.packed import Packed
+from bakeline.kernels.runtime.streams import ALIGNMENT, StreamContext, stack_rows
 
-Arrays = dict[str, Array]
 Arrange = Callable[[Mapping[str, Any]], Any]
 StaysOnDevice = Callable[[np.dtype], bool] | None
-_Leaf = tuple[Arrays, str]
 
-_WORTH_A_COPY = 1 << 18  # bytes; smaller arrays go to the GPU together
+_WORTH_A_COPY = 1 << 18  # bytes; smaller arrays share a buffer
 
 
 class Delivery:
@@ -55,15 +54,16 @@ class Delivery:
             self._fills |= dict.fromkeys(
                 {F.groundtruth_classes} & {*wanted}, batching.padding_class
             )
+        self.bfloat16_keys = {key for key in wanted if specs[key].dtype == BFLOAT16}
         self._staying = {key for key in wanted if stays and stays(_stored_dtype(specs[key].dtype))}
         self._fills_masks = MASKS in wanted and bool(
             self._inputs and self._inputs.mask_dtype is not None
         )
 
     @property
-    def only_uploads(self) -> bool:
-        """Whether pixels that are on the device are delivered as they are."""
-        return F.image in self._staying and not self._fills_masks
+    def takes_several(self) -> bool:
+        """Whether `stack` can make several batches at once."""
+        return not (self._fills_masks or (self._inputs and self._inputs.frame))
 
     def prepare(self, columns: dict[str, Column]) -> None:
         """The part that any number of examples can share."""
@@ -73,44 +73,86 @@ class Delivery:
             if difficult := columns.get(F.groundtruth_difficult):
                 columns[F.groundtruth_difficult] = Column(None, difficult.padded().astype(np.int32))
 
-    def stack(self, works: Sequence[BatchWorkspace], stream: StreamContext) -> list[Arrays]:
-        """Returns each batch's complete arrays. `finish` must follow."""
-        stream.defer(True)
-        batches, small, back = list[Arrays](), list[_Leaf](), list[_Leaf]()
-        for work in works:
-            batches.append(arrays := {})
-            if self._inputs and self._inputs.frame:
-                _move_to_batch_frame(self._inputs.frame, work.columns)
-            for key, fill in self._fills.items():
-                column = work.columns[key]
-                if fill and column.is_ragged:
-                    work.columns[key] = column = Column(None, work.on_host(key, fill))
-                goes = key in self._staying
-                if not column.is_on_host:
-                    arrays[key] = (
-                        stream.aligned(work.on_device(key)) if goes else work.on_device(key)
-                    )
-                    back += () if goes else [(arrays, key)]
-                elif not goes:
-                    arrays[key] = stream.aligned(_stored(np.asarray(column.padded(), order="C")))
-                elif column.dtype.kind == "V" or _bytes_of(column) < _WORTH_A_COPY:
-                    arrays[key] = _stored(column.padded())
-                    small.append((arrays, key))
-                else:
-                    arrays[key] = stream.aligned(work.on_device(key))
-        if small:
-            _replace(small, stream.upload_all)
-        masks = [(arrays, MASKS) for arrays in batches if self._fills_masks]
-        if masks and MASKS in self._staying:
-            stream.defer(False)
-            _replace(masks, lambda stacks: [_filled(stack, self.specs[MASKS]) for stack in stacks])
-        _replace(back, stream.download)
-        if MASKS not in self._staying:
-            _replace(masks, lambda stacks: [_filled(stack, self.specs[MASKS]) for stack in stacks])
-        return batches
+    def stack(self, columns: dict[str, Column], size: int, stream: StreamContext) -> list[Parts]:
+        """Returns the complete arrays of each batch of that size. The last may be short."""
+        if self._inputs and self._inputs.frame:
+            _move_to_batch_frame(self._inputs.frame, columns)
+        found: dict[str, list[Any]] = {}
+        tables: dict[bool, dict[str, Column]] = {False: {}, True: {}}  # by whether they stay
+        for key, fill in self._fills.items():
+            column, stays = _stored(columns[key]), key in self._staying
+            if key == MASKS and self._fills_masks:
+                found[key] = [parts.whole(self._all_masks(column, stream))]
+            elif column.dtype.hasobject:
+                firsts = range(0, count := column.shape[0], size)
+                found[key] = [
+                    column.take(range(at, min(at + size, count))).padded() for at in firsts
+                ]
+            elif column.is_table and (column.own_lengths is not None or _is_small(column, size)):
+                tables[stays][key] = _filled_with(fill, column) if fill else column
+            else:
+                found[key] = _stacks(column, size, fill, stays, stream)
+        for group in filter(None, tables.values()):
+            found |= zip(group, parts.of_tables(list(group.values()), size), strict=True)
+        self._move(found, stream)
+        rows = zip(*map(found.__getitem__, self._fills), strict=True)
+        batches = [dict(zip(self._fills, row, strict=True)) for row in rows]
+        return batches if self._is_batched else list(map(_without_batch_axis, batches))
 
-    def finish(self, arrays: Arrays) -> Arrays:
-        return arrays if self._is_batched else {key: stack[0, ...] for key, stack in arrays.items()}
+    def _move(self, found: Mapping[str, list[Any]], stream: StreamContext) -> None:
+        """Brings each buffer to the side where it is wanted."""
+        buffers: dict[bool, dict[Buffer, None]] = {False: {}, True: {}}
+        for key, own in found.items():
+            if isinstance(own[0], Part):
+                for part in own if own[0].buffer is not own[-1].buffer else own[:1]:
+                    buffers[key in self._staying][part.buffer] = None
+        for buffer in buffers[True]:
+            buffer.array = stream.upload(buffer.array)
+        arrays = stream.download([buffer.array for buffer in buffers[False]])
+        for buffer, array in zip(buffers[False], arrays, strict=True):
+            buffer.array = array
+
+    def _all_masks(self, column: Column, stream: StreamContext) -> Array:
+        (part,) = _stacks(column, column.shape[0], 0, MASKS in self._staying, stream)
+        move = stream.upload if MASKS in self._staying else lambda a: stream.download([a])[0]
+        return _filled(move(part.of(part.buffer.array)), self.specs[MASKS])
+
+
+def _stacks(column: Column, size: int, fill: int, stays: bool, stream: StreamContext) -> list[Part]:
+    """On the side where the column is, or else where it is wanted."""
+    stack, count = column.stack, column.shape[0]
+    if stack is not None and (column.is_whole_stack or (count <= size and not fill)):
+        is_aligned = count <= size or not stack.nbytes // count * size % ALIGNMENT
+        if is_aligned and stack.flags.c_contiguous:
+            return parts.of_stack(stream.aligned(stack), size)
+    if isinstance(rows := column.pixels, Packed) and rows.shapes.shape[1] <= 3:
+        rows = rows.to(stream) if stays else rows
+        return parts.of_packed(packed.stacked(rows, size, stream, fill))
+    batches = (
+        list(column.take(range(at, min(at + size, count))).rows) for at in range(0, count, size)
+    )
+    if fill or (column.is_on_host and not stays):
+        return [parts.whole(stack_rows(stream.download(rows), fill)) for rows in batches]
+    return [parts.whole(stream.gather(rows)) for rows in batches]
+
+
+def _is_small(column: Column, size: int) -> bool:
+    return column.stack.nbytes // len(column.stack) * size < _WORTH_A_COPY
+
+
+def _filled_with(fill: int, table: Column) -> Column:
+    if (lengths := table.own_lengths) is None:
+        return table
+    stack = table.stack.copy()
+    stack[~is_inside(lengths, stack.shape[1])] = fill
+    return Column(None, stack, lengths=lengths)
+
+
+def _without_batch_axis(batch: Parts) -> Parts:
+    return {
+        key: Part(*part[:2], part.shape[1:], part.dtype) if isinstance(part, Part) else part[0, ...]
+        for key, part in batch.items()
+    }
 
 
 def _leaves(structure: Any) -> list[str]:
@@ -124,22 +166,14 @@ def _stacked(spec: Spec, size: int | None) -> Spec:
     return spec if spec.rank is None else spec.but(shape=[size, *spec.shape])
 
 
-def _replace(leaves: list[_Leaf], change: Callable[[list[Array]], list[Array]]) -> None:
-    changed = change([arrays[key] for arrays, key in leaves])
-    for (arrays, key), array in zip(leaves, changed, strict=True):
-        arrays[key] = array
-
-
-def _bytes_of(column: Column) -> int:
-    return math.prod(column.shape) * column.dtype.itemsize
-
-
 def _stored_dtype(dtype: np.dtype) -> np.dtype:
     return np.dtype(np.uint16) if dtype == BFLOAT16 else dtype
 
 
-def _stored(array: np.ndarray) -> np.ndarray:
-    return array.view(np.uint16) if array.dtype == BFLOAT16 else array
+def _stored(column: Column) -> Column:
+    if column.dtype != BFLOAT16:
+        return column
+    return Column([row.view(np.uint16) for row in column.rows])
 
 
 def _move_to_batch_frame(frame: BatchFrame, columns: dict[str, Column]) -> None:

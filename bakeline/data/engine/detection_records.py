@@ -7,7 +7,8 @@ import numpy as np
 
 from bakeline.data.codecs import images
 from bakeline.data.codecs.images import ImageOptions
-from bakeline.data.core.column import Column
+from bakeline.data.codecs.png_batches import LazyMasks
+from bakeline.data.core.column import Column, fit
 from bakeline.data.core.record_issues import sentence
 from bakeline.data.core.specs import STRING
 from bakeline.data.engine.fallback import Fallback
@@ -18,7 +19,7 @@ from bakeline.data.layouts import annotation_checks, detection, keypoints, lists
 from bakeline.data.layouts.vocabulary import UNKNOWN, Vocabulary
 from bakeline.data.standard_fields import InputDataFields as F
 from bakeline.data.steps.checks import MOST_SIDE
-from bakeline.data.steps.image_batch import BOXES, KEYPOINTS, MASKS, ImageBatch, fit, is_inside
+from bakeline.data.steps.image_batch import BOXES, KEYPOINTS, MASKS, ImageBatch, is_inside
 from bakeline.errors import DataError
 
 
@@ -39,26 +40,25 @@ class DetectionParser(Parser):
         return not (is_rare or layout.masks is detection.Masks.NUMERICAL)
 
     def pixels(
-        self, features: Features, chosen: list[int], decoder: ImageDecoder
+        self, features: Features, chosen: np.ndarray, decoder: ImageDecoder
     ) -> dict[str, Decoded]:
         spans = features.table(detection.STRINGS[F.image], 1)[chosen, 0]
         decoded = {F.image: decoder.images(features.data, spans)}
         formats = features.table("image/format", 1)[chosen, 0]
-        for i in np.flatnonzero(formats[:, 1] - formats[:, 0] == len("raw")).tolist():
+        could_be_raw = formats[:, 1] - formats[:, 0] == len("raw")
+        could_be_raw &= features.data.take(formats[:, 0], mode="clip") | 32 == ord("r")
+        for i in could_be_raw.nonzero()[0].tolist():
             if features.data[slice(*formats[i])].tobytes() in (b"raw", b"RAW"):
-                decoded[F.image][i] = _raw(
-                    features, chosen[i], decoder.options, decoded[F.image][i]
-                )
+                pictures = decoded[F.image] = list(decoded[F.image])
+                pictures[i] = _raw(features, chosen[i], decoder.options, pictures[i])
         if self._layout.masks:
-            table, counts = features.table(detection.MASK), features.counts(detection.MASK)
-            stored = [
-                [features.data[a:b] for a, b in table[i, : counts[i]].tolist()] for i in chosen
-            ]
-            decoded[MASKS] = masks = decoder.each(decode_masks, stored)
-            sides = [features.integer(f"image/{side}", 1)[chosen] for side in ("height", "width")]
-            for i in np.flatnonzero(counts[chosen] == 0).tolist():  # of the size that is stored
-                masks[i] = np.zeros((0, *(side[i].clip(0, MOST_SIDE) for side in sides)), np.uint8)
+            decoded[MASKS] = _masks(features, chosen, decoder)
         return decoded
+
+    def blanks(self, record: Any) -> list[str]:
+        name = record.get(detection.STRINGS[F.source_id])
+        is_hashed = self._fallback and not (name and any(name.bytes_list.value))
+        return [] if is_hashed else [detection.STRINGS[F.image], detection.MASK]
 
     def columns(self, features: Features, sizes: np.ndarray) -> Columns:
         layout, counts = self._layout, features.counts(detection.BOX_CORNERS[0])
@@ -109,6 +109,24 @@ class DetectionParser(Parser):
                 ids = np.where(named[:, None] > 0, found, fit(ids, lengths.max()))
             columns[name] = Column(None, ids, lengths=lengths)
         return columns
+
+
+def _masks(features: Features, chosen: np.ndarray, decoder: ImageDecoder) -> Decoded:
+    table, counts = features.table(detection.MASK)[chosen], features.counts(detection.MASK)[chosen]
+    sides = [features.integer(f"image/{side}", 1)[chosen] for side in ("height", "width")]
+    shapes = np.column_stack([counts, *sides])  # An empty stack has the size that is stored.
+    shapes[:, 1:] = shapes[:, 1:].clip(0, MOST_SIDE)
+    spans = table[is_inside(counts, table.shape[1])]
+    if lazy := LazyMasks.of(features.data, spans, shapes, decoder.options):
+        return lazy
+    stored = [
+        [features.data[a:b] for a, b in row[:n].tolist()]
+        for row, n in zip(table, counts, strict=True)
+    ]
+    masks = decoder.each(decode_masks, stored)
+    for i in np.flatnonzero(counts == 0).tolist():
+        masks[i] = np.zeros(shapes[i], np.uint8)
+    return masks
 
 
 def _raw(features: Features, i: int, options: ImageOptions, otherwise: Any) -> Any:

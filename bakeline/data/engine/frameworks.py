@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from bakeline.data.core.specs import BFLOAT16
+from bakeline.data.engine.parts import Part
 from bakeline.data.order.stream import seed_of_epoch
 from bakeline.errors import DataError
 from bakeline.kernels.runtime.arrays import Array, gpu_of
@@ -26,6 +27,13 @@ class Framework:
     def convert(self, array: Array, key: str) -> Any:
         """Without a copy."""
         return array
+
+    def base(self, array: Array) -> Any:
+        """What `view` needs of a buffer's array."""
+        return array
+
+    def view(self, base: Any, part: Part, key: str, is_bfloat16: bool) -> Any:
+        return (self.bfloat16 if is_bfloat16 else self.convert)(part.of(base), key)
 
     def bfloat16(self, bits: Array, key: str) -> Any:
         """Like convert, of uint16."""
@@ -68,23 +76,40 @@ class Torch(Framework):
     def __init__(self) -> None:
         import torch
 
-        self._torch = torch
+        self._torch, self._dtypes = torch, dict[np.dtype, Any]()
 
     def convert(self, array: Array, key: str) -> Any:
-        """PyTorch cannot compare or index with wide unsigned integers, so labels become signed."""
-        torch, tensor = self._torch, self._torch.from_dlpack(array)
-        if array.dtype.kind != "u" or array.itemsize == 1 or key == "image":
-            return tensor
-        if array.itemsize < 8:
-            return tensor.to(torch.int32 if array.itemsize == 2 else torch.int64)
+        return self._torch.from_dlpack(array)
+
+    def base(self, array: Array) -> Any:
+        if isinstance(array, np.ndarray) and not array.flags.writeable:
+            array = array.copy()
+        tensor = self._torch.from_dlpack(array)
+        return tensor.untyped_storage(), tensor.device
+
+    def view(self, base: Any, part: Part, key: str, is_bfloat16: bool) -> Any:
+        """Each has its own version counter, so that changing one fails no other's backward."""
+        torch, (storage, device), dtype = self._torch, base, part.dtype
+        own = torch.bfloat16 if is_bfloat16 else self._dtypes.get(dtype)
+        own = own or self._dtypes.setdefault(dtype, getattr(torch, dtype.name))
+        if 0 in part.shape:
+            tensor = torch.empty(part.shape, dtype=own, device=device)
+        else:
+            tensor = torch.empty(0, dtype=own, device=device)
+            tensor.set_(storage, part.start // dtype.itemsize, part.shape)
+        is_wide = dtype.kind == "u" and dtype.itemsize > 1 and not is_bfloat16
+        return self._signed(tensor, key) if is_wide and key != "image" else tensor
+
+    def _signed(self, tensor: Any, key: str) -> Any:
+        """PyTorch cannot compare or index with wide unsigned integers."""
+        torch = self._torch
+        if tensor.dtype != torch.uint64:
+            return tensor.to(torch.int32 if tensor.dtype == torch.uint16 else torch.int64)
         if ((signed := tensor.view(torch.int64)) < 0).any():
             raise DataError(
                 f'"{key}" has values from 2**63 up, which PyTorch lacks. Renumber them.'
             )
         return signed
-
-    def bfloat16(self, bits: Array, key: str) -> Any:
-        return self._torch.from_dlpack(bits).view(self._torch.bfloat16)
 
     def strings(self, array: np.ndarray) -> Any:
         return array.view(Strings)

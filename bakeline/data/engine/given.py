@@ -15,7 +15,7 @@ from bakeline.data.core.record_issues import RecordIssues
 from bakeline.data.core.records import Origin
 from bakeline.data.core.specs import Spec, Specs
 from bakeline.data.core.step import FilterStep, Numbered
-from bakeline.data.engine.chunk import Chunk, Progress
+from bakeline.data.engine.chunk import of_origins
 from bakeline.data.engine.delivery import StaysOnDevice
 from bakeline.data.engine.program import Program
 from bakeline.data.engine.stage import Resources, Stage
@@ -140,14 +140,17 @@ class Runner:
         program, outer = self._program(gpu, stays), pinned.host_pool.set(self._pool)
         try:
             with use_gpu(gpu):
-                progress = list(map(Progress, range(len(origins))))
-                chunk = program.prepare(Chunk(origins, progress, self._columns(stacks, origins)))
+                chunk = of_origins(origins)
+                chunk.columns = self._columns(stacks, origins)
+                chunk = program.prepare(chunk)
                 if chunk.error:
                     raise chunk.error
                 if not len(chunk):
                     return [], {}
-                results = self._as_given(program.deliver([chunk]).batches[0].arrays, stacks)
-                return [index for index, _ in chunk.progress], results
+                results = self._as_given(
+                    program.deliver(chunk, len(chunk)).batches[0].arrays, stacks
+                )
+                return chunk.progress[:, 0].tolist(), results
         finally:
             pinned.host_pool.reset(outer)
 

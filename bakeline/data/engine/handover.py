@@ -11,8 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bakeline.data.engine import parts
 from bakeline.data.engine.frameworks import Framework
-from bakeline.kernels.runtime.arrays import Array
+from bakeline.data.engine.parts import Buffer, Part
+from bakeline.kernels.runtime.arrays import Array, gpu_of
 from bakeline.kernels.runtime.devices import import_cupy
 from bakeline.kernels.runtime.loans import Loans
 
@@ -32,19 +34,20 @@ _marked: collections.deque[tuple[Callable[[], object], list[Array]]] = collectio
 
 
 def hand_over(
-    batch: Mapping[str, Array], framework: Framework, bfloat16: Container[str] = ()
+    batch: Mapping[str, Any], framework: Framework, bfloat16: Container[str] = ()
 ) -> dict[str, Any]:
-    """Call it on the consumer's thread, with complete arrays. Those of bfloat16 hold its bits."""
+    """For the consumer's thread. Takes complete arrays or Parts, with bfloat16 as its bits."""
     _mark_returned()
-    lent: dict[int, Any] = {}  # Arrays that are parts of one allocation return together.
-    result = {}
-    for key, array in batch.items():
-        if not isinstance(array, np.ndarray) and array.size:
-            array = _lend(array, framework, lent)
-        if array.dtype.hasobject:
-            result[key] = framework.strings(array)
-        else:
-            result[key] = (framework.bfloat16 if key in bfloat16 else framework.convert)(array, key)
+    result, bases = {}, dict[Buffer, Any]()
+    for key, part in batch.items():
+        if type(part) is not Part:
+            if part.dtype.hasobject:
+                result[key] = framework.strings(part)
+                continue
+            part = parts.whole(part if part.flags.c_contiguous else part.copy())
+        if (base := bases.get(part.buffer)) is None:
+            base = bases[part.buffer] = _lent(part.buffer, framework)
+        result[key] = framework.view(base, part, key, key in bfloat16)
     return result
 
 
@@ -56,14 +59,18 @@ def reclaim() -> None:
             wait()
 
 
-def _lend(array: Array, framework: Framework, lent: dict[int, Any]) -> Array:
-    cupy, whole = import_cupy(), array.data.mem
-    if (memory := lent.get(whole.ptr)) is None:
-        in_use, gpu = _InUse(), array.data.device_id
-        _loans.lend((_Consumer(framework, gpu, framework.current_stream(gpu)), array), in_use)
-        memory = lent[whole.ptr] = cupy.cuda.UnownedMemory(whole.ptr, whole.size, in_use, gpu)
-    pointer = cupy.cuda.MemoryPointer(memory, array.data.ptr - whole.ptr)
-    return cupy.ndarray(array.shape, array.dtype, pointer, array.strides)
+def _lent(buffer: Buffer, framework: Framework) -> Any:
+    """What the framework makes its views of. It serves all batches that one stream takes."""
+    array, gpu = buffer.array, gpu_of(buffer.array)
+    stream = None if gpu is None else framework.current_stream(gpu)
+    if buffer.lent is None or buffer.lent[0] != stream:
+        if gpu is not None and array.size:
+            cupy, in_use = import_cupy(), _InUse()
+            _loans.lend((_Consumer(framework, gpu, stream), array), in_use)
+            memory = cupy.cuda.UnownedMemory(array.data.ptr, array.nbytes, in_use, gpu)
+            array = cupy.ndarray(array.nbytes, np.uint8, cupy.cuda.MemoryPointer(memory, 0))
+        buffer.lent = stream, framework.base(array)
+    return buffer.lent[1]
 
 
 def _mark_returned() -> None:

@@ -7,17 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from bakeline.data.codecs import images, refusals
+from bakeline.data.codecs import images, png_batches, refusals
 from bakeline.data.codecs.images import ImageOptions
 from bakeline.errors import DataError, DeviceError
 from bakeline.kernels.images import jpeg_headers, nvjpeg
-from bakeline.kernels.runtime import pinned, streams, threads
-from bakeline.kernels.runtime.arrays import Array
+from bakeline.kernels.runtime import packed, pinned, streams, threads
 from bakeline.kernels.runtime.devices import OutOfMemoryError
+from bakeline.kernels.runtime.packed import Packed
 
-Decoded = list[Any]  # an array for each file, or its DataError
+Decoded = Any  # Packed; or a list with an array for each file, or its DataError
 
 _LOG = logging.getLogger("bakeline")
+_MOST_JPEG_PIXELS = (refusals.JPEG_VALUES - 1) // 3
 
 
 @functools.cache  # so that AUTO warns once
@@ -43,34 +44,42 @@ def gpu_decoder(executor: streams.Executor, choice: str) -> nvjpeg.Decoder | Non
 class ImageDecoder:
     """Threads may share it."""
 
-    def __init__(self, on_gpu: nvjpeg.Decoder | None, options: ImageOptions) -> None:
+    def __init__(
+        self, on_gpu: nvjpeg.Decoder | None, options: ImageOptions, executor: streams.Executor
+    ) -> None:
         self._on_gpu, self.options = None if options.keep_16_bits else on_gpu, options
+        self._executor = executor
 
     def images(self, data: np.ndarray, spans: np.ndarray) -> Decoded:
         """[H, W, 3] for each data[start:stop], on the host or the GPU."""
-        decoded: list[Array | None] = [None] * len(spans)
+        parts, is_left, options = list[Any](), np.ones(len(spans), bool), self.options
         if self._on_gpu:
-            found, options = jpeg_headers.describe(data, spans), self.options
+            found = jpeg_headers.describe(data, spans)
             suits = found[:, 0] == jpeg_headers.HARDWARE_OK
-            suits &= found[:, 1:3].prod(axis=1) <= min(
-                options.max_pixels, (refusals.JPEG_VALUES - 1) // 3
-            )
+            suits &= found[:, 1] * found[:, 2] <= min(options.max_pixels, _MOST_JPEG_PIXELS)
             suits &= (found[:, 3] == 1) | (not options.apply_exif_orientation)
             if len(chosen := suits.nonzero()[0]):
-                arrays = self._on_gpu.decode(data, spans[chosen], found[chosen, 1:3])
-                for i, array in zip(chosen.tolist(), arrays, strict=True):
-                    decoded[i] = array
-        rest = [i for i, array in enumerate(decoded) if array is None]
-        files = [data[start:stop] for start, stop in spans[rest].tolist()]
-        for i, array in zip(rest, self.each(images.decode_image, files), strict=True):
-            decoded[i] = array
-        return decoded
+                decoded = self._on_gpu.decode(data, spans[chosen], found[chosen, 1:3])
+                worked = decoded.addresses > 0
+                parts.append((chosen[worked], decoded.take(worked)))
+                is_left[parts[-1][0]] = False
+        if is_left.any():
+            sizes = png_batches.plain_sizes(data, spans, png_batches.RGB, options)
+            if len(chosen := sizes[:, 0].nonzero()[0]) and (
+                plain := png_batches.decode(data, spans[chosen], sizes[chosen], png_batches.RGB)
+            ):
+                parts.append((chosen, plain))
+                is_left[chosen] = False
+        if len(rest := is_left.nonzero()[0]):
+            files = [data[start:stop] for start, stop in spans[rest].tolist()]
+            parts.append((rest, self.each(images.decode_image, files)))
+        return merged(parts, self._executor)
 
     def each(
         self, decode: Callable[[Any, ImageOptions], np.ndarray], items: Sequence[Any] | np.ndarray
     ) -> Decoded:
         """On all cores, since a few chunks at most are in work when their images are large."""
-        results: Decoded = [None] * len(items)
+        results: list[Any] = [None] * len(items)
         pool, options = pinned.host_pool.get(), self.options
 
         def work(start: int, stop: int) -> None:
@@ -83,6 +92,25 @@ class ImageDecoder:
 
         threads.split(work, len(items), elements=1 << 62)
         return results
+
+
+def merged(parts: Sequence[tuple[np.ndarray, Decoded]], executor: streams.Executor) -> Decoded:
+    """Each part has the places of its arrays. They move to the GPU if some are there."""
+    places, decoded = zip(*(part for part in parts if len(part[0])), strict=True)
+    lists = [each for each in decoded if isinstance(each, list)]
+    has_errors = any(isinstance(array, DataError) for each in lists for array in each)
+    order = np.concatenate(places).argsort()
+    if has_errors:
+        arrays = [array for each in decoded for array in each]
+        return [arrays[i] for i in order.tolist()]
+    if len(decoded) == 1 and not lists:
+        return decoded[0]
+    is_on_gpu = any(isinstance(each, Packed) and each.gpu is not None for each in decoded)
+    return (
+        (executor if is_on_gpu else streams.Cpu())
+        .run(lambda stream: packed.concatenate(packed.pack(each, stream) for each in decoded))
+        .take(order)
+    )
 
 
 def decode_masks(files: Sequence[Any], options: ImageOptions) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bakeline.data.codecs import images
+from bakeline.data.codecs import images, png_batches
 from bakeline.data.codecs.images import ImageOptions
 from bakeline.data.core import keys
 from bakeline.data.core.column import Column
@@ -25,6 +25,7 @@ from bakeline.data.steps import batch_pixels
 from bakeline.data.steps.image_batch import ImageBatch
 from bakeline.data.storage import files
 from bakeline.errors import DataError
+from bakeline.kernels.runtime.packed import Packed
 
 Columns = dict[str, Column]
 
@@ -37,7 +38,7 @@ class Parser(abc.ABC):
 
     @abc.abstractmethod
     def pixels(
-        self, features: Features, chosen: list[int], decoder: ImageDecoder
+        self, features: Features, chosen: np.ndarray, decoder: ImageDecoder
     ) -> dict[str, Decoded]:
         """The keys that hold pixels, of the chosen records."""
 
@@ -48,6 +49,10 @@ class Parser(abc.ABC):
             if self._identity
             else {}
         )
+
+    @abc.abstractmethod
+    def blanks(self, record: Any) -> list[str]:
+        """The keys among a record's features whose bytes only `pixels` reads."""
 
     def mend(self, batch: ImageBatch) -> None:  # noqa: B027
         """Drops or clips what `columns` has reported."""
@@ -60,7 +65,7 @@ class SegmentationParser(Parser):
         self._with_size = layout.with_size
 
     def pixels(
-        self, features: Features, chosen: list[int], decoder: ImageDecoder
+        self, features: Features, chosen: np.ndarray, decoder: ImageDecoder
     ) -> dict[str, Decoded]:
         versions = features.integer(segmentation.VERSION_KEY)
         features.issues.refuse(
@@ -73,10 +78,17 @@ class SegmentationParser(Parser):
         spans = features.table(segmentation.IMAGE_KEY, 1)[chosen, 0]
         pictures = decoder.images(features.data, spans)
         elsewhere = np.flatnonzero(spans[:, 0] == spans[:, 1]).tolist()
-        for i, image in zip(elsewhere, decoder.each(_image_at, names[elsewhere]), strict=True):
-            pictures[i] = image
+        if elsewhere:
+            pictures = list(pictures)
+            for i, image in zip(elsewhere, decoder.each(_image_at, names[elsewhere]), strict=True):
+                pictures[i] = image
+        stored, kind = features.table(segmentation.LABELS_KEY, 1)[chosen, 0], png_batches.VALUES
+        sizes = png_batches.plain_sizes(features.data, stored, kind, decoder.options)
+        are_plain = isinstance(pictures, Packed) and (pictures.shapes[:, :2] == sizes).all()
+        if are_plain and (ids := png_batches.decode(features.data, stored, sizes, kind)):
+            return {F.image: pictures, keys.LABELS: ids}
         constants = features.integer(segmentation.CONSTANT_LABEL, segmentation.UNLABELLED)[chosen]
-        embedded = features.table(segmentation.LABELS_KEY, 1)[chosen, 0].tolist()
+        embedded = stored.tolist()
 
         def labels(i: int, options: ImageOptions) -> np.ndarray:
             if isinstance(image := pictures[i], DataError):
@@ -90,6 +102,9 @@ class SegmentationParser(Parser):
             return ids
 
         return {F.image: pictures, keys.LABELS: decoder.each(labels, range(len(chosen)))}
+
+    def blanks(self, record: Any) -> list[str]:
+        return [segmentation.IMAGE_KEY, segmentation.LABELS_KEY]
 
     def columns(self, features: Features, sizes: np.ndarray) -> Columns:
         columns = {"image_name": Column(None, features.string(segmentation.NAME_KEY))}
@@ -135,7 +150,7 @@ class DeclaredParser(Parser):
         return all(map(is_plain, layout.features))
 
     def pixels(
-        self, features: Features, chosen: list[int], decoder: ImageDecoder
+        self, features: Features, chosen: np.ndarray, decoder: ImageDecoder
     ) -> dict[str, Decoded]:
         decoded = {}
         for feature in self._pictures:
@@ -146,10 +161,15 @@ class DeclaredParser(Parser):
             else:
                 stored = [features.data[start:stop] for start, stop in spans.tolist()]
                 arrays = decoder.each(functools.partial(_one_channel, feature), stored)
-            decoded[feature.output_key] = (
-                [_of_size(feature, a) for a in arrays] if feature.shape else arrays
-            )
+            size = feature.shape[:2]
+            if size and not (isinstance(arrays, Packed) and (arrays.shapes[:, :2] == size).all()):
+                arrays = [_of_size(feature, array) for array in arrays]
+            decoded[feature.output_key] = arrays
         return decoded
+
+    def blanks(self, record: Any) -> list[str]:
+        others = {feature.key for feature in self._others}
+        return [feature.key for feature in self._pictures if feature.key not in others]
 
     def columns(self, features: Features, sizes: np.ndarray) -> Columns:
         columns = super().columns(features, sizes)

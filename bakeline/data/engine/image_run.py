@@ -60,7 +60,7 @@ class ImageRun:
         self, decoded: dict[str, Decoded], issues: RecordIssues
     ) -> tuple[Pixels, np.ndarray]:
         """Notes the errors among decoded. Returns usable pixels, and the images' sizes."""
-        for arrays in decoded.values():
+        for arrays in (arrays for arrays in decoded.values() if isinstance(arrays, list)):
             for i in [i for i, array in enumerate(arrays) if isinstance(array, DataError)]:
                 issues.errors.setdefault(i, str(arrays[i]))
                 arrays[i] = None
@@ -79,7 +79,7 @@ class ImageRun:
         return ImageBatch(columns, pixels, sizes, chunk.origins[:, 2], issues, policy)
 
     def run(self, chunk: Chunk, batch: ImageBatch) -> Chunk:
-        work_bytes = max(3 * int(batch.sizes.prod(axis=1).sum()), chunk.work_bytes)
+        work_bytes = max(3 * int(batch.sizes[:, 0] @ batch.sizes[:, 1]), chunk.work_bytes)
         with np.errstate(all="ignore"):  # of padding, and of boxes that have been reported
             for draw_id, step in self._steps:
                 step.apply(batch, BatchDraws(chunk.origins, draw_id))
@@ -101,7 +101,7 @@ def stage(steps: Sequence[Numbered], specs: Specs, resources: Resources) -> Stag
 
     def work(chunk: Chunk) -> Chunk:
         columns, issues = dict(annotations_on_host(chunk, resources).columns), RecordIssues()
-        decoded = {key: list(columns.pop(key).rows) for key in PIXEL_KEYS if key in columns}
+        decoded = {key: columns.pop(key).pixels for key in PIXEL_KEYS if key in columns}
         pixels, sizes = run.checked(
             _decoded(decoded, specs, decoder) if decoder else decoded, issues
         )

@@ -14,6 +14,7 @@ from bakeline.data.core.warning_log import WarningLog
 from bakeline.data.engine.chunk import Chunk, concatenate
 from bakeline.data.order import draws
 from bakeline.errors import DataError
+from bakeline.kernels.runtime import packed
 from bakeline.kernels.runtime.arrays import Array
 from bakeline.kernels.runtime.streams import StreamContext, stack_rows
 
@@ -37,7 +38,10 @@ class BatchWorkspace(_DrawingWorkspace):
         column = self.columns[key]
         self._stacked.add(key)
         if key not in self._moved:
-            if column.stack is None:
+            if column.is_packed:
+                rows = column.packed(self._stream)
+                self._moved[key] = packed.stacked(rows, len(rows), self._stream)[0]
+            elif column.stack is None:
                 self._moved[key] = self._stream.gather(column.rows)
             else:
                 self._moved[key] = self.upload(column.stack)
@@ -48,13 +52,13 @@ class BatchWorkspace(_DrawingWorkspace):
         self._stacked.add(key)
         if column.stack is not None and not (fill and column.is_ragged):
             return self._to_host([column.stack])[0]
-        stack = stack_rows(self._to_host(column.rows), fill)
+        stack = stack_rows(self._to_host(list(column.rows)), fill)
         if not fill:
             self.columns[key] = Column(column.rows, stack)
         return stack
 
     def rows_on_host(self, key: str) -> list[np.ndarray]:
-        return self._to_host(self.columns[key].rows)
+        return self._to_host(list(self.columns[key].rows))
 
     def shapes(self, key: str) -> Sequence[Shape]:
         return self.columns[key].shapes

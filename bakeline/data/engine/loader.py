@@ -9,7 +9,6 @@ from collections.abc import Callable
 from typing import Any
 
 from bakeline.data.core.plan import Plan
-from bakeline.data.core.specs import BFLOAT16
 from bakeline.data.engine import handover, ranks, state
 from bakeline.data.engine.batches import Batches
 from bakeline.data.engine.chunk import Progress
@@ -245,7 +244,8 @@ class BatchIterator:
 
     def _converted(self, batch: Batch) -> Any:
         framework, delivery = self._loader.framework or Framework(), self.batches.program.delivery
-        bits = [key for key, spec in delivery.specs.items() if spec.dtype == BFLOAT16]
-        arranged = delivery.arrange(handover.hand_over(batch.arrays, framework, bfloat16=bits))
+        arranged = delivery.arrange(
+            handover.hand_over(batch.parts, framework, delivery.bfloat16_keys)
+        )
         form = self.batches.plan.form
         return form.as_lists(arranged, framework.convert) if form else arranged

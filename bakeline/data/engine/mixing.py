@@ -12,7 +12,7 @@ from bakeline.data.core.column import Column
 from bakeline.data.core.plan import Plan
 from bakeline.data.core.records import BORROWED
 from bakeline.data.core.specs import Specs
-from bakeline.data.engine.chunk import Chunk, Progress
+from bakeline.data.engine.chunk import Chunk, of_origins
 from bakeline.data.order.draws import BatchDraws
 from bakeline.data.steps import batch_pixels
 from bakeline.data.steps.image_step import MixingStep
@@ -48,12 +48,12 @@ class Mixing:
         if self._ends[-1]:
             origins[:, 1:] = self._borrowed(draws.keys, count - 1)
         asked = np.flatnonzero(wanted)
-        got = prepare(Chunk(origins[wanted], list(map(Progress, asked.tolist())), {}))
+        got = prepare(of_origins(origins[wanted], asked))
 
         places = np.full(wanted.shape, -1)
-        places.flat[[progress.taken for progress in got.progress]] = range(len(got))
+        places.flat[got.progress[:, 0]] = range(len(got))
         if got.error:  # The examples end before the first that may have met it.
-            places[(got.progress[-1].taken + 1) // count if len(got) else 0 :] = -1
+            places[(got.progress[-1, 0] + 1) // count if len(got) else 0 :] = -1
         kept = np.flatnonzero(places[:, 0] >= 0)
         result = dataclasses.replace(
             chunk.take(kept.tolist()), error=got.error, dropped_by=got.dropped_by
@@ -88,5 +88,4 @@ class Mixing:
         draws = BatchDraws(result.origins, self._draw_id)
         with np.errstate(all="ignore"):
             columns = self._step.mix(batch, self._chosen(draws), draws, self.specs, stream)
-        stream.download([])  # waits, since another stream may come next
         return {key: columns[key] for key in self.specs}

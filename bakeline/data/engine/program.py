@@ -7,7 +7,6 @@ deliver:  the remaining kernel steps -> stack
 import functools
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,11 +17,12 @@ from bakeline.data.core.kernel_step import KernelStep
 from bakeline.data.core.specs import Specs
 from bakeline.data.core.step import FilterStep, Numbered, SplitStep
 from bakeline.data.core.warning_log import Finding
-from bakeline.data.engine import graph_steps, handover, image_run
-from bakeline.data.engine.chunk import Chunk, Progress, size_of
+from bakeline.data.engine import graph_steps, handover, image_run, parts
+from bakeline.data.engine.chunk import Chunk, Progress
 from bakeline.data.engine.delivery import Delivery, StaysOnDevice
 from bakeline.data.engine.kernel_steps import KernelSteps
 from bakeline.data.engine.mixing import Mixing
+from bakeline.data.engine.parts import Parts
 from bakeline.data.engine.sources import Reader
 from bakeline.data.engine.stage import Resources, Stage, names_of, through
 from bakeline.data.standard_fields import InputDataFields as F
@@ -30,15 +30,19 @@ from bakeline.data.steps.image_step import CheckRows, MixingStep
 from bakeline.data.steps.true_shape import AddTrueImageShape
 from bakeline.data.steps.volume import volume_pass
 from bakeline.errors import ConfigError, DataError
+from bakeline.kernels.runtime import packed
 from bakeline.kernels.runtime.arrays import Array
 from bakeline.kernels.runtime.streams import StreamContext
 
 
-@dataclass
-class Batch:
-    arrays: dict[str, Array]
+class Batch(NamedTuple):
+    parts: Parts
     origins: np.ndarray
     progress: Progress
+
+    @property
+    def arrays(self) -> dict[str, Array]:
+        return parts.arrays_of(self.parts)
 
 
 class Delivered(NamedTuple):
@@ -133,12 +137,16 @@ class Program:
     @property
     def delivers_together(self) -> bool:
         """Whether delivering is so little work that a call should take several batches."""
-        return self.delivery.only_uploads and not self.last.parts and bool(self.group)
+        return self.delivery.takes_several and not self.last.parts
 
     @property
-    def deliver_threads(self) -> int | None:
-        """None if delivering is work for every core."""
-        return 1 if self.delivers_together else self.executor.most_calls
+    def deliver_threads(self) -> int:
+        return 2 if self.delivers_together and self.group else self.executor.most_calls
+
+    @property
+    def spreads_work(self) -> bool:
+        """Whether `prepare` shares its heavy work among the cores by itself."""
+        return bool(self.group) and not any(stage.fallbacks for stage in self.stages)
 
     def prepare(self, chunk: Chunk) -> Chunk:
         """Takes a chunk without columns."""
@@ -166,9 +174,7 @@ class Program:
 
     def _run_kernels(self, kernels: KernelSteps, chunk: Chunk) -> Chunk:
         def job(stream: StreamContext) -> dict[str, Column]:
-            columns = kernels.run(chunk, stream).columns
-            stream.download([])  # waits, since another stream may come next
-            return columns
+            return kernels.run(chunk, stream).columns
 
         try:
             chunk.columns = self.executor.run(job)
@@ -179,26 +185,30 @@ class Program:
             return self._run_kernels(kernels, chunk) if count else chunk
         return chunk
 
-    def deliver(self, chunks: Sequence[Chunk]) -> Delivered:
-        """Each chunk has the examples of one batch, or a single one if the plan has no batching."""
+    def deliver(self, chunk: Chunk, size: int) -> Delivered:
+        """Makes batches of that size. Unless it `delivers_together`, the chunk must be one."""
 
-        def job(stream: StreamContext) -> list[dict[str, Array]]:
+        def job(stream: StreamContext) -> list[Parts]:
             if self._stays:
                 handover.reclaim()  # first, so that this batch can reuse their memory
-            works = [self.last.run(chunk, stream) for chunk in chunks]
-            for work in works if self._adds_true_shape else ():
-                work.update({F.true_image_shape: np.array(work.shapes(F.image), np.int32)})
-            return self.delivery.stack(works, stream)
+            columns = self.last.run(chunk, stream).columns
+            stream.defer(False)
+            if self._adds_true_shape:
+                shapes = packed.shapes_of(columns[F.image].pixels).astype(np.int32)
+                columns[F.true_image_shape] = Column(None, shapes)
+            return self.delivery.stack(columns, size, stream)
 
         try:
             stacked = self.executor.run(job)
         except DataError as failure:
-            raise self.last.find_fault(chunks[0], self.executor.run, failure)[1] from None
+            raise self.last.find_fault(chunk, self.executor.run, failure)[1] from None
+        firsts = range(0, len(chunk), size)
+        ends = chunk.progress[[min(at + size, len(chunk)) - 1 for at in firsts]].tolist()
         batches = [
-            Batch(self.delivery.finish(arrays), c.origins, c.progress[-1])
-            for arrays, c in zip(stacked, chunks, strict=True)
+            Batch(own, chunk.origins[at : at + size], Progress(*end))
+            for own, at, end in zip(stacked, firsts, ends, strict=True)
         ]
-        return Delivered(batches, len(batches) * sum(map(size_of, batches[0].arrays.values())))
+        return Delivered(batches, len(batches) * parts.nbytes(stacked[0]))
 
 
 def _visible(specs: Specs) -> Specs:

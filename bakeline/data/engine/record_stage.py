@@ -6,22 +6,30 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import DecodeError
 
+from bakeline.data.codecs.png_batches import LazyMasks
+from bakeline.data.core.column import Column
 from bakeline.data.core.kernel_step import KernelStep
 from bakeline.data.core.plan import RecordSource
+from bakeline.data.core.record_issues import RecordIssues
 from bakeline.data.core.step import Numbered
 from bakeline.data.engine import array_records, graph_steps, image_run
 from bakeline.data.engine.chunk import Chunk
 from bakeline.data.engine.detection_records import DetectionParser
 from bakeline.data.engine.fallback import ChunkFunction
 from bakeline.data.engine.features import NO_EXAMPLE, Features
+from bakeline.data.engine.image_cache import ImageCache
+from bakeline.data.engine.image_decoder import Decoded, ImageDecoder, merged
 from bakeline.data.engine.image_records import DeclaredParser, Parser, SegmentationParser
 from bakeline.data.engine.stage import Resources, Stage, names_of
 from bakeline.data.layouts.declared import DeclaredLayout
 from bakeline.data.layouts.detection import DetectionLayout
 from bakeline.data.layouts.segmentation import SegmentationLayout
 from bakeline.data.steps import batch_pixels
+from bakeline.data.storage import random_access
 from bakeline.data.storage.random_access import Payloads, Records
 from bakeline.errors import DataError
+from bakeline.kernels.runtime.packed import Packed
+from bakeline.kernels.runtime.streams import StreamContext
 from bakeline.protos import record_pb2
 
 _READ = ("read", "decode")
@@ -73,48 +81,64 @@ class RecordStage:
             return DeclaredParser(layout, identity)
         return None
 
-    def _ids(self, chunk: Chunk) -> list[int]:
+    def _ids(self, chunk: Chunk) -> np.ndarray:
         """They name the records in the cache."""
-        return (self.starts[chunk.origins[:, 2]] + chunk.origins[:, 3]).tolist()
+        return self.starts[chunk.origins[:, 2]] + chunk.origins[:, 3]
 
     def _of_images(self, parser: Parser, steps: Sequence[Numbered]) -> Stage:
         layout: Any = self._source.layout
-        resources, run = (
-            self._resources,
-            image_run.ImageRun(steps, self._source.specs(), self._resources),
+        resources, cache_bytes = self._resources, self._resources.plan.cache_bytes
+        run, decoder = (
+            image_run.ImageRun(steps, self._source.specs(), resources),
+            resources.decoder(layout.options),
         )
-        decoder, cache = resources.decoder(layout.options), resources.cache()
-
-        def decoded(chunk: Chunk, features: Features) -> dict[str, list[Any]]:
-            if not cache:
-                return parser.pixels(features, list(range(len(chunk))), decoder)
-            known: list[Any] = list(map(cache.get, ids := self._ids(chunk)))
-            wanted = [i for i, example in enumerate(known) if example is None]
-            fresh = parser.pixels(features, wanted, decoder) if wanted else {}
-            for place, i in enumerate(wanted):
-                known[i] = example = {key: arrays[place] for key, arrays in fresh.items()}
-                is_bad = any(isinstance(array, DataError) for array in example.values())
-                if not (is_bad or i in features.issues.errors):
-                    known[i] = cache.offer(ids[i], example)
-            return {key: [example[key] for example in known] for key in known[0]}
+        cache = (
+            ImageCache(cache_bytes, resources.executor, self.starts[-1]) if cache_bytes else None
+        )
 
         def work(chunk: Chunk) -> Chunk:
-            features = Features(parser.schema, self._files.read(*chunk.origins[:, 2:].T))
-            pixels, sizes = run.checked(decoded(chunk, features), features.issues)
-            batch = run.batch(
-                chunk, parser.columns(features, sizes), pixels, sizes, features.issues
-            )
+            if cache:
+                features, decoded = self._through(cache, parser, decoder, chunk)
+            else:
+                features = Features(parser.schema, self._files.read(*chunk.origins[:, 2:].T))
+                decoded = parser.pixels(features, np.arange(len(chunk)), decoder)
+            pixels, sizes = run.checked(decoded, issues := features.issues)
+            batch = run.batch(chunk, parser.columns(features, sizes), pixels, sizes, issues)
             parser.mend(batch)
             return run.run(chunk, batch)
 
         return Stage([*_READ, *names_of(steps)], work, run.specs)
+
+    def _through(
+        self, cache: ImageCache, parser: Parser, decoder: ImageDecoder, chunk: Chunk
+    ) -> tuple[Features, dict[str, Decoded]]:
+        """Reads and decodes only the records that the cache lacks, and offers it those."""
+        slots = cache.slots[ids := self._ids(chunk)]
+        hits, misses = np.flatnonzero(slots >= 0), np.flatnonzero(slots < 0)
+        read = random_access.joined(list(map(cache.records.__getitem__, slots[hits].tolist())))
+        known = cache.pixels(slots[hits])
+        if not len(misses):
+            return Features(parser.schema, read), known
+        fresh = self._files.read(*chunk.origins[misses, 2:].T)
+        spans = np.empty((len(chunk), 2), np.int64)
+        spans[hits], spans[misses] = read.spans + len(fresh.data), fresh.spans
+        data = np.concatenate([fresh.data, read.data]) if len(hits) else fresh.data
+        damage = {int(misses[i]): cause for i, cause in fresh.damage.items()}
+        features = Features(parser.schema, Payloads(data, spans, damage))
+        decoded = parser.pixels(features, misses, decoder)
+        _offer(cache, ids[misses], parser, features, misses, decoded)
+        executor = self._resources.executor
+        return features, {
+            key: merged([(hits, known.get(key)), (misses, arrays)], executor)
+            for key, arrays in decoded.items()
+        }
 
     def _singly(self, decode: Decode, *, cached_on_device: bool) -> Callable[[Chunk], Chunk]:
         """For a decoder that gives each example by itself."""
         cache = self._resources.cache(on_device=cached_on_device)
 
         def work(chunk: Chunk) -> Chunk:
-            ids = self._ids(chunk)
+            ids = self._ids(chunk).tolist()
             results: list[Any] = list(map(cache.get, ids)) if cache else [None] * len(chunk)
             if not (wanted := [i for i, example in enumerate(results) if example is None]):
                 return chunk.with_examples(range(len(chunk)), results)
@@ -126,6 +150,46 @@ class RecordStage:
             return self._resources.bad.of_results(chunk, results)
 
         return work
+
+
+def _offer(
+    cache: ImageCache,
+    ids: np.ndarray,
+    parser: Parser,
+    features: Features,
+    places: np.ndarray,
+    decoded: dict[str, Decoded],
+) -> None:
+    """decoded is of the records at these places among features. Bad ones are left out."""
+    sizes, issues = np.zeros(len(ids), np.int64), RecordIssues()
+    for arrays in decoded.values():
+        if isinstance(arrays, LazyMasks):
+            arrays.decode_all(issues)
+        if isinstance(arrays, Packed):
+            sizes += arrays.sizes
+            continue
+        issues.errors |= {i: str(a) for i, a in enumerate(arrays) if isinstance(a, DataError)}
+        sizes += [getattr(array, "nbytes", 0) for array in arrays]
+    features.issues.errors = {
+        int(places[i]): e for i, e in issues.errors.items()
+    } | features.issues.errors
+    sound = np.flatnonzero(~np.isin(places, list(features.issues.errors)))
+    if not len(new := sound[cache.claim(ids[sound], sizes[sound])]):
+        return
+
+    def slim(stored: bytes) -> bytes:
+        record = record_pb2.Example.FromString(stored)
+        for key in record.features.feature.keys() & parser.blanks(record.features.feature):
+            if values := record.features.feature[key].bytes_list.value:
+                values[:] = [b""] * len(values)
+        return record.SerializeToString()
+
+    def pixels(stream: StreamContext) -> dict[str, Packed]:
+        return {
+            key: Column(arrays).take(new.tolist()).packed(stream) for key, arrays in decoded.items()
+        }
+
+    cache.add(ids[new], list(map(slim, features.strings(features.spans[places[new]]))), pixels)
 
 
 def _checked(decode: ChunkFunction, read: Payloads, origins: np.ndarray) -> list[Any]:

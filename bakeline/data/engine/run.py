@@ -2,8 +2,9 @@
 
 import collections
 import contextlib
+import functools
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from bakeline import parallel
@@ -18,13 +19,14 @@ from bakeline.data.engine.program import Batch
 from bakeline.data.engine.state import Position
 from bakeline.data.order import stream
 from bakeline.errors import DataError
-from bakeline.kernels.runtime import pinned, threads
+from bakeline.kernels.runtime import pinned, streams, threads
 
 _PREPARED_CHUNKS, _DELIVERED_CHUNKS = 6, 6  # the bytes of so many of the largest may be in work
 _CHUNKS_IN_BUDGET = 19  # a small or busy GPU gets smaller chunks
-_MOST_THREADS = 16
+_MOST_THREADS, _THREADS_IF_SPREAD = 16, 4  # More would only wait for each other and the GIL.
 _CHUNK_RECORDS = 16  # smaller batches are prepared several at a time
 _CHUNK_BYTES, _CHUNK_STORED_BYTES = 320 << 20, 32 << 20
+_BYTES_FOR_A_CORE = 20 << 20  # of a chunk without a GPU, where a larger one is no quicker
 _SECONDS_BETWEEN_LOOKS = 1.0
 
 
@@ -33,7 +35,8 @@ class Run:
 
     def __init__(self, batches: Batches, position: Position) -> None:
         self._batches, self._position, plan = batches, position, batches.plan
-        count = plan.threads or min(parallel.cores(), _MOST_THREADS)
+        most = _THREADS_IF_SPREAD if batches.program.spreads_work else _MOST_THREADS
+        count = plan.threads or min(parallel.cores(), most)
         self._threads, self._cores = count, plan.threads or parallel.cores()
         self._helpers = ThreadPoolExecutor(
             self._cores, "bakeline-kernel", batches.program.executor.bind_thread
@@ -54,9 +57,9 @@ class Run:
             context=self._thread,
         )
         self._delivered = Prefetcher(
-            batches.program.deliver,
+            functools.partial(batches.program.deliver, size=batches.size),
             self._deliveries(),
-            threads=min(batches.program.deliver_threads or count, count),
+            threads=min(batches.program.deliver_threads, self._cores),
             waiting=1 if batches.program.delivers_together else waiting,
             most_bytes=lambda: _DELIVERED_CHUNKS * self._chunk_bytes,
             context=self._thread,
@@ -79,6 +82,10 @@ class Run:
     def _fit_chunks(self) -> None:
         budget = self._batches.program.executor.memory_budget()
         self._chunk_bytes = min(_CHUNK_BYTES, budget // _CHUNKS_IN_BUDGET)
+        is_cpu = isinstance(self._batches.program.executor, streams.Cpu)
+        self._wanted_bytes = min(
+            self._chunk_bytes, _BYTES_FOR_A_CORE * self._cores if is_cpu else _CHUNK_BYTES
+        )
 
     @contextlib.contextmanager
     def _thread(self) -> Iterator[None]:
@@ -112,7 +119,7 @@ class Run:
                 batches.source.check_unchanged()
                 self._fit_chunks()
                 next_look = time.monotonic() + _SECONDS_BETWEEN_LOOKS
-            count = max(min(most, self._chunk_bytes // self._bytes_each) // size, 1) * size
+            count = max(min(most, self._wanted_bytes // self._bytes_each) // size, 1) * size
             chunk = batches.chunk(position, start, min(start + count, end))
             if count > size:
                 stored = batches.source.sizes(*chunk.origins[:, 2:].T).cumsum()
@@ -121,28 +128,30 @@ class Run:
             start += len(chunk)
             yield chunk
 
-    def _deliveries(self) -> Iterator[Sequence[Chunk]]:
-        for chunks in filter(None, self._regrouped()):
-            yield from [chunks] if self._batches.program.delivers_together else zip(chunks)
+    def _deliveries(self) -> Iterator[Chunk]:
+        size, together = self._batches.size, self._batches.program.delivers_together
+        for chunk in self._regrouped():
+            if together or len(chunk) <= size:
+                yield chunk
+            else:
+                yield from (chunk.take(range(at, at + size)) for at in range(0, len(chunk), size))
 
-    def _regrouped(self) -> Iterator[list[Chunk]]:
-        """Chunks of the batch size, whatever has been dropped or split, as they become ready."""
+    def _regrouped(self) -> Iterator[Chunk]:
+        """Chunks of whole batches, whatever has been dropped or split, as they become ready."""
         batches, size, held = self._batches, self._batches.size, list[Chunk]()
         for chunk in self._examples():
-            if len(chunk) == size and not held:
-                yield [chunk]
-                continue
             whole = concatenate([*held, chunk])
             full = len(whole) - len(whole) % size
-            yield [whole.take(range(at, at + size)) for at in range(0, full, size)]
             held = [whole.take(range(full, len(whole)))] if full < len(whole) else []
+            if full:
+                yield whole.take(range(full)) if held else whole
         if self._prepared.is_stopped:
             return
         batches.source.check_unchanged()
         if held and batches.plan.batching and batches.plan.batching.drop_remainder:
             batches.log.report(Finding(drops.REMAINDER, len(held[0])))
         else:
-            yield held
+            yield from held
 
     def _examples(self) -> Iterator[Chunk]:
         """The prepared chunks that are not empty, less what comes before the start."""
@@ -151,8 +160,9 @@ class Run:
         for chunk in self._prepared:
             error, dropped_by = chunk.error, chunk.dropped_by
             empty_in_a_row = 0 if len(chunk) else empty_in_a_row + chunk.records
-            if to_pass or (len(chunk) and chunk.progress[0] <= done):
-                first = max(min(to_pass, len(chunk)), sum(p <= done for p in chunk.progress))
+            if to_pass or (len(chunk) and tuple(chunk.progress[0]) <= done):
+                given = sum(tuple(each) <= done for each in chunk.progress.tolist())
+                first = max(min(to_pass, len(chunk)), given)
                 to_pass, chunk = max(to_pass - first, 0), chunk.take(range(first, len(chunk)))
             if wanted is not None and (wanted := wanted - len(chunk)) <= 0:
                 yield chunk.take(range(len(chunk) + wanted)) if wanted else chunk

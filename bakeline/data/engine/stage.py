@@ -17,6 +17,8 @@ from bakeline.data.engine.chunk import Chunk
 from bakeline.data.engine.fallback import Fallback
 from bakeline.kernels.runtime import streams
 
+_MOST_RECORDS = 512
+
 
 @dataclass
 class Stage:
@@ -48,7 +50,7 @@ class Resources:
 
     Attributes:
         executor: the CPU, until a stage calls `use_device`.
-        group: how many images the GPU's decoder wants at once, or 0.
+        group: how many images the decoder wants at once, or 0 if there is none.
     """
 
     def __init__(self, plan: Plan, fallback: Callable[[], Fallback], log: WarningLog) -> None:
@@ -63,8 +65,8 @@ class Resources:
 
     def decoder(self, options: ImageOptions) -> image_decoder.ImageDecoder:
         on_gpu = image_decoder.gpu_decoder(self.use_device(), self.plan.jpeg_decoder)
-        self.group = on_gpu.group if on_gpu else 0
-        return image_decoder.ImageDecoder(on_gpu, options)
+        self.group = on_gpu.group if on_gpu else _MOST_RECORDS
+        return image_decoder.ImageDecoder(on_gpu, options, self.executor)
 
     def cache(self, *, on_device: bool = True) -> Cache | None:
         if not self.plan.cache_bytes:
@@ -78,6 +80,8 @@ class Resources:
             k for k in (columns if wanted is None else wanted) if not columns[k].is_on_host
         ]:
             columns |= self.executor.run(
-                lambda stream: {key: Column(stream.download(columns[key].rows)) for key in away}
+                lambda stream: {
+                    key: Column(stream.download(list(columns[key].rows))) for key in away
+                }
             )
         return chunk

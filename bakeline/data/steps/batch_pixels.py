@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from bakeline.data.codecs.png_batches import LazyMasks
 from bakeline.data.core import keys
 from bakeline.data.core.column import Column
 from bakeline.data.core.keys import LABELS, Kind
@@ -16,15 +17,16 @@ from bakeline.data.standard_fields import InputDataFields as F
 from bakeline.data.steps.image_batch import BOXES, KEYPOINTS, MASKS, ImageBatch
 from bakeline.errors import ConfigError
 from bakeline.kernels.images import render, render_ops
-from bakeline.kernels.runtime import streams
+from bakeline.kernels.runtime import packed, streams
 from bakeline.kernels.runtime.arrays import Array, move
+from bakeline.kernels.runtime.packed import Packed, shapes_of
 from bakeline.kernels.runtime.streams import StreamContext
 
 MAPS = (LABELS, keys.MASK, keys.COVERAGE)  # [H, W, 1], and never interpolated
 LAYERS = (keys.ALPHA, keys.FOREGROUND, keys.BACKGROUND)
 PIXEL_KEYS = (F.image, MASKS, *MAPS, *LAYERS)
 
-Pixels = dict[str, list[Any]]  # by key, an array for each example, or None if it has an error
+Pixels = dict[str, Any]  # by key, an array for each example, or None if it has an error
 
 _DTYPES = ("uint8", "uint16", "float32")
 # By key: the shapes that it may have after its first two axes, and its dtypes.
@@ -75,11 +77,16 @@ def checked(
     pixels: Pixels, specs: Specs, issues: RecordIssues, moved: Container[str] = PIXEL_KEYS
 ) -> np.ndarray:
     """Returns the images' sizes, brings the moved keys to them, and replaces what is missing."""
+    if (common := _common_sizes(pixels)) is not None:
+        return common
+    if isinstance(pixels.get(MASKS), LazyMasks):
+        pixels[MASKS].decode_all(issues)
+    pixels |= {key: list(arrays) for key, arrays in pixels.items()}
     images, spec = pixels[F.image], specs[F.image]
     channels = spec.shape[2] if spec.rank == 3 else None  # An encoded image has no axes.
     for i in [i for i, image in enumerate(images) if image is None or not image.size]:
         issues.errors.setdefault(i, "The image is empty.")
-        images[i] = np.zeros((1, 1, channels or 3), np.uint8)
+        images[i] = np.zeros((1, 1, channels or 3), _dtype_of(images))
     sizes = [image.shape[:2] for image in images]
     for key in pixels.keys() - {F.image}:
         axis = int(key == MASKS)
@@ -88,8 +95,24 @@ def checked(
                 if array is not None and array.shape[axis : axis + 2] == sizes[i][::-1]:
                     issues.findings.append((i, Finding(SIDEWAYS, len(array) if axis else 1)))
                 if array is None or key in moved:
-                    pixels[key][i] = _aligned(key, array, sizes[i], i, issues)
+                    made = _aligned(key, array, sizes[i], i, issues)
+                    pixels[key][i] = made.astype(_dtype_of(pixels[key]), copy=False)
     return np.array(sizes)
+
+
+def _common_sizes(pixels: Pixels) -> np.ndarray | None:
+    """If all keys are packed, and have their image's size."""
+    if not all(isinstance(arrays, Packed) for arrays in pixels.values()):
+        return None
+    sizes = pixels[F.image].shapes[:, :2]
+    for key, arrays in pixels.items():
+        if (arrays.shapes[:, key == MASKS :][:, :2] != sizes).any():
+            return None
+    return sizes if sizes.all() else None
+
+
+def _dtype_of(arrays: Sequence[Array]) -> np.dtype:
+    return next((array.dtype for array in arrays if array is not None), np.dtype(np.uint8))
 
 
 def _aligned(key: str, array: Array, size: tuple[int, int], i: int, issues: RecordIssues) -> Array:
@@ -113,7 +136,7 @@ def batch_of(
 ) -> ImageBatch:
     """Of decoded examples, all but whose pixels are on the host."""
     others, issues = dict(columns), RecordIssues()
-    pixels = {key: list(others.pop(key).rows) for key in PIXEL_KEYS if key in others}
+    pixels = {key: others.pop(key).pixels for key in PIXEL_KEYS if key in others}
     return ImageBatch(others, pixels, checked(pixels, specs, issues), files, issues, policy)
 
 
@@ -126,8 +149,10 @@ def masks(
 ) -> render.Rendered:
     """chosen holds their numbers."""
     are_moved = any(op.sizes is not None for op in batch.ops)
-    sizes = batch.sizes if are_moved else np.array([m.shape[1:] for m in batch.pixels[MASKS]])
+    sizes = batch.sizes if are_moved else shapes_of(batch.pixels[MASKS])[:, 1:]
     shapes = np.column_stack([chosen.lengths, sizes])
+    if isinstance(batch.pixels[MASKS], LazyMasks):
+        batch.pixels[MASKS].decode(chosen.stack, chosen.lengths, batch.issues)
     return render.planes(batch.pixels[MASKS], chosen.stack, shapes, batch.ops, dtype, stream)
 
 
@@ -152,16 +177,7 @@ def rendered(
 ) -> dict[str, Column]:
     """Those of specs that hold pixels. columns are the finished batch's."""
     results = {
-        key: Column(
-            *render.images(
-                batch.pixels[F.image],
-                ops,
-                specs[key].dtype,
-                stream,
-                channels_first=batch.channels_first,
-                channels=batch.channels,
-            )
-        )
+        key: _images(batch, ops, specs[key].dtype, stream)
         for key, ops in {F.image: batch.ops, **batch.copies}.items()
     }
     for key in batch.pixels.keys() & specs.keys() - {F.image}:
@@ -174,16 +190,27 @@ def rendered(
                 ops = _background_ops(batch, specs[key].dtype, stream)
             results[key] = _layers(batch.pixels[key], ops, specs[key], stream)
             continue
-        sources = [None if each is None else each[None, :, :, 0] for each in batch.pixels[key]]
+        maps = packed.pack(batch.pixels[key], stream)
         first, shapes = np.zeros((len(batch), 1), int), np.insert(batch.sizes, 0, 1, axis=1)
-        rows, stack = render.planes(
-            sources, first, shapes, batch.ops, specs[key].dtype, stream, fill_of(batch, key)
-        )
-        part = (0, ..., None)[: specs[key].rank]
-        results[key] = Column(
-            rows and [row[part] for row in rows], None if rows else stack[(slice(None), *part)]
-        )
+        planes, dtype = maps.reshaped(maps.shapes[:, [2, 0, 1]]), specs[key].dtype
+        made = render.planes(planes, first, shapes, batch.ops, dtype, stream, fill_of(batch, key))
+        results[key] = _with_shapes(made, shapes[:, [1, 2, 0][: specs[key].rank]])
     return results
+
+
+def _images(
+    batch: ImageBatch, ops: Sequence[render_ops.Op], dtype: np.dtype, stream: StreamContext
+) -> Column:
+    sources, options = batch.pixels[F.image], {"channels_first": batch.channels_first}
+    if not (ops or batch.channels_first) and sources[0].dtype == dtype:
+        return Column(sources)
+    return Column(*render.images(sources, ops, dtype, stream, channels=batch.channels, **options))
+
+
+def _with_shapes(made: render.Rendered, shapes: np.ndarray) -> Column:
+    if made.rows:
+        return Column(made.rows.reshaped(shapes))
+    return Column(None, made.stack.reshape(len(shapes), *shapes[0].tolist()))
 
 
 def _background_ops(
@@ -205,13 +232,12 @@ def _background_ops(
 
 
 def _layers(
-    sources: list[Array], ops: list[render_ops.Op], spec: Spec, stream: StreamContext
+    sources: Sequence[Array], ops: list[render_ops.Op], spec: Spec, stream: StreamContext
 ) -> Column:
     if spec.dtype.kind == "u":
         ops = [*ops, render_ops.round_values(len(sources))]
-    sources = [each if each.ndim == 3 else each[..., None] for each in sources]
-    channels = 3 if spec.shape[2:] == (3,) else 1
-    rows, stack = render.images(sources, ops, spec.dtype, stream, channels=channels)
-    if spec.rank == 3:
-        return Column(rows, stack)
-    return Column([row[..., 0] for row in rows]) if rows else Column(None, stack[..., 0])
+    layers, channels = packed.pack(sources, stream), 3 if spec.shape[2:] == (3,) else 1
+    if spec.rank == 2:
+        layers = layers.reshaped(np.insert(layers.shapes, 2, 1, axis=1))
+    made = render.images(layers, ops, spec.dtype, stream, channels=channels)
+    return _with_shapes(made, made.packed().shapes[:, : spec.rank])

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from bakeline.data.core import keys
-from bakeline.data.core.column import Column
+from bakeline.data.core.column import Column, fit
 from bakeline.data.core.keys import Kind
 from bakeline.data.core.record_issues import RecordIssues
 from bakeline.data.core.warning_log import Finding, OnBadAnnotation
@@ -21,6 +21,7 @@ from bakeline.data.steps import padding, quadrilaterals
 from bakeline.data.steps.checks import MOST_PIXELS, MOST_SIDE
 from bakeline.errors import DataError
 from bakeline.kernels.images import render_ops
+from bakeline.kernels.runtime.packed import shapes_of
 
 f32 = np.float32
 
@@ -56,7 +57,7 @@ class ImageBatch:
     def __init__(
         self,
         columns: Mapping[str, Column],
-        pixels: dict[str, list[Any]],
+        pixels: dict[str, Any],
         sizes: np.ndarray,
         files: np.ndarray,
         issues: RecordIssues,
@@ -66,7 +67,7 @@ class ImageBatch:
         self.channels_first, self.mends = False, on_bad_annotation is not OnBadAnnotation.KEEP
         self.cut: np.ndarray | None = None
         if MASKS in pixels:
-            counts = np.array(list(map(len, pixels[MASKS])))
+            counts = shapes_of(pixels[MASKS])[:, 0]
             numbers = np.minimum(np.arange(counts.max()), counts[:, None] - 1)
             columns = {**columns, MASKS: Column(None, numbers, lengths=counts)}
         self.ops: list[render_ops.Op] = []
@@ -75,7 +76,7 @@ class ImageBatch:
         self.columns, self.rows, self.has_rows = dict(columns), dict[str, Any](), dict[str, Any]()
         counts = columns[BOXES].lengths if BOXES in columns else np.zeros(len(sizes), int)
         self.kept = is_inside(counts, counts.max())
-        self.channels = pixels[F.image][0].shape[2]
+        self.channels = int(shapes_of(pixels[F.image])[0, 2])
         self.score_counts: np.ndarray | None = None
         if SCORES in columns and len(columns[SCORES].shape) == 2:
             self._unflatten_scores(counts)
@@ -351,12 +352,3 @@ def _mapped(points: np.ndarray, matrices: np.ndarray) -> np.ndarray:
 
 def _is_outside(points: np.ndarray) -> Any:
     return ~((points >= 0) & (points <= 1)).all(axis=-1)
-
-
-def fit(table: np.ndarray, width: int) -> np.ndarray:
-    """Cuts or pads the second axis."""
-    if table.shape[1] >= width:
-        return table[:, :width]
-    fitted = np.zeros((len(table), width, *table.shape[2:]), table.dtype)
-    fitted[:, : table.shape[1]] = table
-    return fitted

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bakeline.data.core import keys
-from bakeline.data.core.column import Column
+from bakeline.data.core.column import Column, fit
 from bakeline.data.core.plan import Form
 from bakeline.data.core.specs import Spec, Specs
 from bakeline.data.core.warning_log import BAD_OBJECT, Finding, WarningKind
@@ -16,10 +16,11 @@ from bakeline.data.order.draws import BatchDraws
 from bakeline.data.standard_fields import InputDataFields as F
 from bakeline.data.steps import checks, range_checks
 from bakeline.data.steps.image.entropy import ENTROPY
-from bakeline.data.steps.image_batch import BOXES, KEYPOINTS, MASKS, SCORES, ImageBatch, fit
+from bakeline.data.steps.image_batch import BOXES, KEYPOINTS, MASKS, SCORES, ImageBatch
 from bakeline.data.steps.image_step import ImageStep, check_channels, with_image
 from bakeline.errors import ConfigError
 from bakeline.kernels.images import render_ops
+from bakeline.kernels.runtime import packed
 
 PIXEL_MASK, ORIGINAL_CORNERS = "pixel_mask", "original_corners"
 PLACE_KEYS = (F.source_id, F.original_image_spatial_shape, F.true_image_shape, ORIGINAL_CORNERS)
@@ -69,7 +70,7 @@ class MarkOriginal(ImageStep):
     def apply(self, batch: ImageBatch, draws: BatchDraws) -> None:
         batch.columns[keys.CORNERS] = Column(None, np.tile(_CORNERS, (len(batch), 1, 1)))
         if self.coverage:
-            batch.pixels[keys.COVERAGE] = [None] * len(batch)
+            batch.pixels[keys.COVERAGE] = packed.nones(len(batch))
 
 
 @dataclass(frozen=True)

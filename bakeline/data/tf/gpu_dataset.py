@@ -33,7 +33,7 @@ class _Source:
         self.strings = [key for key, spec in self.specs.items() if spec.dtype == tf.string]
         self.numbers = [key for key in self.specs if key not in self.strings]
         self._iterators: dict[int, BatchIterator] = {}
-        self._texts: dict[int, list[np.ndarray]] = {}  # between the two maps
+        self._texts: dict[int, list[Any]] = {}  # between the two maps
         self._count = itertools.count(1)
 
     def open(self) -> tf.Tensor:
@@ -50,7 +50,7 @@ class _Source:
         """TensorFlow takes StopIteration as the end, and ValueError as InvalidArgumentError."""
         iterator = self._iterators[len(number)]
         try:
-            arrays = self.states.next_batch(iterator).arrays
+            arrays = self.states.next_batch(iterator).parts
         except BakelineError as failure:
             raise ValueError(str(failure)) from None
         self._texts[len(number)] = [arrays[key] for key in self.strings]
@@ -67,8 +67,8 @@ def _bits_of(dtype: tf.DType) -> tf.DType:
     return {tf.int32: tf.uint32, tf.bfloat16: tf.uint16}.get(dtype, dtype)
 
 
-def _as_bits(array: Any) -> Any:
-    return array.view(np.uint32) if array.dtype == np.int32 else array
+def _as_bits(part: Any) -> Any:
+    return part._replace(dtype=np.dtype(np.uint32)) if part.dtype == np.int32 else part
 
 
 def dataset(loader: Loader, device: str, options: tf.data.Options) -> tf.data.Dataset:

@@ -8,9 +8,9 @@ import queue
 import numpy as np
 
 from bakeline.errors import DeviceError
-from bakeline.kernels.runtime import driver, gpu_memory, libraries, streams
-from bakeline.kernels.runtime.arrays import Array
+from bakeline.kernels.runtime import driver, gpu_memory, libraries, packed, streams
 from bakeline.kernels.runtime.devices import OutOfMemoryError, explaining_memory, import_cupy
+from bakeline.kernels.runtime.packed import Packed
 
 _GPU_HUFFMAN, _HARDWARE = 2, 3  # nvjpegBackend_t
 _INTERLEAVED_RGB = 5  # nvjpegOutputFormat_t
@@ -105,24 +105,23 @@ class Decoder:
         for _ in range(2 if in_hardware else 4):
             self._idle.put(_DecoderState(self._handle))
 
-    def decode(self, data: np.ndarray, spans: np.ndarray, sizes: np.ndarray) -> list[Array | None]:
+    def decode(self, data: np.ndarray, spans: np.ndarray, sizes: np.ndarray) -> Packed:
         """Returns complete uint8 [H, W, 3] arrays, and None for a file that nvJPEG refuses.
 
         The files are data[start:stop]. They must be jpeg_headers.HARDWARE_OK, and of these sizes.
         """
-        ends = (-(-3 * sizes.prod(axis=1) // streams.ALIGNMENT) * streams.ALIGNMENT).cumsum()
-        starts = np.concatenate([[0], ends[:-1]])
+        shapes = np.insert(sizes, 2, 3, axis=1)
+        bounds = packed.aligned_bounds(shapes.prod(axis=1))
         with explaining_memory():
-            memory = self._memory.lend(int(ends[-1])).pointer()
-        targets = np.zeros((len(spans), 8), np.int64)  # nvjpegImage_t: 4 pstates, and their pitches
-        targets[:, 0], targets[:, 4] = memory.ptr + starts, 3 * sizes[:, 1]
+            memory = self._memory.lend(total := int(bounds[-1])).pointer()
+        flat = import_cupy().ndarray(total, np.uint8, memory)
+        images = packed.of_buffer(flat, bounds[:-1], shapes, np.uint8)
+        targets = np.zeros((len(spans), 8), np.int64)  # nvjpegImage_t: 4 planes, and their pitches
+        targets[:, 0], targets[:, 4] = images.addresses, 3 * sizes[:, 1]
         files, lengths = driver.address(data) + spans[:, 0], spans[:, 1] - spans[:, 0]
-        decoded = self._decode(files, lengths, targets)
-        array, places = import_cupy().ndarray, zip(sizes.tolist(), starts.tolist(), strict=True)
-        return [
-            array((*size, 3), np.uint8, memory + start) if is_decoded else None
-            for (size, start), is_decoded in zip(places, decoded, strict=True)
-        ]
+        if not all(are_decoded := self._decode(files, lengths, targets)):
+            images.addresses *= are_decoded
+        return images
 
     def _decode(self, *columns: np.ndarray) -> list[bool]:
         """A group that fails is halved, so that no image's pixels depend on its neighbours."""

@@ -5,8 +5,6 @@ are then applied in order. One op on the way may read several pixels, as a resiz
 such op costs the images that have it another pass, and so does a mean or a histogram.
 """
 
-import itertools
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -30,8 +28,9 @@ from bakeline.kernels.images.render_cpu import (
     WORDS,
 )
 from bakeline.kernels.images.render_ops import Op
-from bakeline.kernels.runtime import cuda, driver, pinned, threads
+from bakeline.kernels.runtime import cuda, driver, packed, pinned, threads
 from bakeline.kernels.runtime.arrays import Array
+from bakeline.kernels.runtime.packed import Packed
 from bakeline.kernels.runtime.streams import StreamContext
 
 BFLOAT16_BITS = np.dtype(np.uint16)
@@ -48,11 +47,14 @@ _TARGET, _PITCH, _PLANE, _OPACITY, _STENCIL, _SOURCE_CHANNELS, _CHANNELS = 3, 7,
 
 
 class Rendered(NamedTuple):
-    rows: list[Array] | None
+    rows: Packed | None
     stack: Array = None  # in place of the rows, if they have one shape
 
+    def packed(self) -> Packed:
+        return self.rows or packed.of_stack(self.stack)
+
     def each(self) -> list[Array]:
-        return self.rows or list(self.stack)
+        return list(self.rows or self.stack)
 
 
 def images(
@@ -104,8 +106,8 @@ def draw(
     tasks = chain.tasks(0)
     tasks[:, _OPACITY] = np.asarray(opacities, np.float32).view(np.int32)
     if stencils:
-        tasks[:, _STENCIL] = [0 if each is None else _address(each) for each in stencils]
-    chain.launch(_onto(tasks, canvases, corners), OVER)
+        tasks[:, _STENCIL] = packed.pack(stencils, stream).addresses
+    chain.launch(_onto(tasks, packed.pack(canvases, stream), corners), OVER)
 
 
 def planes(
@@ -128,10 +130,10 @@ def planes(
         stream: where to work.
         fill: the value of padding.
     """
-    sources = _on_device(sources, stream)
+    sources = packed.pack(sources, stream)
     result, targets = allocate(shapes, dtype, stream)
     owners, places = np.nonzero(np.arange(chosen.shape[1]) < shapes[:, :1])
-    strides = np.array([0 if s is None else math.prod(s.shape[1:]) * s.itemsize for s in sources])
+    strides = sources.shapes[:, 1:].prod(axis=1) * sources.dtype.itemsize * (sources.addresses > 0)
     tasks = _tasks(sources, 2, targets, shapes[:, 1:])[owners]
     tasks[:, 0] += chosen[owners, places] * strides[owners]
     tasks[:, _TARGET] += places * tasks[:, 4] * tasks[:, 5] * dtype.itemsize
@@ -149,8 +151,8 @@ def draw_maps(
     fill: int,
 ) -> None:
     """Like `draw`, for uint8 [H, W, 1] that move as planes do. The ops lead to these sizes."""
-    sources = _on_device(sources, stream)
-    tasks = _onto(_tasks(sources, 1, 0, sizes), canvases, corners)
+    sources = packed.pack(sources, stream)
+    tasks = _onto(_tasks(sources, 1, 0, sizes), packed.pack(canvases, stream), corners)
     _launch_planes(tasks, ops, len(sources), UINT8, fill, stream)
 
 
@@ -158,27 +160,28 @@ def allocate(
     shapes: np.ndarray, dtype: np.dtype, stream: StreamContext
 ) -> tuple[Rendered, np.ndarray]:
     """Unwritten arrays in one buffer, and their addresses."""
-    counts, dtype = shapes.prod(axis=1), BFLOAT16_BITS if dtype == _BF16 else dtype
-    bounds = np.concatenate([[0], counts.cumsum()])
+    dtype = BFLOAT16_BITS if dtype == _BF16 else dtype
+    ends = (counts := shapes.prod(axis=1)).cumsum()
     empty = pinned.host_empty if stream.device == "cpu" else driver.empty
-    flat = empty((int(bounds[-1]),), dtype)
-    addresses = _address(flat) + bounds[:-1] * dtype.itemsize
+    flat = empty((int(ends[-1]),), dtype)
+    rows = packed.of_buffer(flat, (ends - counts) * dtype.itemsize, shapes, dtype)
     if (shapes == shapes[0]).all():
-        return Rendered(None, flat.reshape(len(shapes), *shapes[0].tolist())), addresses
-    parts = zip(itertools.pairwise(bounds.tolist()), shapes.tolist(), strict=True)
-    return Rendered([flat[a:b].reshape(shape) for (a, b), shape in parts]), addresses
+        return Rendered(None, flat.reshape(len(shapes), *shapes[0].tolist())), rows.addresses
+    return Rendered(rows), rows.addresses
 
 
 class _Chain:
     """Images, and the ops that one pass will apply to them. Earlier passes have been made."""
 
     def __init__(self, sources: Sequence[Array], ops: Sequence[Op], stream: StreamContext) -> None:
-        for channels, dtype in {(source.shape[2:], source.dtype) for source in sources}:
-            if channels not in ((1,), (3,)) or dtype not in _SOURCE_KINDS:
-                raise ValueError(f"Cannot render an image of {dtype} with channels {channels}.")
-        self._sources, self._stream = _on_device(sources, stream), stream
+        given, self._stream = packed.pack(sources, stream), stream
+        channels, self.sizes = given.shapes[:, 2:], given.shapes[:, :2]
+        if given.dtype not in _SOURCE_KINDS or channels.shape[1] != 1 or (channels | 2 != 3).any():
+            raise ValueError(f"Cannot render images of {given.dtype} with channels {channels[0]}.")
+        self._owners = [given]
+        self._tasks = _tasks(given, 1, 0, self.sizes)
+        self._tasks[:, _SOURCE_CHANNELS], self._tasks[:, _CHANNELS] = channels[:, 0], 3
         self._words, self._tables = list[np.ndarray](), list[Array]()
-        self.sizes = np.array([source.shape[:2] for source in self._sources])
         has_sampler = np.zeros(len(sources), bool)
         for op in ops:
             words = op.words
@@ -196,9 +199,9 @@ class _Chain:
             self.sizes = self.sizes if op.sizes is None else op.sizes
 
     def tasks(self, targets: Any, sizes: np.ndarray | None = None) -> np.ndarray:
-        tasks = _tasks(self._sources, 1, targets, self.sizes if sizes is None else sizes)
-        tasks[:, _SOURCE_CHANNELS] = [source.shape[2] for source in self._sources]
-        tasks[:, _CHANNELS] = 3
+        tasks = self._tasks.copy()
+        tasks[:, _TARGET], tasks[:, 4:6] = targets, self.sizes if sizes is None else sizes
+        tasks[:, _PITCH] = tasks[:, 5]
         return tasks
 
     def launch(self, tasks: np.ndarray, kind: int, *more: np.ndarray) -> None:
@@ -211,8 +214,9 @@ class _Chain:
         shapes = np.insert(self.sizes[chosen], 2, 3, axis=1)
         result, tasks[:, _TARGET] = allocate(shapes, _F32, self._stream)
         self.launch(tasks, FLOAT32)
-        for i, image in zip(chosen.tolist(), result.each(), strict=True):
-            self._sources[i] = image
+        self._owners.append(made := result.packed().to(self._stream))
+        self._tasks[chosen, :3] = _tasks(made, 1, 0, self.sizes[chosen])[:, :3]
+        self._tasks[chosen, _SOURCE_CHANNELS] = 3
         self._words = [words.copy() for words in self._words]
         for words in self._words:
             words[chosen, 0] = NOTHING
@@ -251,43 +255,27 @@ class _Chain:
     def _pointing_to(self, tables: np.ndarray, words: np.ndarray, rows: Any) -> np.ndarray:
         """Uploads the tables. Returns a copy of words, with one's address in each of those rows."""
         self._tables.append(self._stream.upload(tables))
-        addresses = _address(self._tables[-1]) + np.arange(len(tables)) * tables[:1].nbytes
+        self._stream.hold(self._tables)
+        addresses = packed.address_of(self._tables[-1]) + np.arange(len(tables)) * tables[:1].nbytes
         words = words.copy()
         words[rows, 10:12] = addresses.view(np.int32).reshape(-1, 2)
         return words
 
 
-def _on_device(sources: Sequence[Array | None], stream: StreamContext) -> list[Array]:
-    move = np.ascontiguousarray if stream.device == "cpu" else stream.upload
-    return [None if source is None else move(source) for source in sources]
-
-
-def _address(array: Array) -> int:
-    return driver.address(array) if isinstance(array, np.ndarray) else array.data.ptr
-
-
-def _tasks(
-    sources: Sequence[Array], width_axis: int, targets: Any, sizes: np.ndarray
-) -> np.ndarray:
+def _tasks(sources: Packed, width_axis: int, targets: Any, sizes: np.ndarray) -> np.ndarray:
     tasks = np.zeros((len(sources), _CHANNELS + 1), np.int64)
-    tasks[:, :3] = [
-        (0, 0, 0) if s is None else (_address(s), s.shape[width_axis], s.itemsize) for s in sources
-    ]
+    tasks[:, 0], tasks[:, 1] = sources.addresses, sources.shapes[:, width_axis]
+    tasks[:, 2] = sources.dtype.itemsize * (sources.addresses > 0)
     tasks[:, _TARGET], tasks[:, 4:6], tasks[:, 6] = targets, sizes, np.arange(len(sources))
     tasks[:, _PITCH] = sizes[:, 1]
     return tasks
 
 
-def _onto(tasks: np.ndarray, canvases: Sequence[Array | None], corners: np.ndarray) -> np.ndarray:
-    starts, pitches, sizes = np.transpose(
-        [
-            (0, 0, 0) if c is None else (_address(c), c.shape[1], c.shape[2] * c.itemsize)
-            for c in canvases
-        ]
-    )
-    tasks[:, _TARGET] = starts + (corners[:, 0] * pitches + corners[:, 1]) * sizes
+def _onto(tasks: np.ndarray, canvases: Packed, corners: np.ndarray) -> np.ndarray:
+    pitches, sizes = canvases.shapes[:, 1], canvases.shapes[:, 2] * canvases.dtype.itemsize
+    tasks[:, _TARGET] = canvases.addresses + (corners[:, 0] * pitches + corners[:, 1]) * sizes
     tasks[:, _PITCH] = pitches
-    return tasks[pitches > 0]
+    return tasks[canvases.addresses > 0]
 
 
 def _launch_planes(
@@ -306,7 +294,7 @@ def _launch(
     fill: int,
     stream: StreamContext,
 ) -> None:
-    """Returns once the kernel is done, since tasks hold addresses and keep no array alive."""
+    """Tasks hold addresses, so the stream must hold their arrays."""
     if not len(tasks):
         return
     words = np.empty((count, len(ops), WORDS), np.int32)
@@ -324,4 +312,4 @@ def _launch(
     kernel = cuda.kernel("images/render.cu", name, OPS=len(ops), ONLY_RESIZES=int(only_resizes))
     arguments = both, both.data.ptr + tasks.nbytes, blocks, kind, fill
     cuda.launch(kernel, len(tasks) * blocks * _BLOCK, *arguments, block=_BLOCK)
-    stream.download([])
+    stream.hold(both)

@@ -73,18 +73,18 @@ def _functions() -> np.ndarray:
 
 
 @intrinsic
-def _call(_: Any, address: Any, arguments: Any) -> Any:
-    """Calls a C function with a tuple of int64, and returns its int.
+def call_c(_: Any, address: Any, arguments: Any) -> Any:
+    """Calls a C function with a tuple of int64, and returns its register, of which an int is half.
 
     64-bit systems pass a narrower integer, or a pointer, in the same way.
     """
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         words = [builder.extract_value(values[1], i) for i in range(len(arguments))]
-        kind = ir.FunctionType(ir.IntType(32), [word.type for word in words])
+        kind = ir.FunctionType(ir.IntType(64), [word.type for word in words])
         return builder.call(builder.inttoptr(values[0], kind.as_pointer()), words)
 
-    return numba.int32(numba.int64, numba.types.UniTuple(numba.int64, len(arguments))), generate
+    return numba.int64(numba.int64, numba.types.UniTuple(numba.int64, len(arguments))), generate
 
 
 @cpu_quick
@@ -93,25 +93,27 @@ def _execute(words: np.ndarray, at: int, stream: int, functions: np.ndarray) -> 
     pointers = np.empty(_MOST_ARGUMENTS, np.int64)
     while at < len(words):
         opcode, w = words[at], words[at + 1 :]
-        function, status = functions[opcode], 0
+        function, status = functions[opcode], np.int32(0)
         if opcode == LAUNCH:
             for i in range(w[4]):
                 pointers[i] = np.int64(w.ctypes.data) + 8 * (5 + i)
             table = np.int64(pointers.ctypes.data)
-            status = _call(function, (w[0], w[1], 1, 1, w[2], w[3], 1, 0, stream, table, 0))
+            status = np.int32(
+                call_c(function, (w[0], w[1], 1, 1, w[2], w[3], 1, 0, stream, table, 0))
+            )
             operands = 5 + w[4]
         elif opcode == COPY:
-            status, operands = _call(function, (w[0], w[1], w[2], stream)), 3
+            status, operands = np.int32(call_c(function, (w[0], w[1], w[2], stream))), 3
         elif opcode == CLEAR:
-            status, operands = _call(function, (w[0], 0, w[1], stream)), 2
+            status, operands = np.int32(call_c(function, (w[0], 0, w[1], stream))), 2
         elif opcode == GATHER:
             for row in range(w[2]):
-                _call(function, (w[0] + row * w[4], w[1] + row * w[3], w[4]))
+                call_c(function, (w[0] + row * w[4], w[1] + row * w[3], w[4]))
             operands = 5
         else:
-            status, operands = _call(function, (stream,)), 0
+            status, operands = np.int32(call_c(function, (stream,))), 0
         if status:
-            return status, at
+            return int(status), at
         at += 1 + operands
     return 0, at
 

@@ -117,6 +117,11 @@ def ordinary_pool() -> PinnedPool:
     return PinnedPool(lambda size: mmap.mmap(-1, size, access=mmap.ACCESS_COPY), _MOST_BYTES)
 
 
+def aligned_for_host(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """Like host_empty, but aligned even without a pool."""
+    return (host_empty if host_pool.get() else aligned_empty)(shape, dtype)
+
+
 def host_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     if (pool := host_pool.get()) is None:
         return np.empty(shape, dtype)

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import itertools
 import queue
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -20,7 +19,6 @@ from bakeline.kernels.runtime.devices import (
     make_current,
     use_gpu,
 )
-from bakeline.kernels.runtime.pinned import aligned_empty
 
 Result = TypeVar("Result")
 
@@ -50,8 +48,11 @@ class StreamContext(Protocol):
     def keep(self, array: np.ndarray) -> Array:
         """Returns a complete copy on the device, in memory of its own."""
 
-    def upload_all(self, arrays: Sequence[np.ndarray]) -> list[Array]:
-        """Like upload for each, in one copy. The results share their memory."""
+    def lasting(self, size: int) -> Array:
+        """Returns so many unwritten bytes on the device, in memory of their own."""
+
+    def hold(self, owners: Any) -> None:
+        """Keeps what a launch names only by address, until the stream is done."""
 
     def gather(self, rows: Sequence[Array]) -> Array:
         """Returns arrays of either side as one zero-padded array on this stream's device."""
@@ -102,8 +103,11 @@ class Cpu:
     def keep(self, array: np.ndarray) -> Array:
         return np.array(array)
 
-    def upload_all(self, arrays: Sequence[np.ndarray]) -> list[Array]:
-        return [self.aligned(np.require(array, requirements="C")) for array in arrays]
+    def lasting(self, size: int) -> Array:
+        return np.empty(size, np.uint8)
+
+    def hold(self, owners: Any) -> None:
+        pass
 
     def gather(self, rows: Sequence[Array]) -> Array:
         return self.stack_on_host(rows)
@@ -122,7 +126,7 @@ def stack_rows(rows: Sequence[np.ndarray], fill: Any = 0) -> np.ndarray:
     shape, dtype = _stacked_shape(rows), rows[0].dtype
     if dtype.hasobject:
         return _fill(np.empty(shape, dtype), rows, b"")
-    stack = (pinned.host_empty if pinned.host_pool.get() else aligned_empty)(shape, dtype)
+    stack = pinned.aligned_for_host(shape, dtype)
     are_lists = len(shape) > 1 and all(row.shape[1:] == shape[2:] for row in rows)
     if fill or not (are_lists and 0 < stack.nbytes <= _QUICK_BYTES):
         return _fill(stack, rows, fill)
@@ -157,6 +161,7 @@ class _GpuStream:
         self._cupy, self._shared = cupy, shared
         self._stream = cupy.cuda.Stream(non_blocking=True)
         self._in_flight: list[Array] = []  # buffers that the stream may still be using
+        self._held: list[Any] = []  # likewise, until the job ends
         self.memory = cupy.cuda.MemoryPool()
         # Of the running job, unless it runs without deferring:
         self._command_queue: driver.CommandQueue | None = None
@@ -184,6 +189,7 @@ class _GpuStream:
         finally:
             driver.deferring.set(None)
             self._wait()  # since another stream may take this one's buffers
+            self._held.clear()
             driver.deferring.reset(outer)
             self._command_queue = self._scope = None
             if scope:
@@ -218,15 +224,13 @@ class _GpuStream:
         self._copy(result, array)
         return result
 
-    def upload_all(self, arrays: Sequence[np.ndarray]) -> list[Array]:
-        sizes = (-(-array.nbytes // ALIGNMENT) * ALIGNMENT for array in arrays)
-        *starts, total = itertools.accumulate(sizes, initial=0)
-        staged = pinned.POOL.empty((total,), np.dtype(np.uint8))
-        for array, start in zip(arrays, starts, strict=True):
-            np.ndarray(array.shape, array.dtype, staged, start)[...] = array
-        memory = self.upload(staged).data
-        pairs = zip(arrays, starts, strict=True)
-        return [self._cupy.ndarray(a.shape, a.dtype, memory + start) for a, start in pairs]
+    def lasting(self, size: int) -> Array:
+        cuda = self._cupy.cuda
+        with explaining_memory():
+            return self._cupy.ndarray(size, np.uint8, cuda.MemoryPointer(cuda.Memory(size), 0))
+
+    def hold(self, owners: Any) -> None:
+        self._held.append(owners)
 
     def window(self, array: Array, region: tuple[slice, ...]) -> Array:
         if not isinstance(array, np.ndarray):
@@ -237,10 +241,7 @@ class _GpuStream:
         return self.upload(array[region])
 
     def keep(self, array: np.ndarray) -> Array:
-        cuda = self._cupy.cuda
-        with explaining_memory():
-            memory = cuda.MemoryPointer(cuda.Memory(array.nbytes), 0)
-        kept = self._cupy.ndarray(array.shape, array.dtype, memory)
+        kept = self._cupy.ndarray(array.shape, array.dtype, self.lasting(array.nbytes).data)
         self._copy(kept, array)
         self.download([])
         return kept

@@ -15,7 +15,7 @@ from bakeline.data.core.records import Origin
 from bakeline.data.core.specs import name_of
 from bakeline.data.core.step import Numbered
 from bakeline.data.core.warning_log import Finding, WarningKind, WarningLog
-from bakeline.data.engine.chunk import Chunk, Progress, concatenate
+from bakeline.data.engine.chunk import Chunk, concatenate, of_origins
 from bakeline.data.engine.program import Program
 from bakeline.data.engine.record_stage import RecordStage
 from bakeline.data.engine.stage import Resources
@@ -145,7 +145,7 @@ class DryRun:
         chunks: list[Chunk] = []
         with program.executor.on_thread():
             for origin in origins:
-                chunk = program.prepare(Chunk(origin[None], [Progress()], {}))
+                chunk = program.prepare(of_origins(origin[None]))
                 if chunk.error:
                     raise chunk.error
                 chunks += [chunk] if len(chunk) else []
@@ -153,7 +153,8 @@ class DryRun:
                     break
             if not chunks:
                 return {}
-            arrays = program.deliver([concatenate(c.take([0]) for c in chunks)]).batches[0].arrays
+            batch = concatenate(c.take([0]) for c in chunks)
+            arrays = program.deliver(batch, len(batch)).batches[0].arrays
         specs = program.delivery.specs
         element = program.delivery.arrange(
             {k: (name_of(specs[k].dtype), a.shape) for k, a in arrays.items()}

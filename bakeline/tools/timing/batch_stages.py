@@ -31,7 +31,7 @@ def costs(batches: Batches, seconds: float) -> list[tuple[str, Work, Cost]]:
             )
             delivering -= time.perf_counter()
             for first in range(0, len(chunk), size):
-                program.deliver([chunk.take(range(first, min(first + size, len(chunk))))])
+                program.deliver(chunk.take(range(first, min(first + size, len(chunk)))), size)
             delivering += time.perf_counter()
     pinned.host_pool.reset(pool)
 

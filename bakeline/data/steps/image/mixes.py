@@ -18,6 +18,7 @@ from bakeline.data.steps.image_step import MixingStep, PaddingStep, Size
 from bakeline.errors import ConfigError
 from bakeline.kernels.images import render
 from bakeline.kernels.runtime.arrays import Array, module_of
+from bakeline.kernels.runtime.packed import Packed
 from bakeline.kernels.runtime.streams import StreamContext
 
 Columns = dict[str, Column]
@@ -192,14 +193,13 @@ def _drawn(
     corners: np.ndarray,
     sizes: np.ndarray,
     stream: StreamContext,
-) -> tuple[Columns, list[Array]]:
+) -> tuple[Columns, Packed]:
     """New images and maps of these sizes, which the used parts fill, and the images again."""
     results, count = {}, len(parts) // len(sizes)
     for key in parts.pixels.keys() - {MASKS}:
         channels, dtype = (3, np.float32) if key == F.image else (1, np.uint8)
         made, _ = render.allocate(np.insert(sizes, 2, channels, axis=1), np.dtype(dtype), stream)
-        results[key], each = Column(*made), made.each()
-        canvases = [each[i // count] if is_used else None for i, is_used in enumerate(used)]
+        results[key], canvases = Column(*made), _for_parts(made.packed(), count, used)
         if key == F.image:
             render.draw(parts.pixels[key], parts.ops, canvases, corners, stream)
         else:
@@ -207,10 +207,17 @@ def _drawn(
             render.draw_maps(
                 parts.pixels[key], parts.ops, parts.sizes, canvases, corners, stream, fill
             )
-    return results, results[F.image].rows
+    return results, results[F.image].packed(stream)
 
 
-def _first_drawn(parts: ImageBatch, stream: StreamContext) -> tuple[Columns, list[Array]]:
+def _for_parts(canvases: Packed, count: int, used: np.ndarray) -> Packed:
+    """Each for its so many parts, or None for those that are not used."""
+    repeated = canvases.take(np.arange(len(used)) // count)
+    repeated.addresses *= used
+    return repeated
+
+
+def _first_drawn(parts: ImageBatch, stream: StreamContext) -> tuple[Columns, Packed]:
     """Of pairs, whose second parts it letterboxes to the size of the first."""
     sizes = np.repeat(parts.sizes[::2], 2, axis=0)
     parts.resample(fitting.fitted(parts.sizes, sizes), antialias=True)
@@ -220,13 +227,13 @@ def _first_drawn(parts: ImageBatch, stream: StreamContext) -> tuple[Columns, lis
 
 def _draw_seconds(
     parts: ImageBatch,
-    canvases: list[Array],
+    canvases: Packed,
     chosen: np.ndarray,
     stream: StreamContext,
     opacities: Any = 1,
     stencils: Sequence[Array] = (),
 ) -> None:
-    targets = [canvases[i // 2] if i % 2 and chosen[i // 2] else None for i in range(len(parts))]
+    targets = _for_parts(canvases, 2, (chosen[:, None] & [False, True]).ravel())
     render.draw(
         parts.pixels[F.image], parts.ops, targets, 0 * parts.sizes, stream, opacities, stencils
     )
