@@ -137,7 +137,7 @@ def test_a_slip_is_told_from_another_class(name, slips, others):
 
 
 def test_a_label_map_must_match_some_record_however_late(config, pets):
-    birds = [detection_record(boxes=[GOOD], text=["bird"])] * 300
+    birds, pets = [detection_record(boxes=[GOOD], text=["bird"])] * 300, pets + "engine: BATCH"
     with pytest.raises(ConfigError, match='such as "bird", is in the label map'):
         dataset_builder.build(config(birds, pets))
     dataset_builder.build(config([*birds, detection_record(boxes=[GOOD], text=["dog"])], pets))

@@ -185,13 +185,13 @@ def test_records_are_distinct_unless_steps_draw_anew(preview, monkeypatch):
     drawn = []
     monkeypatch.setattr(sheet, "lay_out", lambda rows: drawn.append(rows) or Image.new("L", (1, 1)))
     for steps in ("", "step { random_horizontal_flip {} }"):
-        config = f'tf_record_input_reader {{ input_path: "a.record" }} {steps}'
+        config = f'tf_record_input_reader {{ input_path: "a.record" }} engine: BATCH {steps}'
         assert status(config, [detection_record()] * 5, "--overwrite") == 0
     plain, random = ([row[0].title for row in rows] for rows in drawn)
     assert len(plain) == len(set(plain)) == len(set(random[:5])) == 5 and len(random) == 8
 
 
-@pytest.mark.parametrize("text", ["include_true_image_shape: true", "output { form: TORCHVISION }"])
+@pytest.mark.parametrize("text", ["include_true_image_shape: true", "engine: BATCH", "output { form: TORCHVISION }"])
 def test_a_batch_is_drawn_with_its_padding(preview, tags, text):
     rows = []
     records = [
