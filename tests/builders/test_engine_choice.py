@@ -5,7 +5,7 @@ import pytest
 from bakeline.builders import dataset_builder
 from bakeline.builders.planning import build_plan
 from bakeline.data.core.plan import Engine
-from bakeline.data.engine.loader import Batches
+from bakeline.data.engine.loader import Loader
 from tests.builders.segmentation import scenes
 from tests.support import numbered_record, reader, write_records
 
@@ -27,7 +27,7 @@ def test_batches_on_the_device_are_that_engines(tmp_path, text, compression, exp
         reader(path, text=SEEDED + text), 4, framework="array"
     )
     dataset = dataset_builder.build(reader(path, text=f"{SEEDED} engine: {expected}"), 4)
-    assert isinstance(batches, Batches) == (expected == "BATCH")
+    assert isinstance(batches, Loader) == (expected == "BATCH")
     assert order(batches) == order(dataset.as_numpy_iterator())
 
 
@@ -40,6 +40,6 @@ def test_a_data_service_and_build_keep_the_graph_engine(config):
 def test_a_segmentation_reader_takes_the_batch_engine_too(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     config = scenes.reader(scenes.block(scenes.write_block("a", 2)))
-    assert isinstance(dataset_builder.build_on_device(config, 2, framework="array"), Batches)
+    assert isinstance(dataset_builder.build_on_device(config, 2, framework="array"), Loader)
     with pytest.raises(ValueError, match=r"start_step needs engine: BATCH.*tf\.train\.Checkpoint"):
         dataset_builder.build(config, start_step=1)

@@ -119,7 +119,9 @@ def test_the_torchvision_form_has_no_padding(two):
     images, targets = next(iter(dataset_builder.build_on_device(config, 2, framework="torch")))
     np.testing.assert_allclose(images[1].permute(1, 2, 0).cpu(), pixels(12, 8) / 255, 1e-6)
     assert [each["labels"].tolist() for each in targets] == [[7], [3]]
-    assert targets[0]["labels"].dtype == torch.int64 and targets[0].keys() == {"boxes", "labels"}
+    assert targets[0]["labels"].dtype == torch.int64
+    places = {"source_id", "true_image_shape", "original_image_spatial_shape", "original_corners"}
+    assert targets[0].keys() == {"boxes", "labels", *places}
     boxes, labels = ([each[key] for each in targets] for key in ("boxes", "labels"))
     for found in (boxes[0].cpu(), results.to_original(config, targets, boxes, labels)[0].boxes):
         np.testing.assert_allclose(found, [[4, 1, 16, 5]], 1e-6)

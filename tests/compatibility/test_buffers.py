@@ -18,7 +18,7 @@ from tests.detection_records import feature
 from tests.support import reader, write_records
 
 STORED = Path(__file__).resolve().parents[1] / "fixtures/10fee47/small_source"
-MIX = """feature { key: "n" type: INT64 } seed: 3 num_epochs: 60
+MIX = """feature { key: "n" type: INT64 } seed: 3 num_epochs: 60 reshuffle_each_iteration: false
 sample_from_datasets_weights: [1, 1] """
 
 

@@ -36,10 +36,9 @@ def test_evaluation_gives_every_frame(config, engine):
 
 
 def test_training_draws_by_the_seed_and_anew_in_each_epoch(config, engine):
-    dataset = build(config(f"{engine} seed: 3 num_epochs: 20"), True)
-    drawn = frames(dataset)
+    drawn, again = (frames(build(config(f"{engine} seed: 3 num_epochs: 20"), True)) for _ in "ab")
     assert len(drawn) == 20 and {value for value, _ in drawn} == {0, 1, 2}
-    assert frames(dataset) == drawn
+    assert again == drawn
 
 
 def test_it_can_be_called_on_a_dataset(config):

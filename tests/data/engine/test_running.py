@@ -33,7 +33,8 @@ def path(tmp_path_factory):
 
 
 def build(path, text="", *arguments, **options):
-    config = reader(path, text=f"engine: BATCH seed: 1 num_epochs: 2 kernel_device: CPU {text}")
+    same = "engine: BATCH seed: 1 num_epochs: 2 reshuffle_each_iteration: false kernel_device: CPU"
+    config = reader(path, text=f"{same} {text}")
     return dataset_builder.build(config, *arguments, **options)
 
 
@@ -232,9 +233,9 @@ def on_device(request, monkeypatch):
     """A reader's text for a dataset on a device. The CPU can stand in for a GPU."""
     real = gpu_dataset.dataset
 
-    def stand_in(batches, _, length, options):
+    def stand_in(loader, _, options):
         options.experimental_optimization.map_parallelization = False  # as on any GPU
-        return real(batches, "/CPU:0", length, options)
+        return real(loader, "/CPU:0", options)
 
     if request.param == "CPU":
         monkeypatch.setattr(tf.raw_ops, "ExperimentalMapDataset", tf.raw_ops.MapDataset)

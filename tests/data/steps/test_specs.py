@@ -7,7 +7,7 @@ import tensorflow as tf
 from bakeline.builders.planning import build_plan, segmentation_plan, step_builder
 from bakeline.data.core.kernel_step import KernelStep
 from bakeline.data.core.step import FilterStep, specs_after
-from bakeline.data.engine.loader import Batches
+from bakeline.data.engine.loader import Loader
 from bakeline.data.layouts import tensor
 from bakeline.data.steps.image.matting import MattingStep
 from bakeline.data.steps.image_step import ImageStep, MixingStep
@@ -72,7 +72,8 @@ def traced(plan):
     def run(example, record):
         for draw_id, step in plan.numbered:
             if isinstance(step, KernelStep):
-                example = KernelGroup([(draw_id, step)], plan.kernel_device)(example)
+                group = KernelGroup([(draw_id, step)], plan.kernel_device, plan.new_log())
+                example = group(example, tf.stack([record] * 4))
             elif not isinstance(step, FilterStep):
                 example = forms.apply(step, example, scenes.context(record))
         found.update(tensor_specs.of_tensors(example))
@@ -93,7 +94,7 @@ def traced(plan):
 def test_a_steps_specs_are_those_of_its_results(paths, name, is_segmentation, is_sized):
     plan = plan_of(name, is_segmentation, is_sized, paths)
     specs = specs_after(plan.steps, plan.source.specs())
-    examples = list(Batches(plan, lambda: fallback))
+    examples = list(Loader(plan, lambda: fallback))
     assert examples
     for example in examples:
         assert example.keys() == specs.keys()

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from bakeline.builders import label_map_util
 from bakeline.data.layouts.vocabulary import Vocabulary
 from bakeline.data.storage import record_files
+from bakeline.data.tf.layouts.vocabulary import lookup
 from bakeline.data.volumes import swc
 from bakeline.errors import ConfigError, DataError
 from bakeline.tools import config_file
@@ -70,7 +71,7 @@ def test_class_text_matches_however_its_accents_are_stored():
         ({apart: 1}, [1, 1, -1]),
         ({joined: 1, apart: 2}, [1, 2, -1]),
     ]:
-        found = Vocabulary.of(ids).lookup(tf.constant([joined, apart, "cafe"]))
+        found = lookup(Vocabulary.of(ids), tf.constant([joined, apart, "cafe"]))
         assert found.numpy().tolist() == expected
 
 

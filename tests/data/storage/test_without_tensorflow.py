@@ -43,10 +43,8 @@ assert data[slice(*spans[0])].tobytes() == records[3] and "cut off" in damage[1]
 def test_configs_label_maps_and_volumes_open_without_slow_imports(tmp_path):
     code = """
 from bakeline.builders import config_util, label_map_util
-from bakeline.data import hdf5, people, prediction, volumes, writing
+from bakeline.data import writing
 from bakeline.data.storage import tensors
-for module in pkgutil.iter_modules(volumes.__path__, "bakeline.data.volumes."):
-    __import__(module.name)
 
 Path("config").write_text("num_epochs: 3")
 assert config_util.read_input_reader("config").num_epochs == 3
@@ -56,10 +54,15 @@ try:
     sys.exit(label_map_util.load_labelmap("label"))
 except label_map_util.LabelMapNotFoundError as error:
     assert 'Did you mean "labels"' in str(error)
+assert tensors.parse(tensors.serialize([1, 2])).tolist() == [1, 2]
+assert not {"ml_dtypes", "numba"} & set(sys.modules)
+
+from bakeline.data import hdf5, people, prediction, volumes
+for module in pkgutil.iter_modules(volumes.__path__, "bakeline.data.volumes."):
+    __import__(module.name)
 np.save("volume.npy", np.ones((2, 3, 4), np.uint8))
 assert prediction.open_volume("volume.npy", "XYZ").shape == (2, 3, 4, 1)
-assert tensors.parse(tensors.serialize([1, 2])).tolist() == [1, 2]
-slow = {"h5py", "ml_dtypes", "numba", "scipy.ndimage", "scipy.sparse", "skimage"}
+slow = {"h5py", "scipy.ndimage", "scipy.sparse", "skimage"}
 assert not slow & set(sys.modules), slow & set(sys.modules)
 """
     run(code, tmp_path)

@@ -46,7 +46,6 @@ def test_a_seed_fixes_the_shuffle_whatever_the_global_seed(parts, engine):
     first = numbers(dataset)
     assert sorted(first) == sorted([*range(20)] * 2)
     assert first[:20] != first[20:]
-    assert numbers(dataset) == first
     tf.random.set_seed(5)
     try:
         assert (

@@ -16,7 +16,7 @@ from bakeline.builders.planning import build_plan, plan_checks
 from bakeline.data.core.column import Column
 from bakeline.data.core.specs import Spec
 from bakeline.data.core.warning_log import OnBadAnnotation
-from bakeline.data.engine.loader import Batches
+from bakeline.data.engine.loader import Loader
 from bakeline.data.steps import batch_pixels
 from bakeline.data.steps.image import policies, policy_ops
 from bakeline.errors import ConfigError, DataError
@@ -49,7 +49,7 @@ CHAINS = {
 
 def examples(config, count=20):
     plan = plan_checks.checked(build_plan.to_plan(config))
-    return list(itertools.islice(Batches(plan, fallback=None), count))
+    return list(itertools.islice(Loader(plan, fallback=None), count))
 
 
 def of_image(tmp_path, image, step, device="CPU"):

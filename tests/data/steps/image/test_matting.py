@@ -104,8 +104,7 @@ def test_backgrounds_are_drawn_from_all_files_and_resume_alike(tmp_path, device)
         return [int(example["background"][0, 0, 0]) for example in examples]
 
     dataset = build(tmp_path, over(tmp_path / "b?"), device=device, epochs=24)
-    drawn = grays_of(dataset)
-    assert set(drawn) == {0, 10, 20, 30}
+    assert set(grays_of(dataset)) == {0, 10, 20, 30}
     iterator = iter(dataset)
     example = next(iterator)
     blend = ALPHA * example["foreground"] + (1 - ALPHA) * example["background"]
@@ -113,7 +112,7 @@ def test_backgrounds_are_drawn_from_all_files_and_resume_alike(tmp_path, device)
     saved = tf.train.Checkpoint(iterator=iterator).save(str(tmp_path / "checkpoint"))
     resumed = iter(build(tmp_path, over(tmp_path / "b?"), device=device, epochs=24))
     tf.train.Checkpoint(iterator=resumed).restore(saved)
-    assert grays_of(resumed) == drawn[1:]
+    assert grays_of(resumed) == grays_of(iterator)
 
 
 def background_record(layout):
