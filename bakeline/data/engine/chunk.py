@@ -34,7 +34,8 @@ class Chunk:
 
     @property
     def nbytes(self) -> int:
-        return max(sum(column.nbytes for column in self.columns.values()), self.work_bytes)
+        columns = self.columns.values() if len(self) else ()
+        return max(sum(column.nbytes for column in columns), self.work_bytes)
 
     def origin(self, index: int) -> Origin:
         return Origin(*self.origins[index].tolist())

@@ -112,13 +112,13 @@ def random_images(rng, sizes):
 
 
 @pytest.mark.parametrize("sampler", [None, "resize", "resample"])
-def test_sources_of_any_dtype_may_be_gray(executor, sampler):
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16, np.float32])
+def test_sources_of_any_dtype_may_be_gray(executor, sampler, dtype):
     rng = np.random.default_rng(0)
     sizes, ends = rng.integers(1, 40, (2, 6, 2))
-    kinds = [(c, d) for c in (1, 3) for d in (np.uint8, np.uint16, np.float32)]
     sources = [
         rng.integers(0, 256 if dtype == np.uint8 else 65536, (*size, channels)).astype(dtype)
-        for size, (channels, dtype) in zip(sizes, kinds, strict=True)
+        for size, channels in zip(sizes, [1, 3] * 3, strict=True)
     ]
     ops = [render_ops.flip(sizes, 1, np.ones(6, bool))]
     if sampler == "resize":
