@@ -8,7 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from bakeline.data.storage import record_files, text_files
+from bakeline.data.storage import files, record_files, text_files
 from bakeline.errors import DataError
 
 _LOG = logging.getLogger("bakeline")
@@ -40,7 +40,7 @@ def float_list_feature(value: Iterable[float]) -> tf.train.Feature:
 
 def read_examples_list(path: str | os.PathLike[str]) -> list[str]:
     """The first word of each line that is not blank, as in a VOC image set."""
-    with tf.io.gfile.GFile(record_files.existing_file(os.fspath(path)), "rb") as file:
+    with files.open(record_files.existing_file(os.fspath(path))) as file:
         text = text_files.decode(file.read())
     if text is None:
         raise DataError(f"{path} is not a text file. Save it as text in UTF-8, or check the path.")

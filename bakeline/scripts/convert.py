@@ -15,6 +15,7 @@ from typing import NamedTuple
 from absl import flags
 from tqdm import tqdm
 
+from bakeline.data.core.records import RecordFile
 from bakeline.scripts import console, earlier_outputs, formats
 from bakeline.scripts.formats import (
     Conversion,
@@ -94,7 +95,7 @@ def parse(argv: Sequence[str]) -> flags.FlagValues:
 def write(conversion: Conversion, values: flags.FlagValues) -> list[Output]:
     """Writes each set's records and config. All files appear together, or none does."""
     console.start_tensorflow()
-    from bakeline.data.storage import writing
+    from bakeline.data.storage import catalogs, writing
 
     outputs = _outputs(conversion, values)
     shards = {each: writing.shard_paths(each.path, each.num_shards) for each in outputs}
@@ -130,6 +131,9 @@ def write(conversion: Conversion, values: flags.FlagValues) -> list[Output]:
                 compression="" if values.compression == "NONE" else values.compression,
                 overwrite=True,
             )
+    if values.compression == "NONE":  # for whoever uploads the folder to a bucket
+        with contextlib.suppress(OSError):
+            catalogs.publish([RecordFile(str(path)) for each in outputs for path in shards[each]])
     return outputs
 
 

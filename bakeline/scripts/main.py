@@ -17,6 +17,7 @@ from bakeline.scripts import console
 VERBS = {
     "demo": "Make a small volume, bake it and draw the result.",
     "convert": "Write TFRecords and a starter config from your own files.",
+    "index": "Store the records' offsets beside their files, for reading from a bucket.",
     "check": "Find what is wrong with a config, its label map and its records.",
     "preview": "Draw what the model will get, after augmentation.",
     "bench": "Time a config's pipeline, stage by stage, and name the bottleneck.",

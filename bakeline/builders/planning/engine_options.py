@@ -9,6 +9,7 @@ from bakeline.builders.planning import output_plan
 from bakeline.data.core.kernel_step import KernelDevice
 from bakeline.data.core.plan import Engine, Plan, RecordSource, Source
 from bakeline.data.core.step import Step
+from bakeline.data.storage.files import is_unknown_to_tensorflow
 from bakeline.errors import ConfigError
 from bakeline.protos import input_reader_pb2
 from bakeline.protos.input_reader_pb2 import InputReader
@@ -33,10 +34,12 @@ def engine_of(reader: Any, steps: Iterable[Step], batch_only: Iterable[str] = ()
     return Engine.BATCH if needs or reader.engine == input_reader_pb2.BATCH else Engine.GRAPH
 
 
-def suits_batch_engine(reader: Any, source: Source) -> bool:
-    """Whether a reader leaves the engine open, and has nothing that the batch engine refuses."""
+def defaults_to_batch_engine(reader: Any, source: Source, is_preferred: bool) -> bool:
+    """For a reader that leaves the engine open, and has nothing that the batch engine refuses."""
     given = {field.name for field, _ in reader.ListFields()}
-    return not (given & {"engine", "data_service"} or _compressed(source))
+    files = source.files if isinstance(source, RecordSource) else ()
+    is_wanted = is_preferred or any(is_unknown_to_tensorflow(file.path) for file in files)
+    return is_wanted and not (given & {"engine", "data_service"} or _compressed(source))
 
 
 def _compressed(source: Source) -> list[str]:

@@ -93,7 +93,7 @@ def to_plan(
         source, steps = volume_plan.of_records(reader, records, steps)
         if isinstance(records.layout, SequenceLayout) and not for_model:
             image_options.refuse(reader, "sequences, whose frames dataset_builder leaves encoded")
-    if prefers_batch_engine and engine_options.suits_batch_engine(reader, source):
+    if engine_options.defaults_to_batch_engine(reader, source, prefers_batch_engine):
         engine = Engine.BATCH
     in_flight = reader.num_parallel_batches * (batch_size or 0) or reader.num_parallel_map_calls
     plan = Plan(
@@ -260,6 +260,7 @@ def _find_sources(reader: InputReader) -> list[tuple[tuple[RecordFile, ...], flo
         max_record_bytes=image_options.max_record_bytes(reader),
         strict=reader.strict,
         skip_bad_records=reader.on_bad_record == input_reader_pb2.SKIP,
+        index_dir=reader.index_dir or None,
     )
     if not weights:
         return [(find(paths), 1.0)]

@@ -115,7 +115,7 @@ def to_plan(
         index_dir=reader.index_dir or None,
         kernel_device=engine_options.kernel_device(reader),
     )
-    if prefers_batch_engine and engine_options.suits_batch_engine(reader, plan.source):
+    if engine_options.defaults_to_batch_engine(reader, plan.source, prefers_batch_engine):
         engine = Engine.BATCH
     if engine is Engine.BATCH:
         plan = engine_options.on_batch_engine(plan, reader, input_context)
@@ -197,9 +197,7 @@ def _blocks(reader: InputReader) -> list[_Block]:
         if gives_none or not block.repetitions:
             _LOG.warning("%s is left out: its repetitions or num_examples is 0.", name)
         else:
-            blocks.append(
-                _block(block, name, mixed=mixed, max_record_bytes=limit, strict=reader.strict)
-            )
+            blocks.append(_block(block, name, reader, mixed=mixed, max_record_bytes=limit))
     if not blocks:
         raise ConfigError(
             "The reader has no block to read. Add one, as in "
@@ -209,7 +207,12 @@ def _blocks(reader: InputReader) -> list[_Block]:
 
 
 def _block(
-    block: TFRecordInputReader, name: str, *, mixed: bool, max_record_bytes: int, strict: bool
+    block: TFRecordInputReader,
+    name: str,
+    reader: InputReader,
+    *,
+    mixed: bool,
+    max_record_bytes: int,
 ) -> _Block:
     if not block.input_path:
         raise ConfigError(f"{name} needs an input_path.")
@@ -220,7 +223,9 @@ def _block(
         file = RecordFile(block.input_path[0], max_record_bytes=max_record_bytes)
         source = FileSet((file,), len(record), 1.0, quota, record)
         return _Block(source, size, [record_pb2.Example.FromString(record).features])
-    found = record_files.find_record_files(block.input_path, max_record_bytes, strict=strict)
+    found = record_files.find_record_files(
+        block.input_path, max_record_bytes, strict=reader.strict, index_dir=reader.index_dir or None
+    )
     if mixed and not count:
         _LOG.info("%s has no num_examples, so its records are being counted.", name)
         count = sum(1 for file in found for _ in framing.payloads(file))

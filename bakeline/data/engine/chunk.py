@@ -30,6 +30,7 @@ class Chunk:
     dropped_by: str = ""  # the last cause of a missing example, to end "N records in a row ..."
     records: int = 0  # that were read for it
     work_bytes: int = 0  # that it needed on the way, if more than it holds
+    fetched: object = dataclasses.field(default=None, init=False)  # see read_ahead.py
 
     def __len__(self) -> int:
         return len(self.progress)

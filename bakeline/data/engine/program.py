@@ -142,9 +142,10 @@ class Program:
 
     def prepare(self, chunk: Chunk) -> Chunk:
         """Takes a chunk without columns."""
-        if len(chunk := through(self.stages, chunk)):
-            self.delivery.prepare(chunk.columns)
-        return chunk
+        prepared, chunk.fetched = through(self.stages, chunk), None
+        if len(prepared):
+            self.delivery.prepare(prepared.columns)
+        return prepared
 
     def _filter(self, step: Any, chunk: Chunk) -> Chunk:
         columns = self._resources.on_host(chunk, step.reads).columns

@@ -26,6 +26,7 @@ class PartlyGenerated:
             self._stored = IndexedFiles(stored, plan.index_dir, log, skips=False)
             counts[self._is_stored] = np.diff(self._stored.starts)
         self.starts = np.concatenate([[0], counts.cumsum()])
+        self.reads_ahead = bool(self._stored and self._stored.reads_ahead)
 
     def fingerprint(self) -> int:
         return self._stored.fingerprint() if self._stored else 0
@@ -39,6 +40,10 @@ class PartlyGenerated:
         if self._stored:
             sizes[wanted] = self._stored.sizes(self._places[files[wanted]], numbers[wanted])
         return sizes
+
+    def expect(self, files: np.ndarray, numbers: np.ndarray) -> object:
+        wanted = self._is_stored[files]
+        return self._stored and self._stored.expect(self._places[files[wanted]], numbers[wanted])
 
     def read(self, files: np.ndarray, numbers: np.ndarray) -> Payloads:
         payloads, damage = [self._made[file] for file in files], {}

@@ -2,6 +2,8 @@
 
 import dataclasses
 
+import numpy as np
+
 from bakeline.data.core.plan import RecordSource, Shard
 from bakeline.data.engine import quota_sources, sources
 from bakeline.data.engine.aspect_ratios import ByAspectRatio
@@ -26,9 +28,17 @@ class RecordReader(RecordStage):
             files.sizes,
             files.check_unchanged,
         )
+        self._expect, self.reads_ahead = files.expect, files.reads_ahead
         self.is_mixed = len(source.sets) > 1
         self.order_settings = sources.common_settings(plan.order)
         self.positions = self._positions()
+
+    def expect(self, files: np.ndarray, numbers: np.ndarray) -> object:
+        """As that of IndexedFiles, for the records that are not in the cache."""
+        if cache := self._cache:
+            wanted = [cache.get(each) is None for each in (self.starts[files] + numbers).tolist()]
+            files, numbers = files[wanted], numbers[wanted]
+        return self._expect(files, numbers)
 
     def _positions(self) -> sources.Positions:
         """Also notes the settings that they depend on."""

@@ -10,6 +10,7 @@ from bakeline.data.core.kernel_step import KernelStep
 from bakeline.data.core.plan import RecordSource
 from bakeline.data.core.step import Numbered
 from bakeline.data.engine import array_records, graph_steps, image_run
+from bakeline.data.engine.cache import Cache
 from bakeline.data.engine.chunk import Chunk
 from bakeline.data.engine.detection_records import DetectionParser
 from bakeline.data.engine.fallback import ChunkFunction
@@ -38,6 +39,7 @@ class RecordStage:
             resources,
             files.starts,
         )
+        self._cache: Cache | None = None
 
     def first_stage(self, steps: Sequence[Numbered]) -> tuple[Stage, Sequence[Numbered]]:
         source, resources, specs = self._source, self._resources, self._source.specs()
@@ -83,7 +85,8 @@ class RecordStage:
             self._resources,
             image_run.ImageRun(steps, self._source.specs(), self._resources),
         )
-        decoder, cache = resources.decoder(layout.options), resources.cache()
+        decoder = resources.decoder(layout.options)
+        self._cache = cache = resources.cache()
 
         def decoded(chunk: Chunk, features: Features) -> dict[str, list[Any]]:
             if not cache:
@@ -111,7 +114,7 @@ class RecordStage:
 
     def _singly(self, decode: Decode, *, cached_on_device: bool) -> Callable[[Chunk], Chunk]:
         """For a decoder that gives each example by itself."""
-        cache = self._resources.cache(on_device=cached_on_device)
+        self._cache = cache = self._resources.cache(on_device=cached_on_device)
 
         def work(chunk: Chunk) -> Chunk:
             ids = self._ids(chunk)

@@ -20,7 +20,10 @@ def digest(value: Any) -> str:
 
 
 def folders(first_path: str, chosen: str | None) -> list[str]:
-    """Beside the data comes first, where the user's other machines find the cache too."""
+    """Beside the data comes first, where the user's other machines find the cache too.
+
+    Nothing is kept beside a file at a URL.
+    """
     if chosen:
         return [os.path.expanduser(chosen)]
     cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
@@ -30,7 +33,7 @@ def folders(first_path: str, chosen: str | None) -> list[str]:
         os.path.join(cache, "bakeline"),
         os.path.join(tempfile.gettempdir(), f"bakeline-{user}"),
     ]
-    own = [folder for folder in usual if not _belongs_to_another(folder)]
+    own = [f for f in usual[not files.is_local(first_path) :] if not _belongs_to_another(f)]
     for folder in own:
         with contextlib.suppress(OSError):
             if os.stat(folder).st_mode & 0o077:  # as older releases made it
@@ -50,6 +53,21 @@ def drafted(folder: str, name: str) -> Iterator[str]:
         if is_local:
             os.close(os.open(draft, os.O_CREAT | os.O_EXCL, 0o600))
         yield draft
+
+
+@contextlib.contextmanager
+def turn(folder: str, name: str) -> Iterator[None]:
+    """Lets one of a machine's processes through at a time, if the folder has locks."""
+    with contextlib.ExitStack() as stack:
+        if files.is_local(folder):
+            with contextlib.suppress(ImportError, OSError):
+                import fcntl
+
+                os.makedirs(folder, 0o700, exist_ok=True)
+                lock = os.open(os.path.join(folder, f"{name}.lock"), os.O_CREAT | os.O_RDWR, 0o600)
+                stack.callback(os.close, lock)
+                fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
 
 
 def _belongs_to_another(folder: str) -> bool:

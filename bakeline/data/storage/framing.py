@@ -139,6 +139,12 @@ def end_of_record(path: str, offset: int) -> int | None:
     return offset + HEADER_BYTES + struct.unpack_from("<Q", header)[0] + FOOTER_BYTES
 
 
+def last_checksum(path: str, size: int) -> bytes:
+    """The last bytes of a file of that size."""
+    with _opened(RecordFile(path), max(size - FOOTER_BYTES, 0)) as stream:
+        return stream.read(FOOTER_BYTES)
+
+
 def features_of(record: bytes) -> Features:
     """An Example's features, a SequenceExample's context, or none for any other bytes."""
     try:

@@ -4,7 +4,6 @@ import logging
 import threading
 import time
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from bakeline.data.core.records import RecordFile
@@ -20,7 +19,6 @@ CHANGED = WarningKind(
 )
 
 _LOG = logging.getLogger("bakeline")
-_REMOTE_THREADS = 16
 _SHARE_OF_TIME = 0.01  # that looking for changes may take
 _FREE_SECONDS = 0.002  # a look that is quicker is never put off
 _TAIL_BYTES = 4 << 20
@@ -29,11 +27,7 @@ _BUILD_SECONDS, _OPENING_SECONDS, _SERVICE_SECONDS = 0.1, 10, 10
 
 
 def states_of(files: Sequence[RecordFile]) -> list[FileState | None]:
-    paths = [file.path for file in files]
-    if all(map(file_system.is_local, paths)):
-        return list(map(state_of, paths))
-    with ThreadPoolExecutor(_REMOTE_THREADS) as pool:
-        return list(pool.map(state_of, paths))
+    return file_system.states(file.path for file in files)
 
 
 class FileWatch:

@@ -1,6 +1,9 @@
 """Reads records from local files in compiled calls, which hold no GIL."""
 
+import contextlib
 import os
+import weakref
+from collections.abc import Sequence
 
 import numba
 import numpy as np
@@ -13,6 +16,13 @@ from bakeline.kernels.runtime.threads import cpu_kernel
 _pread = numba.types.ExternalFunction(
     "pread", numba.intp(numba.int32, numba.uintp, numba.uintp, numba.int64)
 )
+_open = numba.types.ExternalFunction("open", numba.int32(numba.uintp, numba.int32))
+_close = numba.types.ExternalFunction("close", numba.int32(numba.int32))
+_TO_READ = os.O_RDONLY | getattr(os, "O_CLOEXEC", 0)
+
+_MOST_KEPT_OPEN = 128  # files, for all datasets together
+
+_all_kept: set[int] = set()
 
 
 def is_local(path: str) -> bool:
@@ -57,22 +67,74 @@ def pass_records(descriptor: int, offset: int, most: int, limit: int) -> tuple[i
     return most, offset, False
 
 
+class LocalRecords:
+    """Keeps the first files open. A thread opens the others one at a time. Threads may share it."""
+
+    def __init__(self, paths: Sequence[str]) -> None:
+        """A file that this module cannot read has no sound record."""
+        self._names = [os.fsencode(path) if is_local(path) else b"" for path in paths]
+        self._text = np.frombuffer(b"\0".join([*self._names, b""]), np.uint8)
+        self._places = np.cumsum([0, *(len(name) + 1 for name in self._names)])
+        self._kept: dict[int, int] = {}
+        weakref.finalize(self, _close_all, self._kept)
+
+    def read(
+        self, numbers: np.ndarray, offsets: np.ndarray, bounds: np.ndarray, data: np.ndarray
+    ) -> np.ndarray:
+        """Reads record i, framing and all, into data[bounds[i]:bounds[i + 1]].
+
+        numbers are those of the files. Returns what `payload_spans` does.
+        """
+        kept = np.array([self._descriptor(number) for number in numbers.tolist()], np.int32)
+        return _read_records(kept, self._text, self._places[numbers], offsets, bounds, data)
+
+    def _descriptor(self, number: int) -> int:
+        if number not in self._kept and len(_all_kept) < _MOST_KEPT_OPEN:
+            with contextlib.suppress(OSError):
+                descriptor = os.open(self._names[number], os.O_RDONLY)
+                _all_kept.add(descriptor)
+                if self._kept.setdefault(number, descriptor) != descriptor:
+                    _close_all({number: descriptor})
+        return self._kept.get(number, -1)
+
+
+def _close_all(descriptors: dict[int, int]) -> None:
+    for descriptor in descriptors.values():
+        _all_kept.discard(descriptor)
+        os.close(descriptor)
+
+
 @cpu_kernel
-def read_records(
-    descriptors: np.ndarray, offsets: np.ndarray, bounds: np.ndarray, data: np.ndarray
+def _read_records(
+    kept: np.ndarray,
+    text: np.ndarray,
+    names: np.ndarray,
+    offsets: np.ndarray,
+    bounds: np.ndarray,
+    data: np.ndarray,
 ) -> np.ndarray:
-    """Reads record i, framing and all, into data[bounds[i]:bounds[i + 1]], and verifies it.
+    counts = np.zeros_like(offsets)
+    for i in range(len(offsets)):
+        descriptor = kept[i] if kept[i] >= 0 else _open(text[names[i] :].ctypes.data, _TO_READ)
+        counts[i] = read_into(descriptor, data[bounds[i] : bounds[i + 1]], offsets[i])
+        if descriptor != kept[i]:
+            _close(descriptor)
+    return payload_spans(data, bounds, counts)
+
+
+@cpu_kernel
+def payload_spans(data: np.ndarray, starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Verifies the framed records at starts in data, of which so many bytes were read.
 
     Returns the start and stop of each payload, [records, 2]; or -1s if it is not whole and sound.
     """
-    spans = np.full((len(offsets), 2), -1, np.int64)
-    for i in range(len(offsets)):
-        framed = data[bounds[i] : bounds[i + 1]]
-        count = read_into(descriptors[i], framed, offsets[i])
-        length = claimed_length(framed) if count >= HEADER_BYTES else -1
+    spans = np.full((len(counts), 2), -1, np.int64)
+    for i in range(len(counts)):
+        framed = data[starts[i] : starts[i] + counts[i]]
+        length = claimed_length(framed) if counts[i] >= HEADER_BYTES else -1
         stop = HEADER_BYTES + length
-        if length >= 0 and stop + FOOTER_BYTES <= count:
+        if length >= 0 and stop + FOOTER_BYTES <= counts[i]:
             stored = framed[stop : stop + FOOTER_BYTES].view(np.uint32)[0]
             if masked_crc(framed[HEADER_BYTES:stop]) == stored:
-                spans[i, 0], spans[i, 1] = bounds[i] + HEADER_BYTES, bounds[i] + stop
+                spans[i, 0], spans[i, 1] = starts[i] + HEADER_BYTES, starts[i] + stop
     return spans

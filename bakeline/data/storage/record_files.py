@@ -1,15 +1,16 @@
 """From the paths that users write to the record files that they mean."""
 
 import collections
+import contextlib
+import itertools
 import logging
 import os
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 from bakeline.data.core.records import RecordFile
-from bakeline.data.storage import cache_files, files, framing, shards
+from bakeline.data.storage import cache_files, catalogs, files, framing, shards
 from bakeline.errors import ConfigError, DataError, NoFilesError, nearest_name
 
 _LOG = logging.getLogger("bakeline")
@@ -24,11 +25,15 @@ def find_record_files(
     *,
     strict: bool = False,
     skip_bad_records: bool = False,
+    index_dir: str | None = None,
 ) -> tuple[RecordFile, ...]:
     """Expands each pattern in turn and detects compression. Empty files are left out."""
     paths = expand_all(patterns)
+    indexed = catalogs.sound_files(paths, index_dir)
 
     def identify(path: str) -> RecordFile | None:
+        if path in indexed:
+            return RecordFile(path, "", max_record_bytes)
         try:
             return framing.identify(path, max_record_bytes)
         except framing.BadStartError:
@@ -36,8 +41,7 @@ def find_record_files(
                 raise
             return RecordFile(path, "", max_record_bytes)  # a scan finds any later records
 
-    with ThreadPoolExecutor(16) as pool:  # remote file systems answer slowly
-        found = list(pool.map(identify, paths))
+    found = files.at_once(identify, paths)
     empty = [path for path, file in zip(paths, found, strict=True) if file is None]
     if len(empty) == len(paths):
         raise DataError(
@@ -97,15 +101,22 @@ def _unambiguous(path: str) -> str:
 def expand(pattern: str) -> list[str]:
     """Returns the sorted files that a path, a glob or `name@shards` stands for."""
     path = os.path.expanduser(pattern)
-    if _is_file(path):  # even if its name has brackets or an @
+    if _only_files([path]):  # even if its name has brackets or an @
         return [path]
     if sharded := re.fullmatch(r"(.+)@(\d{1,6})(\.[\w.]+)?", path):
         stem, count, suffix = sharded[1], int(sharded[2]), sharded[3] or ""
         if count:
-            return [existing_file(f"{stem}-{i:05}-of-{count:05}{suffix}") for i in range(count)]
+            names = [f"{stem}-{i:05}-of-{count:05}{suffix}" for i in range(count)]
+            if absent := set(names) - set(_only_files(names)):
+                raise _no_such_file(min(absent))
+            return names
     # As in a shell, * leaves hidden files out: among them are the drafts of a killed writer.
-    matches = [match for match in files.glob(path) if _is_hidden(path) or not _is_hidden(match)]
-    matches = [match for match in matches if not files.isdir(match)]
+    with _reaching():
+        found = [match for match in files.glob(path) if _is_hidden(path) or not _is_hidden(match)]
+    # A local link to nothing is kept, so that it is reported.
+    matches = (
+        [m for m in found if not files.isdir(m)] if files.is_local(path) else _only_files(found)
+    )
     if not matches:
         raise _no_such_file(path)
     return sorted(matches)
@@ -114,16 +125,22 @@ def expand(pattern: str) -> list[str]:
 def existing_file(path: str) -> str:
     """Returns path with `~` expanded, or explains why no such file exists."""
     path = os.path.expanduser(path)
-    if not _is_file(path):
+    if not _only_files([path]):
         raise _no_such_file(path)
     return path
 
 
-def _is_file(path: str) -> bool:
+def _only_files(paths: Sequence[str]) -> list[str]:
+    with _reaching():
+        return list(itertools.compress(paths, files.are_files(paths)))
+
+
+@contextlib.contextmanager
+def _reaching() -> Iterator[None]:
     try:
-        return files.exists(path) and not files.isdir(path)
+        yield
     except OSError as error:
-        raise ConfigError(f"{path} cannot be reached: {error.strerror}") from error
+        raise ConfigError(f"{error.filename} cannot be reached: {error.strerror}") from error
 
 
 def _is_hidden(path: str) -> bool:
@@ -132,7 +149,8 @@ def _is_hidden(path: str) -> bool:
 
 
 def _no_such_file(path: str) -> NoFilesError:
-    return NoFilesError(f"No file matches {path!r}. {why_missing(path)}")
+    with _reaching():
+        return NoFilesError(f"No file matches {path!r}. {why_missing(path)}".rstrip())
 
 
 def why_missing(path: str) -> str:
@@ -145,6 +163,8 @@ def why_missing(path: str) -> str:
         return f'A backslash starts an escape in a config. Use forward slashes: "{mended}".'
     if path and files.isdir(path):
         return f'It is a folder. For the files in it, write "{os.path.join(path, "*")}".'
+    if not files.is_local(path):
+        return _near_match(path).lstrip()
     return f"The working directory is {os.getcwd()}.{_near_match(path)}"
 
 

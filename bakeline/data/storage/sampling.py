@@ -1,15 +1,18 @@
 """Looks at the first records of a dataset, to learn their layout and size."""
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from google.protobuf.message import DecodeError
 from tqdm import tqdm
 
+from bakeline import parallel
 from bakeline.data.core.records import RecordFile
+from bakeline.data.storage import files as file_system
 from bakeline.data.storage import framing, scanning
 from bakeline.errors import DataError
 from bakeline.protos.record_pb2 import Features, SequenceExample
@@ -18,6 +21,8 @@ _MAX_FILES = 32
 _MAX_TRIES = 8
 _MAX_BYTES = 256 << 20
 _HEAD, _HEAD_BYTES = 256, 32 << 20  # of all files together
+
+_Found = TypeVar("_Found")
 
 
 @dataclass(frozen=True)
@@ -35,8 +40,7 @@ class Sample:
 def sample(files: Sequence[RecordFile], *, skip_bad_records: bool = False) -> Sample:
     """A bad first record gives way to a later one, so that it cannot pass for a wrong config."""
     spread = files[:: -(-len(files) // _MAX_FILES)]
-    firsts = (_first_record(file, skip_bad_records=skip_bad_records) for file in spread)
-    sound = filter(None, firsts)
+    sound = _in_turn(functools.partial(_first_sound_record, skips=skip_bad_records), spread)
     records = itertools.chain([next(sound, None) or _example_without_keys(files[0])], sound)
     examples, sizes = [], []
     for record in records:
@@ -51,20 +55,30 @@ def sample(files: Sequence[RecordFile], *, skip_bad_records: bool = False) -> Sa
     )
 
 
-def _first_sound_record(file: RecordFile) -> bytes | None:
-    for _, record in itertools.islice(scanning.records_past_damage(file), _MAX_TRIES):
+def _in_turn(
+    look: Callable[[RecordFile], Iterator[_Found]], files: Sequence[RecordFile]
+) -> Iterator[_Found]:
+    """What look finds in each file. If the first is not enough, those at URLs are read at once."""
+    yield from look(files[0])
+    if file_system.is_local(files[0].path):
+        yield from itertools.chain.from_iterable(map(look, files[1:]))
+        return
+    size = framing.end_of_record(files[0].path, 0) or 1
+    threads = min(max(_MAX_BYTES // size, 1), file_system.AT_ONCE)
+    for found in parallel.ordered_map(lambda file: list(look(file)), files[1:], threads):
+        yield from found
+
+
+def _first_sound_record(file: RecordFile, *, skips: bool) -> Iterator[bytes]:
+    """One or none. Damage to the first's framing is an error now: a reader finds any other."""
+    for number, record in itertools.islice(scanning.records_past_damage(file), _MAX_TRIES):
         if isinstance(record, bytes):
             example = _parsed(record)
             if example.context.feature or example.feature_lists.feature_list:
-                return record
-    return None
-
-
-def _first_record(file: RecordFile, *, skip_bad_records: bool) -> bytes | None:
-    """Damage to the framing is an error now. A reader finds any other when it gets there."""
-    if not skip_bad_records:
-        next(framing.payloads(file))
-    return _first_sound_record(file)
+                yield record
+                return
+        elif not (number or skips):
+            next(framing.payloads(file))
 
 
 def _example_without_keys(file: RecordFile) -> bytes:
@@ -106,12 +120,15 @@ def count_if_few(files: Sequence[RecordFile], most: int) -> int | None:
 def head(files: Sequence[RecordFile]) -> Iterator[tuple[str, Any]]:
     """The first few records of a few files: each one's name, and its features by key."""
     spread = files[:: -(-len(files) // _MAX_FILES)]
-    for file in spread:
+
+    def look(file: RecordFile) -> Iterator[tuple[str, Any]]:
         size = 0
         for number, record in enumerate(itertools.islice(_intact(file), _HEAD // len(spread))):
             yield f"{file.path}, record {number}", _parsed(record).context.feature
             if (size := size + len(record)) > _HEAD_BYTES // len(spread):
                 break
+
+    return _in_turn(look, spread)
 
 
 def any_record(files: Sequence[RecordFile], test: Callable[[Any], bool], wanted: str) -> bool:

@@ -13,7 +13,7 @@ from bakeline.data.storage import files, framing
 from bakeline.data.storage.framing import FOOTER_BYTES, HEADER_BYTES, MAX_RECORD_BYTES
 from bakeline.errors import DataError
 
-_BLOCK_BYTES = 1 << 16
+_BLOCK_BYTES, _REMOTE_BLOCK_BYTES = 1 << 16, 4 << 20
 
 _is_header = functools.lru_cache(1 << 16)(framing.is_header)  # small records repeat their lengths
 
@@ -32,6 +32,7 @@ def scan(
     """
     damage, lost = "", 0
     size = files.stat(file.path).size
+    block_bytes = _BLOCK_BYTES if files.is_local(file.path) else _REMOTE_BLOCK_BYTES
     with files.open(file.path) as stream:
         block, block_start = b"", 0
         offset = previous = number = 0
@@ -40,7 +41,7 @@ def scan(
                 advance(min(offset, size) - block_start)
                 block_start = min(offset, size)
                 stream.seek(block_start)
-                block = stream.read(_BLOCK_BYTES)
+                block = stream.read(block_bytes)
             header = block[offset - block_start : offset - block_start + HEADER_BYTES]
             if _is_header(header):
                 (length,) = struct.unpack_from("<Q", header)

@@ -1,4 +1,4 @@
-r"""Matches local paths as tf.io.gfile.glob does, which is by POSIX's fnmatch.
+r"""Matches paths as tf.io.gfile.glob does, which is by POSIX's fnmatch.
 
 Unlike in Python's glob, `*` and `?` match a leading dot, `[^a]` means `[!a]`, a set may hold a
 class such as `[:digit:]`, and `\*` is a plain star. `**` is the same as `*`.
@@ -8,6 +8,7 @@ import contextlib
 import os
 import re
 import string
+from collections.abc import Callable
 
 _WILDCARD = re.compile(r"[*?[\\]")
 _TOKEN = re.compile(
@@ -34,28 +35,32 @@ _CLASSES = {
 }
 
 
-def glob(pattern: str) -> list[str]:
+def _local_names(folder: str) -> list[str]:
+    with contextlib.suppress(PermissionError):
+        return os.listdir(folder) if os.path.isdir(folder) else []
+    return []
+
+
+def glob(
+    pattern: str,
+    names: Callable[[str], list[str]] = _local_names,
+    exists: Callable[[str], bool] = os.path.exists,
+) -> list[str]:
     """The paths that match. They start with "./" if the pattern's first name has a wildcard."""
     pattern = pattern.replace(os.sep, "/")
     if not (wildcard := _WILDCARD.search(pattern)):
-        return [pattern] if os.path.exists(pattern) else []
+        return [pattern] if exists(pattern) else []
     start = pattern.rfind("/", 0, wildcard.start()) + 1
     paths = [pattern[:start] or "./"]
     for part in filter(None, pattern[start:].split("/")):
         fits = name_pattern(part).fullmatch
-        paths = [os.path.join(path, name) for path in paths for name in filter(fits, _names(path))]
+        paths = [os.path.join(path, name) for path in paths for name in filter(fits, names(path))]
     return paths
 
 
 def name_pattern(wildcards: str) -> re.Pattern[str]:
     """The regular expression for one name of a path."""
     return re.compile(_TOKEN.sub(_translated, wildcards), re.DOTALL)
-
-
-def _names(folder: str) -> list[str]:
-    with contextlib.suppress(PermissionError):
-        return os.listdir(folder) if os.path.isdir(folder) else []
-    return []
 
 
 def _translated(token: re.Match[str]) -> str:

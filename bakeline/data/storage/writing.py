@@ -78,6 +78,9 @@ def _publish(drafts: Mapping[Path, Path], outdated: Sequence[Path]) -> None:
 @contextlib.contextmanager
 def drafted(path: str) -> Iterator[str]:
     """Yields a name to write to, on any file system. It replaces path if the block succeeds."""
+    if files.is_in_bucket(path):  # where an object appears whole, or not at all
+        yield path
+        return
     draft = _draft_name(path)
     try:
         yield draft

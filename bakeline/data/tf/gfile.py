@@ -1,4 +1,4 @@
-"""The back end of storage/files.py for URLs: tf.io.gfile, with its errors as OSError."""
+"""The back end of storage/files.py for other URLs: tf.io.gfile, with its errors as OSError."""
 
 import contextlib
 import errno
@@ -8,7 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from bakeline.data.storage.files import FileState, Mode
+from bakeline.data.storage.files import Backend, FileState, Mode
 
 _ERROR_NUMBERS = {
     tf.errors.NotFoundError: errno.ENOENT,
@@ -52,8 +52,8 @@ class _Stream(io.BufferedIOBase):
             self._file.close()
 
 
-class Gfile:
-    def open(self, path: str, mode: Mode) -> _Stream:
+class Gfile(Backend):
+    def open(self, path: str, mode: Mode) -> Any:
         return _Stream(path, mode)
 
     def stat(self, path: str) -> FileState:

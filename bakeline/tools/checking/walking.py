@@ -3,14 +3,15 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-import tensorflow as tf
 from tqdm import tqdm
 
 from bakeline.data.core.plan import FileSet
 from bakeline.data.core.records import RecordFile
 from bakeline.data.core.warning_log import Finding, WarningKind
 from bakeline.data.storage import scanning
+from bakeline.data.storage.files import stat
 from bakeline.data.storage.framing import FOOTER_BYTES, HEADER_BYTES
+from bakeline.data.storage.integrity import states_of
 from bakeline.tools.checking.findings import Findings, Place
 
 _DAMAGED = WarningKind(
@@ -33,7 +34,7 @@ def walk(sources: Sequence[FileSet], findings: Findings, *, title: str) -> Itera
     files = [file for source, file in listed if not source.generated]
     # The size of a compressed file says nothing of its records'.
     compressed = any(file.compression for file in files)
-    total = None if compressed else sum(tf.io.gfile.stat(file.path).length for file in files)
+    total = None if compressed else sum(state.size for state in states_of(files) if state)
     with tqdm(
         desc=title, total=total, unit="B", unit_scale=True, leave=False, delay=1, disable=None
     ) as progress:
@@ -55,5 +56,5 @@ def _intact(file: RecordFile, findings: Findings) -> Iterator[tuple[int, bytes]]
     if is_damaged and not file.compression:
         lost = scanning.scan(file, lambda _: None, lambda _: None).lost_bytes
         if lost:
-            size = tf.io.gfile.stat(file.path).length
+            size = stat(file.path).size
             findings.note(scanning.describe_loss(file.path, lost, size, number + 1), is_error=False)

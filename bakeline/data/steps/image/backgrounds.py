@@ -1,6 +1,5 @@
 """Random background images, each read from a second set of records when it is drawn."""
 
-import bisect
 import dataclasses
 from collections.abc import Sequence
 
@@ -11,8 +10,10 @@ from PIL import Image
 from bakeline.data.codecs import images
 from bakeline.data.codecs.images import ImageOptions
 from bakeline.data.core.kernel_step import Random
+from bakeline.data.core.warning_log import WarningLog
 from bakeline.data.layouts import tensor, volume
-from bakeline.data.storage import framing, index, record_files, tensors
+from bakeline.data.storage import framing, record_files, tensors
+from bakeline.data.storage.random_access import IndexedFiles
 from bakeline.errors import ConfigError, DataError
 from bakeline.protos import record_pb2
 
@@ -29,34 +30,31 @@ class Backgrounds:
         max_record_bytes: int = framing.MAX_RECORD_BYTES,
         options: ImageOptions = images.DEFAULT_OPTIONS,
     ) -> None:
-        self._files = record_files.find_record_files(patterns, max_record_bytes)
+        self._files = record_files.find_record_files(
+            patterns, max_record_bytes, index_dir=index_dir
+        )
         self._options = options
         if compressed := [file for file in self._files if file.compression]:
             raise ConfigError(
                 f"{compressed[0].path} is compressed, so its records cannot be drawn at random. "
                 "Write the backgrounds without compression."
             )
-        found = index.open_index(self._files, index_dir)
-        found.require_intact()
-        self._starts = found.starts
-        self._offsets = found.offsets()
+        self._records = IndexedFiles(self._files, index_dir, WarningLog(), skips=False)
         self._image(0, np.random.default_rng(0))  # so that records without images fail now
 
     def draw(self, random: Random, height: int, width: int) -> np.ndarray:
         """Returns [height, width, 3]: uint8 or uint16 as stored, and otherwise float32."""
-        image = self._image(int(random.integers(len(self._offsets))), random)
+        image = self._image(int(random.integers(self._records.starts[-1])), random)
         return cover(image, height, width, place=random.random())
 
     def _image(self, position: int, random: Random) -> np.ndarray:
-        number = bisect.bisect_right(self._starts, position) - 1
-        file, record = self._files[number], position - self._starts[number]
-        offset = int(self._offsets[position])
-        try:
-            payload = next(framing.payloads(file, number=record, offset=offset, verify=True), None)
-        except DataError as error:
-            raise DataError(f"Background {error}") from None
-        if payload is None:
-            raise DataError(f"Background {framing.explain_damage(file, record, offset)}")
+        starts = self._records.starts
+        number = starts.searchsorted(position, "right") - 1
+        file, record = self._files[number], position - starts[number]
+        data, spans, damage = self._records.read(np.array([number]), np.array([record]))
+        if damage:
+            raise DataError(f"Background {damage[0]}")
+        payload = data[slice(*spans[0])].tobytes()
         try:
             return _as_rgb(_pixels(payload, random, self._options))
         except (DecodeError, IndexError, ValueError) as cause:

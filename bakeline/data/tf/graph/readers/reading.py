@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from bakeline.data.core.plan import Plan
 from bakeline.data.core.records import Origin
+from bakeline.data.storage import files as file_system
 from bakeline.data.storage import framing, index, integrity
 from bakeline.data.tf import callbacks, data_warnings
 from bakeline.errors import ConfigError, DataError
@@ -31,6 +32,7 @@ class Reader:
     """Makes datasets of (record, origin) pairs from a plan's files."""
 
     def __init__(self, plan: Plan) -> None:
+        _refuse_unknown_schemes(plan)
         self._plan = plan
         self._offsets: tf.Tensor | None = None
         # A buffer only costs a copy where records are much larger than it.
@@ -64,7 +66,11 @@ class Reader:
         return reader
 
     def _offsets_from_file(self) -> tf.Tensor:
-        """int64 [records]. The graph holds only the index's name, and reads it when it runs."""
+        """int64 [records]. If it can, the graph holds only the index's name."""
+        plan = self._plan
+        is_private = not (plan.index_dir or file_system.is_local(plan.records.files[0].path))
+        if callbacks.is_remote() and is_private:  # Workers cannot see this machine's cache.
+            return tf.constant(index.current_offsets(self.index, plan.records.files, None))
         words = tf.io.decode_raw(tf.io.read_file(self.index.path), tf.int64)
         return words[self.index.header_words :]
 
@@ -188,7 +194,8 @@ class Reader:
     def _require_current_index(self, file: int) -> None:
         """For a file in which a read failed: the cause may be offsets that no longer fit it."""
         self._watch.check(file)
-        self.index.require_current(self._plan.records.files[file], file)
+        plan = self._plan
+        index.require_current(self.index, plan.records.files[file], file, plan.index_dir)
 
     def _file(self, number: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         files = self._plan.records.files
@@ -211,6 +218,16 @@ class Reader:
             "is corrupt or cut off.",
         ]
         return callbacks.fail(explain, [origin, tf.cast(offset, tf.int64)], plain=plain)
+
+
+def _refuse_unknown_schemes(plan: Plan) -> None:
+    for file in plan.records.files:
+        if file_system.is_unknown_to_tensorflow(file.path):
+            raise ConfigError(
+                f"The graph engine reads through TensorFlow, which cannot open {file.path}. Set "
+                "engine: BATCH, which needs uncompressed files and no data_service; or import "
+                "tensorflow_io first."
+            )
 
 
 def refuse_compressed(plan: Plan) -> None:
