@@ -44,7 +44,7 @@ def main(_: list[str]) -> None:
 
     conv = keras.layers.Conv3D
     model = keras.Sequential([conv(16, (7, 7, 1), padding="same", activation="relu"), conv(3, 1)])
-    model.compile(keras.optimizers.Adam(0.01), "mse")
+    model.compile(keras.optimizers.Adam(0.003), "mse")
     history = model.fit(
         dataset, epochs=5, steps_per_epoch=_STEPS.value // 5, shuffle=False, verbose=0
     )

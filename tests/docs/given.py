@@ -212,6 +212,30 @@ def steps():
     return {"tensor_dict": {"image": tf.constant(detection_records.pixels())}}
 
 
+def training():
+    import keras
+
+    lightning, torch = pytest.importorskip("lightning"), pytest.importorskip("torch")
+
+    class Module(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.gain = torch.nn.Parameter(torch.ones(1))
+
+        def training_step(self, batch):
+            return (self.gain * batch["image"]).mean()
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters())
+
+    _detection_records("train.record")
+    model = keras.Sequential(
+        [keras.Input((16, 16, 3)), keras.layers.Flatten(), keras.layers.Dense(1)]
+    )
+    model.compile("adam", "mse")
+    return {"train_step": lambda batch: batch["image"].sum(), "module": Module(), "model": model}
+
+
 def volume_reference():
     _volume_records("volumes-0.tfrecord")
 
@@ -226,6 +250,7 @@ def volumes():
 
 BY_PAGE = {
     "README.md": readme,
+    "training.md": training,
     "commands.md": detection_project,
     "converting.md": converting,
     "detectors.md": detectors,

@@ -103,6 +103,7 @@ def to_plan(
         order=Order(
             epochs=epochs if epochs > 0 else None,
             shuffle=reader.shuffle,
+            reshuffles=reader.reshuffle_each_iteration,
             record_buffer=_shuffle_buffer(reader, sources),
         ),
         shard=input_context and _shard(input_context, sources),
@@ -122,7 +123,7 @@ def to_plan(
     elif start_step:
         raise ConfigError(
             "start_step needs engine: BATCH in a segmentation reader. Or save the iterator in a "
-            "record_pb2.Checkpoint."
+            "tf.train.Checkpoint."
         )
     plan = plan_checks.checked(draw_ids.with_steps(plan, (FitToBlock(sizes), *later)))
     return engine_options.with_state(reader_plan.started_at(plan, start_step), state)

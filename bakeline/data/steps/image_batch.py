@@ -75,7 +75,8 @@ class ImageBatch:
         self.columns, self.rows, self.has_rows = dict(columns), dict[str, Any](), dict[str, Any]()
         counts = columns[BOXES].lengths if BOXES in columns else np.zeros(len(sizes), int)
         self.kept = is_inside(counts, counts.max())
-        self.channels, self.score_counts = pixels[F.image][0].shape[2], None
+        self.channels = pixels[F.image][0].shape[2]
+        self.score_counts: np.ndarray | None = None
         if SCORES in columns and len(columns[SCORES].shape) == 2:
             self._unflatten_scores(counts)
         lengths = {}
@@ -87,9 +88,9 @@ class ImageBatch:
 
     def _unflatten_scores(self, boxes: np.ndarray) -> None:
         column = self.columns[SCORES]
-        self.score_counts = column.lengths // boxes.clip(1)
-        is_even = self.score_counts * boxes == column.lengths
-        widths = np.where(is_even, self.score_counts, 1).clip(1).tolist()
+        counts = column.lengths // boxes.clip(1)
+        self.score_counts = np.where(counts * boxes == column.lengths, counts, 1)
+        widths = self.score_counts.clip(1).tolist()
         self.columns[SCORES] = Column(
             [r.reshape(-1, w) for r, w in zip(column.rows, widths, strict=True)]
         )
