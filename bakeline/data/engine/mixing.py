@@ -41,12 +41,7 @@ class Mixing:
 
     def run(self, prepare: Callable[[Chunk], Chunk], chunk: Chunk) -> Chunk:
         """Takes a chunk without columns. If a borrowed record is dropped, its host stands in."""
-        count = self._step.copies
-        origins = np.repeat(chunk.origins[:, None], count, axis=1)
-        wanted = np.ones(origins.shape[:2], bool)
-        wanted[:, 1:] = self._chosen(draws := BatchDraws(chunk.origins, self._draw_id))[:, None]
-        if self._ends[-1]:
-            origins[:, 1:] = self._borrowed(draws.keys, count - 1)
+        count, (origins, wanted) = self._step.copies, self.members(chunk.origins)
         asked = np.flatnonzero(wanted)
         got = prepare(Chunk(origins[wanted], list(map(Progress, asked.tolist())), {}))
 
@@ -66,6 +61,15 @@ class Mixing:
             result.columns = self._executor.run(lambda stream: self._mixed(parts, result, stream))
             result.work_bytes = got.nbytes + result.nbytes
         return result
+
+    def members(self, hosts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For origins [B, 4]: those to mix, [B, copies, 4], and which of them are read."""
+        origins = np.repeat(hosts[:, None], self._step.copies, axis=1)
+        wanted = np.ones(origins.shape[:2], bool)
+        wanted[:, 1:] = self._chosen(draws := BatchDraws(hosts, self._draw_id))[:, None]
+        if self._ends[-1]:
+            origins[:, 1:] = self._borrowed(draws.keys, self._step.copies - 1)
+        return origins, wanted
 
     def _chosen(self, draws: BatchDraws) -> np.ndarray:
         return draws.random() < self._step.probability

@@ -58,6 +58,7 @@ class Program:
     def __init__(self, source: Reader, resources: Resources, stays: StaysOnDevice) -> None:
         """stays tells the dtypes that are delivered on the device, if any are."""
         self._source, self._resources, self._stays = source, resources, stays
+        self._mixings: list[Mixing] = []
         plan, steps = resources.plan, _with_row_checks(resources.plan.numbered)
         ends = [] if plan.transform else steps[-1:]
         self._adds_true_shape = any(isinstance(step, AddTrueImageShape) for _, step in ends)
@@ -124,6 +125,7 @@ class Program:
             return image_run.annotations_on_host(through(earlier, chunk), resources)
 
         mixing = Mixing(draw_id, step, plan, self._source.starts, specs, resources.use_device())
+        self._mixings.append(mixing)
         names = [*(name for stage in earlier for name in stage.names), step.name]
         fallbacks = [name for stage in earlier for name in stage.fallbacks]
         self.stages = [
@@ -139,6 +141,13 @@ class Program:
     def deliver_threads(self) -> int | None:
         """None if delivering is work for every core."""
         return 1 if self.delivers_together else self.executor.most_calls
+
+    def origins_read(self, origins: np.ndarray) -> np.ndarray:
+        """Those of all the records that `prepare` reads for these."""
+        for mixing in reversed(self._mixings):
+            members, wanted = mixing.members(origins)
+            origins = members[wanted]
+        return origins
 
     def prepare(self, chunk: Chunk) -> Chunk:
         """Takes a chunk without columns."""

@@ -1,39 +1,52 @@
 """Has records at URLs fetched some way ahead of the chunk that is being prepared."""
 
 import collections
-from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
-import numpy as np
-
+from bakeline.data.engine.batches import Batches
 from bakeline.data.engine.chunk import Chunk
 from bakeline.data.engine.record_reader import RecordReader
-from bakeline.data.engine.sources import Examples
+from bakeline.data.engine.state import Position
 
 _BLOCKS_AHEAD = 2
 _FIRST_RECORDS, _BLOCK_RECORDS, _BLOCK_BYTES = 32, 2048, 16 << 20
 
 
-def along(
-    chunks: Iterator[Chunk], source: Examples, origins: Callable[[int, int], np.ndarray], start: int
-) -> Iterator[Chunk]:
-    """Passes on the chunks from position start on. Each keeps its records, once fetched, alive.
+class _Block(NamedTuple):
+    start: int
+    stop: int
+    fetched: object
 
-    origins gives those from one position to another, or fewer at the stream's end.
-    """
-    if not (isinstance(source, RecordReader) and source.reads_ahead):
-        yield from chunks
-        return
-    blocks: collections.deque[tuple[int, int, object]] = collections.deque()
-    ahead, count = start, _FIRST_RECORDS
-    for chunk in chunks:
-        while blocks and blocks[0][1] <= start:
+
+class ReadAhead:
+    """For a worker's records from start to end."""
+
+    def __init__(self, batches: Batches, position: Position, start: int, end: int) -> None:
+        self._batches, self._position, self._end = batches, position, end
+        self._next = self._ahead = start
+        self._count, self._blocks = _FIRST_RECORDS, collections.deque[_Block]()
+
+    def of(self, chunk: Chunk) -> Chunk:
+        """Takes each chunk in turn. Its records are then kept until it has been prepared."""
+        source, blocks = self._batches.source, self._blocks
+        if not (isinstance(source, RecordReader) and source.reads_ahead):
+            return chunk
+        while blocks and blocks[0].stop <= self._next:
             blocks.popleft()
-        start += len(chunk)
-        while len(blocks) < _BLOCKS_AHEAD or blocks[-_BLOCKS_AHEAD][0] < start:
-            if not len(block := origins(ahead, ahead + count)):
-                break
-            block = block[: source.sizes(*block[:, 2:].T).cumsum().searchsorted(_BLOCK_BYTES) + 1]
-            blocks.append((ahead, ahead + len(block), source.expect(*block[:, 2:].T)))
-            ahead, count = ahead + len(block), min(2 * len(block), _BLOCK_RECORDS)
-        chunk.fetched = [fetched for first, _, fetched in blocks if first < start]
-        yield chunk
+        self._next += len(chunk)
+        while self._ahead < self._end and (
+            len(blocks) < _BLOCKS_AHEAD or blocks[-_BLOCKS_AHEAD].start < self._next
+        ):
+            blocks.append(self._next_block(source))
+        chunk.fetched = [block for block in blocks if block.start < self._next]
+        return chunk
+
+    def _next_block(self, source: RecordReader) -> _Block:
+        batches, start = self._batches, self._ahead
+        origins = batches.chunk(self._position, start, min(start + self._count, self._end)).origins
+        read = batches.program.origins_read(origins)
+        fitting = len(origins) * _BLOCK_BYTES // (int(source.sizes(*read[:, 2:].T).sum()) + 1) + 1
+        if fitting < len(origins):
+            read = batches.program.origins_read(origins := origins[:fitting])
+        self._ahead, self._count = start + len(origins), min(2 * len(origins), _BLOCK_RECORDS)
+        return _Block(start, self._ahead, source.expect(*read[:, 2:].T))

@@ -15,6 +15,7 @@ from bakeline.data.engine.batches import Batches
 from bakeline.data.engine.chunk import Chunk, concatenate
 from bakeline.data.engine.prefetch import Prefetcher
 from bakeline.data.engine.program import Batch
+from bakeline.data.engine.read_ahead import ReadAhead
 from bakeline.data.engine.state import Position
 from bakeline.data.order import stream
 from bakeline.errors import DataError
@@ -103,6 +104,7 @@ class Run:
         if self._wanted is not None:
             end = start + self._wanted if batches.format.keeps_all or not self._wanted else None
         end = stream.ENDLESS if end is None else end
+        ahead = ReadAhead(batches, position, start, end)
         has_batched_step = any(
             isinstance(s, KernelStep) and s.sees_batches for s in batches.plan.steps
         )
@@ -119,7 +121,7 @@ class Run:
                 if (fitting := int(stored.searchsorted(_CHUNK_STORED_BYTES))) < len(chunk):
                     chunk = chunk.take(range(min(max(fitting // size, 1) * size, len(chunk))))
             start += len(chunk)
-            yield chunk
+            yield ahead.of(chunk)
 
     def _deliveries(self) -> Iterator[Sequence[Chunk]]:
         for chunks in filter(None, self._regrouped()):
