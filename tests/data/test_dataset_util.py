@@ -8,6 +8,7 @@ from bakeline.data import dataset_util
 from bakeline.data.standard_fields import TfExampleFields
 from bakeline.errors import DataError, NoFilesError
 from tests.detection_records import feature, pixels, png
+from tests.support import run_python
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -47,3 +48,34 @@ def test_a_record_written_by_the_standard_names_decodes():
     example = TfExampleDecoder().decode(record.SerializeToString())
     assert example["groundtruth_boxes"].numpy().tolist() == [[0, 0.25, 0.5, 1]]
     assert example["groundtruth_classes"].numpy().tolist() == [4]
+
+
+def test_dropping_a_function_with_a_tf1_iterator_does_not_hang():
+    code = """
+import gc, time
+import tensorflow as tf
+from bakeline.data import dataset_util
+from bakeline.data.tf import callbacks
+from bakeline.errors import ConfigError
+
+def build():
+    slow = lambda number: time.sleep(0.05) or number
+    numbers = tf.data.Dataset.range(1000).map(lambda n: callbacks.numpy_call(slow, [n], tf.int64))
+    return numbers.prefetch(1000)
+
+v1 = tf.compat.v1.data
+for make in (
+    lambda: dataset_util.make_initializable_iterator(build()),
+    lambda: v1.make_initializable_iterator(build()),
+    lambda: v1.make_one_shot_iterator(build()),
+):
+    try:
+        function = tf.function(lambda: [(it := make()).get_next(), it.get_next()], autograph=False)
+        print(*map(int, function() + function()))
+    except ConfigError as error:
+        print(error)
+    del function
+    gc.collect()
+"""
+    result = run_python(code)
+    assert result.stdout.startswith("0 1 0 1\n" * 2 + "A one-shot iterator"), result.stderr

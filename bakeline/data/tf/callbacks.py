@@ -20,6 +20,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from bakeline.data.tf import tf1_iterators
 from bakeline.errors import DataError
 
 _MOST_KEPT_STATES = 512
@@ -43,6 +44,11 @@ def is_remote() -> bool:
     return _remote.get()
 
 
+def _note_use() -> None:
+    _in_use.set()
+    tf1_iterators.end_with_calls()
+
+
 def eager_call(
     function: Callable[..., Any],
     inputs: Sequence[tf.Tensor],
@@ -51,7 +57,7 @@ def eager_call(
     device: str = "CPU:0",
 ) -> list[tf.Tensor]:
     """Calls function on tensors that it can share through DLPack. Device "" lets TF choose."""
-    _in_use.set()
+    _note_use()
 
     def call(*tensors: tf.Tensor) -> Any:
         _keep_thread_state()
@@ -112,7 +118,7 @@ def numpy_call(
     function: Callable[..., Any], inputs: Sequence[tf.Tensor], dtype: tf.DType, shape: Any = ()
 ) -> tf.Tensor:
     """Calls function on NumPy values. The call is pruned unless its result is used."""
-    _in_use.set()
+    _note_use()
 
     def call(*values: Any) -> Any:
         _keep_thread_state()
