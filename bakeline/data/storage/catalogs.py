@@ -49,7 +49,7 @@ def parts_of(
         return index_file.scan(record_files, states)
     cache = cache_files.folders(min(remote), index_dir)[0]
     with cache_files.turn(cache, cache_files.digest(list(remote))):
-        parts = {}
+        parts: dict[str, Part] = {}
         for folder, paths in _by_folder(remote).items():
             parts |= _look_up(folder, {path: remote[path] for path in paths}, index_dir)
         pairs = zip(record_files, states, strict=True)

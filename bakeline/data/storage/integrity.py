@@ -121,6 +121,11 @@ class StreamCheck:
                     if time.monotonic() > deadline:
                         return
 
+    def count(self, number: int) -> int | None:
+        """A file's records, if all their lengths have been checked."""
+        done = self._progress.get(number)
+        return done.records if done and done.state and done.offset == done.state.size else None
+
     def ending(self, number: int) -> str:
         """What is wrong with the end of a file that has been read, or "".
 

@@ -12,7 +12,14 @@ from bakeline.data.storage import framing
 from bakeline.errors import ConfigError, DataError
 from tests.data.codecs import pictures
 from tests.detection_records import detection_record, feature
-from tests.support import numbered_record, numbers, reader, write_numbered, write_records
+from tests.support import (
+    numbered_record,
+    numbers,
+    reader,
+    run_python,
+    write_numbered,
+    write_records,
+)
 
 IN_ORDER = "shuffle: false num_readers: 1 num_epochs: 1 "
 SKIP = "on_bad_record: SKIP"
@@ -117,3 +124,30 @@ def test_ids_stay_strings_and_a_missing_one_comes_from_the_records_bytes(tmp_pat
     assert features["source_id"].tolist() == expected
     hashes = tf.strings.to_hash_bucket_fast(expected, inputs.HASH_BINS)
     np.testing.assert_array_equal(features["hash"], hashes)
+
+
+def test_several_datasets_of_many_files_share_few_open_ones(tmp_path):
+    code = """
+import resource, sys
+from bakeline.builders import dataset_builder
+from bakeline.errors import ConfigError
+from tests.support import reader
+
+def build(text):
+    text += ' num_epochs: 1 shuffle_buffer_size: 1 feature { key: "n" type: INT64 }'
+    return dataset_builder.build(reader(sys.argv[1], text=text), 300)
+
+resource.setrlimit(resource.RLIMIT_NOFILE, (400, 400))
+datasets = map(build, ["read_block_length: 1"] * 2 + ["engine: BATCH num_threads: 8"] * 4)
+print({len(batch["n"]) for batches in zip(*datasets) for batch in batches})
+resource.setrlimit(resource.RLIMIT_NOFILE, (300, 300))
+try:
+    build("num_readers: 300")
+except ConfigError as error:
+    print(error)
+"""
+    record = tf.train.Example(features={"feature": {"n": feature(1)}}).SerializeToString()
+    for number in range(300):
+        write_records(tmp_path / f"{number}.record", [record] * 4)
+    result = run_python(code, tmp_path / "*.record")
+    assert result.stdout.startswith("{300}\nThis reader keeps 300 files open"), result.stderr

@@ -125,7 +125,39 @@ def test_a_workers_error_names_the_record(service, tmp_path):
         list(dataset_builder.build(reader(path, text=f"{service[0]} num_epochs: 1")))
 
 
-def test_a_killed_worker_loses_records_but_repeats_none(service, tmp_path):
+def test_each_iteration_through_the_service_has_its_own_seed(service, tmp_path):
+    path = write_records(tmp_path / "a.record", map(record, range(6)))
+    common = "num_epochs: 1 seed: 3 step { random_adjust_brightness {} }"
+
+    def passes(text):
+        dataset = dataset_builder.build(reader(path, text=f"{common} {text}"))
+        return [sorted(float(np.sum(each["image"])) for each in dataset) for _ in range(2)]
+
+    first, second = passes("")
+    assert first != second
+    assert passes(service[0].replace("}", 'job_name: "a" } shuffle_mode: GLOBAL')) == [
+        first,
+        second,
+    ]
+    assert passes(f"{service[0]} reshuffle_each_iteration: false") == [first, first]
+
+
+def test_trainers_divide_each_iteration_of_a_shared_job(service, tmp_path):
+    text = "num_epochs: 1 " + service[0].replace("}", 'job_name: "shared" }')
+    config = reader(write_numbered(tmp_path, [5] * 4), text=text)
+    one, other = (dataset_builder.build(config) for _ in range(2))
+    for _ in range(2):
+        assert sorted(numbers(one) + numbers(other)) == [*range(20)]
+
+
+def test_the_service_is_expected_to_give_only_this_pipelines_records(service, tmp_path):
+    path, context = write_numbered(tmp_path, [4, 3]), tf.distribute.InputContext(3, 2, 3)
+    for text, count in (("", 2), ("shuffle_mode: GLOBAL sample_1_of_n_examples: 3", 1)):
+        config = reader(path, text=f"{service[0]} num_epochs: 1 {text}")
+        assert len(list(dataset_builder.build(config, 3, input_context=context))) == count
+
+
+def test_a_pass_that_loses_a_workers_records_says_so_and_repeats_none(service, tmp_path):
     """It comes last, since it takes a worker away."""
     text = f"{service[0]} num_epochs: 1 shuffle: false"
     iterator = iter(dataset_builder.build(reader(write_numbered(tmp_path, [25] * 40), text=text)))
@@ -133,8 +165,10 @@ def test_a_killed_worker_loses_records_but_repeats_none(service, tmp_path):
     victim = service[1][0]
     victim.kill()
     seen += numbers(next(iterator) for _ in range(300))  # the other worker carries on
-    with running(*victim.args[2:]):  # a finite stream ends only once the worker is back
-        seen += numbers(iterator)
+    lost = pytest.raises(tf.errors.OpError, match=r"gave only \d+ of 1000 records: a worker died")
+    with running(*victim.args[2:]), lost:  # a finite stream ends only once the worker is back
+        for example in iterator:
+            seen += numbers([example])
     assert len(seen) == len(set(seen))
     assert set(seen) < set(range(1000))  # how much it had read ahead is up to tf.data
 

@@ -81,7 +81,7 @@ def map_records(
         @tf.autograph.experimental.do_not_convert
         def fallback(value: Any, origin: tf.Tensor) -> Any:
             keep = failed(value, origin)
-            return _placeholder(attempt, origin, keep) + (keep,) * len(flag)
+            return placeholder(attempt, origin, keep) + (keep,) * len(flag)
 
         return attempt.ignore_errors(log_warning=remote).concatenate(one.map(fallback)).take(1)
 
@@ -133,7 +133,7 @@ def map_batches_of_records(
         @tf.autograph.experimental.do_not_convert
         def fallback(values: tf.Tensor, origins: tf.Tensor) -> Any:
             false = callbacks.fail(explain, [values, origins])
-            return _placeholder(attempts, origins if stack else origins[0], false)
+            return placeholder(attempts, origins if stack else origins[0], false)
 
         failed = Dataset.from_tensors(batch).map(fallback)
         count = 1 if stack else tf.size(batch[0], tf.int64)
@@ -149,7 +149,7 @@ def map_batches_of_records(
     return read_ahead.interleave_blocks(batches, guarded, cycle, at_once=at_once)
 
 
-def _placeholder(attempts: Dataset, origin: tf.Tensor, false: tf.Tensor) -> tuple[Any, tf.Tensor]:
+def placeholder(attempts: Dataset, origin: tf.Tensor, false: tf.Tensor) -> tuple[Any, tf.Tensor]:
     """A blank element. It uses the failing op's result, or that op would be pruned."""
     blank = tf.nest.map_structure(_blank, attempts.element_spec[0])
     return blank, origin + tf.cast(false, tf.int64)

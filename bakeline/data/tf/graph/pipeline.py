@@ -13,13 +13,12 @@ import tensorflow as tf
 
 from bakeline.data.core.kernel_step import KernelStep
 from bakeline.data.core.plan import Form, Plan
-from bakeline.data.core.step import FilterStep
-from bakeline.data.core.warning_log import WarningLog
+from bakeline.data.core.step import FilterStep, SplitStep
 from bakeline.data.steps.detection.model_inputs import ModelInputs
-from bakeline.data.tf import callbacks, data_warnings
+from bakeline.data.tf import data_warnings
 from bakeline.data.tf.example import Example
-from bakeline.data.tf.graph import batching, fusing, readers
-from bakeline.data.tf.graph.stages import Stages
+from bakeline.data.tf.graph import batching, fusing, readers, service
+from bakeline.data.tf.graph.stages import Stages, Steps
 from bakeline.data.tf.steps import model_inputs
 
 Dataset: TypeAlias = tf.data.Dataset
@@ -68,26 +67,21 @@ def examples(plan: Plan, stages: Stages) -> Dataset:
     steps = fusing.fused(plan)
     local = (KernelStep, FilterStep)  # both call back into this process
     early = list(itertools.takewhile(lambda item: not isinstance(item[1], local), steps))
-    with callbacks.remote(plan.service is not None):
+    if plan.service:
+        dataset = _served(plan, stages, early)
+    else:
         dataset = stages.decode(readers.read_records(plan), early)
-    dataset = _serve(dataset, plan, stages.warning_log)
     return stages.apply(dataset, steps[len(early) :])
 
 
-def _serve(dataset: Dataset, plan: Plan, warning_log: WarningLog) -> Dataset:
-    if plan.service is None:
-        return dataset
-    service = tf.data.experimental.service
-    distribute = service.distribute(
-        service.ShardingPolicy.DYNAMIC,
-        plan.service.address,
-        job_name=plan.service.job_name,
-        data_transfer_protocol="grpc",
-    )
+def _served(plan: Plan, stages: Stages, steps: Steps) -> Dataset:
+    read, count = readers.in_splits(plan)
+    if plan.skip_bad_records or any(isinstance(step, SplitStep) for _, step in steps):
+        count = None
     report = tf.autograph.experimental.do_not_convert(
-        lambda *pair: data_warnings.report_deferred(warning_log, *pair)
+        lambda *pair: data_warnings.report_deferred(stages.warning_log, *pair)
     )
-    return dataset.apply(distribute).map(report)
+    return service.served(plan, lambda seed: stages.decode(read(seed), steps), count).map(report)
 
 
 def _without_origins(pairs: Dataset) -> Dataset:

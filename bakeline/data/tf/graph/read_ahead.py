@@ -16,14 +16,16 @@ def interleave(
     *,
     cycle_bytes: int,
     block_length: int = 1,
+    most_spare: int | None = None,
     threads: int | None,
 ) -> tf.data.Dataset:
-    """Dataset.interleave prepares two more cycles. This leaves them out if they would be large."""
-    if threads is None or cycle_bytes <= min(
-        _SPARE_CYCLES_BYTES // 2, cycle * _SPARE_ELEMENT_BYTES
-    ):
-        return dataset.interleave(function, cycle, block_length, threads)
-    return _bounded(dataset, function, cycle, block_length, threads, block_length, 0)
+    """Dataset.interleave prepares two more cycles. This has fewer if they are large or many."""
+    if threads and cycle_bytes > min(_SPARE_CYCLES_BYTES // 2, cycle * _SPARE_ELEMENT_BYTES):
+        return _bounded(dataset, function, cycle, block_length, threads, block_length, 0)
+    if threads and most_spare is not None and most_spare < 2 * cycle:
+        buffer = tf.data.AUTOTUNE
+        return _bounded(dataset, function, cycle, block_length, threads, buffer, most_spare)
+    return dataset.interleave(function, cycle, block_length, threads)
 
 
 def most_in_work(element_bytes: int) -> int:

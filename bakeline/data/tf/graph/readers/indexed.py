@@ -24,7 +24,7 @@ def read(plan: Plan, reader: Reader, seed: tf.Tensor) -> Dataset:
     return stream.read(seed, stream.first_turn, stream.last_turn)
 
 
-def read_in_splits(plan: Plan, reader: Reader, seed: int) -> Dataset:
+def read_in_splits(plan: Plan, reader: Reader, seed: tf.Tensor | int) -> Dataset:
     """For tf.data service. A split is a run of positions, long enough to repay loading offsets."""
     stream = _Stream(plan, reader)
     size = max(16, sum(stream.sizes) // 256)
@@ -34,6 +34,11 @@ def read_in_splits(plan: Plan, reader: Reader, seed: int) -> Dataset:
         return stream.read(seed, start, tf.minimum(start + size, stream.last_turn))
 
     return Dataset.range(stream.first_turn, stream.last_turn, size).flat_map(split)
+
+
+def count(plan: Plan, reader: Reader) -> int:
+    """This worker's records in an epoch."""
+    return sum(_Stream(plan, reader).shares)
 
 
 def read_places(plan: Plan, reader: Reader, places: Dataset) -> Dataset:
@@ -58,14 +63,14 @@ class _Stream:
         starts = reader.index.starts
         bounds = [starts[plan.records.file_numbers(i).start] for i in range(len(plan.records.sets))]
         self._firsts, self.sizes = bounds, np.diff([*bounds, starts[-1]]).tolist()
-        self._shares = [len(range(shard.index, size, shard.count)) for size in self.sizes]
+        self.shares = [len(range(shard.index, size, shard.count)) for size in self.sizes]
         epochs = plan.order.epochs
-        if epochs is None and 0 in self._shares:
+        if epochs is None and 0 in self.shares:
             raise DataError(
                 f"A source has {min(self.sizes)} records, too few for {shard.count} workers: none "
                 f"is left for worker {shard.index}."
             )
-        lengths = [share * epochs if epochs else schedule.ENDLESS for share in self._shares]
+        lengths = [share * epochs if epochs else schedule.ENDLESS for share in self.shares]
         self._blend = schedule.Blend(plan.records.shares, lengths)
         self.first_turn = self._blend.turn_of_item(plan.order.start * plan.order.keep_one_in)
         self.last_turn = self._blend.turn_of_item(sum(lengths))
@@ -89,7 +94,7 @@ class _Stream:
         seeds = [mix(seed, index) for index in range(len(self.sizes))]
         first, size, share, key = (
             tf.gather(tf.convert_to_tensor(values, tf.int64), sources)
-            for values in (self._firsts, self.sizes, self._shares, seeds)
+            for values in (self._firsts, self.sizes, self.shares, seeds)
         )
         epochs, places = numbers // share, numbers % share
         # Workers divide a permutation by the config's seed alone, so that their parts are disjoint

@@ -43,9 +43,9 @@ class Reader:
         self._is_indexed = plan.order.is_global or plan.skip_bad_records
         log = plan.new_log()
         self._watch = integrity.FileWatch(plan.records.files, log, seeks=self._is_indexed)
-        self._streams = integrity.StreamCheck(plan.records.files, self._watch)
+        self.streams = integrity.StreamCheck(plan.records.files, self._watch)
         if not self._is_indexed:
-            self._streams.check_at_start(only_chance=plan.service is not None)
+            self.streams.check_at_start(only_chance=plan.service is not None)
             return
         self.index = index.open_index(plan.records.files, plan.index_dir)
         if not plan.skip_bad_records:
@@ -127,7 +127,7 @@ class Reader:
     def whole_file(self, visit: tf.Tensor) -> Dataset:
         """The records of visit, which is an origin without its record number."""
         if not self._plan.skip_bad_records:
-            never = callbacks.verify(lambda n: self._streams.check_lengths(int(n)), [visit[2]])
+            never = callbacks.verify(lambda n: self.streams.check_lengths(int(n)), [visit[2]])
             return self._streamed(visit + tf.cast(never, tf.int64))
         # A compressed file has no offsets, so it is streamed. Of the two parts, one is empty.
         starts = tf.constant(self.index.starts, tf.int64)
@@ -178,11 +178,11 @@ class Reader:
         skips = self._plan.skip_bad_records
 
         def look(file: int) -> None:
-            if (damage := self._streams.ending(int(file))) and not skips:
+            if (damage := self.streams.ending(int(file))) and not skips:
                 raise DataError(damage)
 
         def is_cut_off(file: int, _: bool) -> bool:
-            return bool(self._streams.ending(int(file)))
+            return bool(self.streams.ending(int(file)))
 
         cut_off = never = callbacks.verify(look, [file])
         if skips:

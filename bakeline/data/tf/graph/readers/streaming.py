@@ -3,6 +3,7 @@
 import itertools
 import logging
 import math
+import os
 from typing import TypeAlias
 
 import tensorflow as tf
@@ -21,13 +22,18 @@ Dataset: TypeAlias = tf.data.Dataset
 _LOG = logging.getLogger("bakeline")
 
 _READ_AHEAD_BYTES = 2 << 30
+_SPARE_FILES = 16  # that are opened before their turn, of all sources together
+_OTHER_FILES = 32  # that any program has open
 LARGE_BUFFER_BYTES = 4 << 30
 
 
 def read(plan: Plan, reader: Reader, seed: tf.Tensor | int) -> Dataset:
     warn_of_large_buffers(plan)
     reader = reader.loaded()
-    streams = [_read_source(plan, reader, index, seed) for index in range(len(plan.records.sets))]
+    readers = _readers(plan)
+    if not plan.service:
+        _require_open_files(sum(readers))
+    streams = [_read_source(plan, reader, *source, seed) for source in enumerate(readers)]
     records = streams[0]
     if len(streams) > 1:
         worker = (plan.shard or Shard()).index
@@ -36,7 +42,7 @@ def read(plan: Plan, reader: Reader, seed: tf.Tensor | int) -> Dataset:
     return records.shard(keep_one_in, 0) if keep_one_in > 1 else records
 
 
-def read_in_splits(plan: Plan, reader: Reader, seed: int) -> Dataset:
+def read_in_splits(plan: Plan, reader: Reader, seed: tf.Tensor | int) -> Dataset:
     """For tf.data service. A split is one file of one epoch."""
     if plan.order.keep_one_in > 1 or plan.skip_bad_records:
         raise ConfigError(
@@ -46,9 +52,38 @@ def read_in_splits(plan: Plan, reader: Reader, seed: int) -> Dataset:
     return read(plan, reader, seed)
 
 
-def _read_source(plan: Plan, reader: Reader, index: int, seed: tf.Tensor | int) -> Dataset:
+def count(plan: Plan, reader: Reader) -> int | None:
+    """This worker's records in an epoch, if `build` has passed over all their headers."""
+    shard, total = plan.shard or Shard(), 0
+    for files in map(plan.records.file_numbers, range(len(plan.records.sets))):
+        by_file = len(files) >= shard.count
+        for file in files[shard.index :: shard.count] if by_file else files:
+            if (records := reader.streams.count(file)) is None:
+                return None
+            first = (shard.index + files.start - file) % shard.count
+            total += records if by_file else len(range(first, records, shard.count))
+    return total
+
+
+def _readers(plan: Plan) -> list[int]:
+    """How many files of each source take turns."""
+    pairs = zip(plan.records.shares, plan.records.sets, strict=True)
+    return [min(math.ceil(plan.order.readers * share), len(each.files)) for share, each in pairs]
+
+
+def _require_open_files(count: int) -> None:
+    limit = os.sysconf("SC_OPEN_MAX") if hasattr(os, "sysconf") else -1
+    if 0 < limit < count + _SPARE_FILES + _OTHER_FILES:
+        raise ConfigError(
+            f"This reader keeps {count} files open, too many under `ulimit -n {limit}`. Lower "
+            "num_readers or the number of weights, or set engine: BATCH or shuffle_mode: GLOBAL."
+        )
+
+
+def _read_source(
+    plan: Plan, reader: Reader, index: int, readers: int, seed: tf.Tensor | int
+) -> Dataset:
     order, source, shard = plan.order, plan.records.sets[index], plan.shard or Shard()
-    readers = min(math.ceil(order.readers * plan.records.shares[index]), len(source.files))
     # Workers divide the files before any shuffle; where those are too few, each file's records.
     files = plan.records.file_numbers(index)
     by_file = len(files) >= shard.count
@@ -73,6 +108,7 @@ def _read_source(plan: Plan, reader: Reader, index: int, seed: tf.Tensor | int) 
         min(readers, 2) if plan.service else readers,
         cycle_bytes=2 * readers * order.block_length * source.record_bytes,
         block_length=order.block_length,
+        most_spare=int(_SPARE_FILES * plan.records.shares[index]),
         threads=None if plan.service else _reading_threads(order, source, readers),
     )
     if not order.shuffle:
