@@ -4,14 +4,17 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from bakeline.builders.config_flags import config_from_flags, define_flags
     from bakeline.builders.transforms import kernel_step, transform
     from bakeline.data.tf.bridge.differentiable import entropy
 
-__all__ = ["entropy", "kernel_step", "transform"]
+__all__ = ["config_from_flags", "define_flags", "entropy", "kernel_step", "transform"]
 __version__ = "0.1.0"
 
 # Imported on first use, so that bakeline.kernels and `bakeline --help` need no TensorFlow.
 _HOMES = {
+    "config_from_flags": "bakeline.builders.config_flags",
+    "define_flags": "bakeline.builders.config_flags",
     "entropy": "bakeline.data.tf.bridge.differentiable",
     "kernel_step": "bakeline.builders.transforms",
     "transform": "bakeline.builders.transforms",

@@ -4,16 +4,19 @@ python examples/keras_fit.py --steps=200
 """
 
 import tempfile
+from pathlib import Path
 
 import keras
 import tensorflow as tf
 import toy_data
 from absl import app, flags
 
+import bakeline
 from bakeline.builders import config_util, inputs
 
 _STEPS = flags.DEFINE_integer("steps", 200, "Batches to train on.")
-_CONFIG = flags.DEFINE_string("pipeline_config_path", None, "Unset, toy records are made up.")
+bakeline.define_flags(config=Path(__file__).with_name("boxes.config"))
+flags.DEFINE_alias("pipeline_config_path", "config")
 
 
 def build_model(image_shape: tf.TensorShape, num_classes: int) -> keras.Model:
@@ -38,10 +41,7 @@ def first_box(
 
 def main(_: list[str]) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        if _CONFIG.value:
-            configs = config_util.get_configs_from_pipeline_file(_CONFIG.value)
-        else:
-            configs = toy_data.make_configs(folder)
+        configs = toy_data.fill_in(bakeline.config_from_flags(), folder)
         train = inputs.train_input(
             configs["train_config"], configs["train_input_config"], configs["model"]
         ).map(first_box)

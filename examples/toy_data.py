@@ -6,17 +6,16 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from bakeline.builders import config_util
 from bakeline.data import dataset_util
 from bakeline.data.layouts import volume
 
 
-def make_configs(folder: str) -> dict[str, Any]:
-    """Writes records into folder, and returns the configs of a pipeline that reads them."""
-    configs = config_util.get_configs_from_pipeline_file(Path(__file__).with_name("boxes.config"))
+def fill_in(configs: dict[str, Any], folder: str) -> dict[str, Any]:
+    """Gives each reader of a pipeline that names no files some records, written into folder."""
     for split, count in (("train", 256), ("eval", 64)):
-        path = write_boxes(folder, count)
-        configs[f"{split}_input_config"].tf_record_input_reader.input_path.append(path)
+        paths = configs[f"{split}_input_config"].tf_record_input_reader.input_path
+        if not paths:
+            paths.append(write_boxes(folder, count))
     return configs
 
 

@@ -1,9 +1,10 @@
 """Trains a small 3D network to point each voxel at its skeleton, as SKOOTS does.
 
 python examples/train_volumes.py --steps=200
-python examples/train_volumes.py --config=ovule.config
+python examples/train_volumes.py --config=ovule.config --set=seed=3
 
 A config needs the steps bake_skeleton and skeleton_to_mask, and a crop if its volumes are large.
+Without one, toy volumes are made up.
 """
 
 import tempfile
@@ -14,11 +15,11 @@ import tensorflow as tf
 import toy_data
 from absl import app, flags
 
-from bakeline.builders import config_util, dataset_builder
+import bakeline
+from bakeline.builders import dataset_builder
 
-_CONFIG = flags.DEFINE_string("config", None, "A reader of volumes. Unset, toy ones are made up.")
+bakeline.define_flags(config=Path(__file__).with_name("rods.config"), batch_size=2)
 _STEPS = flags.DEFINE_integer("steps", 200, "Batches to train on.", lower_bound=1)
-_BATCH_SIZE = flags.DEFINE_integer("batch_size", 2, "Crops in a batch.", lower_bound=1)
 
 
 def to_targets(example: dict[str, tf.Tensor]) -> tuple[tf.Tensor, tuple[tf.Tensor, tf.Tensor]]:
@@ -43,16 +44,14 @@ def build_model(channels: int) -> keras.Model:
 
 def main(_: list[str]) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        reader = config_util.read_input_reader(
-            _CONFIG.value or Path(__file__).with_name("rods.config")
-        )
-        if not _CONFIG.value:
+        reader, batch_size = bakeline.config_from_flags(), flags.FLAGS.batch_size
+        if not reader.WhichOneof("input_reader"):
             reader.tf_record_input_reader.input_path.append(toy_data.write_volumes(folder))
         reader.num_epochs = 0  # Endless: --steps ends the training.
-        dataset = dataset_builder.build(reader, _BATCH_SIZE.value, to_targets)
+        dataset = dataset_builder.build(reader, batch_size, to_targets)
 
         reader.seed += 1  # Other crops of the same volumes.
-        evaluation = dataset_builder.build(reader, _BATCH_SIZE.value, to_targets)
+        evaluation = dataset_builder.build(reader, batch_size, to_targets)
         model = build_model(next(iter(dataset))[0].shape[-1])
         before = model.evaluate(evaluation, steps=8, verbose=0, return_dict=True)
         model.fit(dataset, steps_per_epoch=_STEPS.value, shuffle=False, verbose=2)

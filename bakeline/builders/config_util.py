@@ -1,11 +1,12 @@
 """Loads config files: a bare InputReader or a whole pipeline, for detection or segmentation."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from bakeline.builders.config import overrides, segmentation_config
 from bakeline.builders.config.segmentation_config import read_config as read_config
+from bakeline.builders.config.settings import applied
 from bakeline.builders.config.text_proto import TextProto
 from bakeline.errors import ConfigError
 from bakeline.protos import segmentation_reader_pb2
@@ -39,20 +40,23 @@ _PARTLY_DECLARED = (
 )
 
 
-def read_input_reader(path: str | os.PathLike[str]) -> Any:
+def read_input_reader(path: str | os.PathLike[str], *, settings: Sequence[str] = ()) -> Any:
     """Loads a file that holds one bare InputReader. Its paths are not looked at until `build`.
 
     The message is segmentation_reader_pb2's if the text has that dialect's fields or several
-    blocks, and otherwise input_reader_pb2's.
+    blocks, and otherwise input_reader_pb2's. Each of settings is applied as a --set flag.
     """
     text = TextProto.from_file(path)
-    if segmentation_config.is_reader(text.fields):
-        return text.merge_into(segmentation_reader_pb2.InputReader())
-    return text.merge_into(InputReader())
+    if segmentation_config.is_reader(text):
+        return applied(text.merge_into(segmentation_reader_pb2.InputReader()), settings)
+    return applied(text.merge_into(InputReader()), settings)
 
 
 def get_configs_from_pipeline_file(
-    pipeline_config_path: str | os.PathLike[str], config_override: str | None = None
+    pipeline_config_path: str | os.PathLike[str],
+    config_override: str | None = None,
+    *,
+    settings: Sequence[str] = (),
 ) -> dict[str, Any]:
     """Loads a pipeline.config into the dict of `create_configs_from_pipeline_proto`.
 
@@ -63,11 +67,13 @@ def get_configs_from_pipeline_file(
         pipeline_config_path: a text TrainEvalPipelineConfig.
         config_override: text that is merged on top. Scalars are replaced, and lists grow. An
             eval_input_reader without files changes the only one, or the one of its name.
+        settings: each is then applied as a --set flag.
     """
     pipeline = TrainEvalPipelineConfig()
     text = TextProto.from_file(pipeline_config_path)
-    if segmentation_config.is_pipeline(text.fields):
-        return segmentation_config.configs_of(text, TextProto(config_override or "", "override"))
+    if segmentation_config.is_pipeline(text):
+        override = TextProto(config_override or "", "override")
+        return segmentation_config.configs_of(text, override, settings=settings)
     if text.fields and all(f.name not in pipeline.DESCRIPTOR.fields_by_name for f in text.fields):
         raise text.error(
             text.fields[0].start,
@@ -77,7 +83,7 @@ def get_configs_from_pipeline_file(
     text.merge_into(pipeline, partial=_PARTLY_DECLARED)
     if config_override:
         _merge_override(TextProto(config_override, "config_override"), pipeline)
-    return create_configs_from_pipeline_proto(pipeline)
+    return create_configs_from_pipeline_proto(applied(pipeline, settings))
 
 
 def _merge_override(text: TextProto, pipeline: TrainEvalPipelineConfig) -> None:

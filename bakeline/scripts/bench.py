@@ -29,7 +29,7 @@ def main(argv: Sequence[str]) -> None:
     from bakeline.tools import config_file
     from bakeline.tools.timing import profile, report
 
-    chosen = config_file.load_one(values.config, values.reader)
+    chosen = config_file.load_one(values.config, values.reader, values.set or ())
 
     def make_plan(engine: Engine | None) -> Plan:
         if engine:
@@ -45,14 +45,7 @@ def main(argv: Sequence[str]) -> None:
 
 
 def _flags() -> flags.FlagValues:
-    values = console.config_flags()
-    flags.DEFINE_integer(
-        "batch_size",
-        None,
-        "By default a pipeline file's own. A reader alone is unbatched.",
-        1,
-        flag_values=values,
-    )
+    values = console.config_flags("By default a pipeline file's own. A reader alone is unbatched.")
     flags.DEFINE_float(
         "seconds", 2, "How long to time each stage, at least. More is steadier.", flag_values=values
     )

@@ -21,11 +21,13 @@ def main(argv: Sequence[str]) -> None:
     values = console.parse_command(_flags(), argv, about=__doc__)
     if bool(values.config) == bool(values.input_path):
         raise console.UsageError("Give either --config or --input_path, and put globs in quotes.")
+    if values.input_path and (values.set or values.batch_size):
+        raise console.UsageError("--set and --batch_size need --config.")
     quiet_tensorflow.start()
     from bakeline.tools.checking import checker, text
 
     if values.config:
-        report = checker.check_config(values.config)
+        report = checker.check_config(values.config, values.set or (), values.batch_size)
     else:
         report = checker.describe_records(values.input_path)
     print(json.dumps(report, indent=2) if values.json else text.render(report), flush=True)
@@ -34,10 +36,7 @@ def main(argv: Sequence[str]) -> None:
 
 
 def _flags() -> flags.FlagValues:
-    values = flags.FlagValues()
-    flags.DEFINE_string(
-        "config", None, "The config file. Its path alone will do.", flag_values=values
-    )
+    values = console.config_flags("Of the trial batch. By default the config's.", with_reader=False)
     flags.DEFINE_multi_string(
         "input_path", None, "Records to describe: a path or a glob. May repeat.", flag_values=values
     )

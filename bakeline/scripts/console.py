@@ -10,6 +10,7 @@ from typing import TypeVar
 from absl import flags
 from tqdm import tqdm
 
+import bakeline
 from bakeline.errors import did_you_mean
 from bakeline.tools.checking.escapes import plain
 
@@ -30,12 +31,14 @@ def wants_help(argv: Sequence[str]) -> bool:
     return any(argument in HELP_FLAGS for argument in argv)
 
 
-def config_flags() -> flags.FlagValues:
-    """The flags that choose one reader of one config file."""
+def config_flags(about_batch_size: str, *, with_reader: bool = True) -> flags.FlagValues:
+    """The flags that name a config, change it, and choose one of its readers."""
     values = flags.FlagValues()
-    flags.DEFINE_string(
-        "config", None, "Required. The config file. Its path alone will do.", flag_values=values
-    )
+    bakeline.define_flags(values)
+    values["config"].help += " Its path alone will do."
+    values["batch_size"].help = about_batch_size
+    if not with_reader:
+        return values
     flags.DEFINE_string(
         "reader",
         None,

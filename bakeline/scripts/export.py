@@ -21,6 +21,7 @@ from bakeline.tools import quiet_tensorflow
 
 if TYPE_CHECKING:
     from bakeline.data.core.plan import Plan
+    from bakeline.tools.config_file import Input
 
 
 def main(argv: Sequence[str]) -> None:
@@ -33,9 +34,12 @@ def main(argv: Sequence[str]) -> None:
     batches: Iterable[Mapping[str, Any]]
     fills: dict[str, Any]
     if values.config.lower().endswith(".json"):
+        if values.set:
+            raise console.UsageError("--set changes a text config. Edit the JSON file.")
         batches, fills = itertools.islice(_people_batches(values), values.num_batches), {}
     else:
-        chosen = config_file.load_one(values.config, values.reader)
+        chosen = config_file.load_one(values.config, values.reader, values.set or ())
+        _refuse_user_steps(chosen)
         plan = chosen.plan(values.batch_size or chosen.batch_size)
         _spare_the_input(plan, values.output)
         batches = _record_batches(plan, values.num_batches)
@@ -46,17 +50,23 @@ def main(argv: Sequence[str]) -> None:
 
 
 def _flags() -> flags.FlagValues:
-    values = console.config_flags()
+    values = console.config_flags("By default the config's, or 1.")
     flags.DEFINE_string(
         "output", None, "Required. A file ending in .h5, .hdf5 or .npz.", flag_values=values
-    )
-    flags.DEFINE_integer(
-        "batch_size", None, "By default the config's, or 1.", 1, flag_values=values
     )
     flags.DEFINE_integer("num_batches", None, "Stop after this many.", 1, flag_values=values)
     flags.DEFINE_list("keys", None, "The keys to write. By default all.", flag_values=values)
     flags.DEFINE_bool("overwrite", False, "Replace an existing file.", flag_values=values)
     return values
+
+
+def _refuse_user_steps(chosen: "Input") -> None:
+    for name in chosen.user_steps:
+        raise ConfigError(
+            f'The config has the user_step "{name}", which only a program can give. Build the '
+            "dataset with user_steps= and write it with bakeline.data.hdf5.write_to_h5, or remove "
+            "the step."
+        )
 
 
 def _spare_the_input(plan: "Plan", output: str) -> None:

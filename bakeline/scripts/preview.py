@@ -32,12 +32,14 @@ def main(argv: Sequence[str]) -> None:
     console.require(values, "config")
     if not values.output.lower().endswith(".png"):
         raise console.UsageError(f"--output={values.output} must end in .png.")
+    if (values.batch_size or 0) > _MOST_EXAMPLES:
+        raise console.UsageError(f"--batch_size must be at most {_MOST_EXAMPLES}.")
     quiet_tensorflow.start()
     from bakeline.data.storage.writing import atomic_files
     from bakeline.tools import config_file
     from bakeline.tools.previews import sheet
 
-    chosen = config_file.load_one(values.config, values.reader)
+    chosen = config_file.load_one(values.config, values.reader, values.set or ())
     plan = chosen.plan(values.batch_size)
     if values.seed is not None:
         plan = dataclasses.replace(plan, seed=values.seed)
@@ -55,20 +57,14 @@ def main(argv: Sequence[str]) -> None:
 
 
 def _flags() -> flags.FlagValues:
-    values = console.config_flags()
+    values = console.config_flags(
+        "In place of single examples, draws one batch of so many, padded as the model gets it."
+    )
     flags.DEFINE_string("output", "preview.png", "The PNG file to write.", flag_values=values)
     flags.DEFINE_integer(
         "num_examples",
         8,
         f"How many to draw, up to {_MOST_EXAMPLES}.",
-        1,
-        _MOST_EXAMPLES,
-        flag_values=values,
-    )
-    flags.DEFINE_integer(
-        "batch_size",
-        None,
-        "In place of single examples, draws one batch of so many, padded as the model gets it.",
         1,
         _MOST_EXAMPLES,
         flag_values=values,

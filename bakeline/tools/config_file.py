@@ -2,12 +2,11 @@
 
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from bakeline.builders import config_util
-from bakeline.builders.config.text_proto import TextProto
+from bakeline.builders import config_flags
 from bakeline.builders.planning import (
     build_plan,
     input_plan,
@@ -17,8 +16,6 @@ from bakeline.builders.planning import (
 from bakeline.data.core.plan import Plan
 from bakeline.errors import ConfigError, did_you_mean
 from bakeline.protos import input_reader_pb2
-
-_PIPELINE_FIELDS = ("model", "train_config", "eval_config", "ood_config", "input_reader")
 
 
 @dataclass(frozen=True)
@@ -30,6 +27,13 @@ class Input:
     unchecked_plan: Callable[[int | None], Plan]  # from a batch size
     batch_size: int | None = None  # the file's own
     detection: input_plan.DetectionOptions | None = None  # for a detection pipeline
+    augmentations: Sequence[Any] = ()  # the step messages of its train_config
+
+    @property
+    def user_steps(self) -> list[str]:
+        """The names of those that its plan leaves out."""
+        steps = (*getattr(self.reader, "step", ()), *self.augmentations)
+        return [step.user_step.name for step in steps if step.HasField("user_step")]
 
     def plan(self, batch_size: int | None) -> Plan:
         """Raises where a builder would."""
@@ -42,17 +46,10 @@ class Input:
         return segmentation_plan.padding_label(getattr(self.reader, "ignore_label", ()))
 
 
-def load(path: str | os.PathLike[str]) -> list[Input]:
+def load(path: str | os.PathLike[str], settings: Sequence[str] = ()) -> list[Input]:
     """The file's readers, training first. Their paths are not looked at until `plan` is called."""
-    names = [field.name for field in TextProto.from_file(path).fields]
-    if not names:
-        raise ConfigError(f"{path} is empty, or holds only comments. Was it saved?")
-    if not any(
-        n in _PIPELINE_FIELDS or n.endswith(("train_input_reader", "eval_input_reader"))
-        for n in names
-    ):
-        return [bare(config_util.read_input_reader(path))]
-    configs = config_util.get_configs_from_pipeline_file(path)
+    if not isinstance(configs := config_flags.load(path, settings), dict):
+        return [bare(configs)]
     inputs = _detection(configs) if "model" in configs else _segmentation(configs)
     if not inputs:
         raise ConfigError(
@@ -61,9 +58,11 @@ def load(path: str | os.PathLike[str]) -> list[Input]:
     return inputs
 
 
-def load_one(path: str | os.PathLike[str], name: str | None = None) -> Input:
+def load_one(
+    path: str | os.PathLike[str], name: str | None = None, settings: Sequence[str] = ()
+) -> Input:
     """The reader of that name, or else the first."""
-    inputs = {item.name: item for item in load(path)}
+    inputs = {item.name: item for item in load(path, settings)}
     if name and name not in inputs:
         raise ConfigError(
             f'{path} has no reader "{name}", only {list(inputs)}.{did_you_mean(name, inputs)}'
@@ -81,7 +80,12 @@ def _detection(configs: dict[str, Any]) -> list[Input]:
     def of(name: str, make_options: Any, config: Any, reader: Any) -> Input:
         detection = make_options(config, reader, configs["model"], None)
         return Input(
-            name, reader, lambda size: detection.to_plan(size, None), config.batch_size, detection
+            name,
+            reader,
+            lambda size: detection.to_plan(size, None),
+            config.batch_size,
+            detection,
+            getattr(config, "data_augmentation_options", ()),
         )
 
     inputs = []

@@ -110,7 +110,9 @@ def run_command(words):
         assert {word for word in arguments if "=" not in word} <= set(targets)
     elif program == "python":
         script = arguments[1].replace(".", "/") + ".py" if arguments[0] == "-m" else arguments[0]
-        defined = re.findall(r'DEFINE_\w+\(\s*"(\w+)"', (ROOT / script).read_text("utf-8"))
+        source = (ROOT / script).read_text("utf-8")
+        defined = re.findall(r'DEFINE_\w+\(\s*"(\w+)"', source)
+        defined += ["config", "set", "batch_size"] * ("bakeline.define_flags(" in source)
         assert set(re.findall(r" --(\w+)", " ".join(words))) <= set(defined)
     else:
         assert program in ("pip", "git", "cd"), f"Nothing checks the command {program}."

@@ -117,3 +117,16 @@ def test_a_json_key_that_comes_twice_is_refused(tmp_path, capsys):
     text = '{"name": "lip", "transform": {"resize": {}, "fliplr": {}, "resize": {}}}'
     assert export(tmp_path / "c.json", text, tmp_path / "a.npz") == 1
     assert '"resize" twice' in capsys.readouterr().err
+
+
+def test_a_user_step_is_refused_and_can_be_removed(tmp_path, capsys):
+    config = reader(write_numbered(tmp_path, [5]), text='step { user_step { name: "mine" } }')
+    assert export(tmp_path / "c", str(config), tmp_path / "a.npz") == 1
+    assert 'has the user_step "mine"' in capsys.readouterr().err
+    pipeline = f"""model {{ ssd {{ num_classes: 1 }} }} train_input_reader {{ shuffle: true }}
+        train_config {{ data_augmentation_options {{ {config.step[0]} }} }}"""
+    assert export(tmp_path / "d", pipeline, tmp_path / "a.npz") == 1
+    assert 'has the user_step "mine"' in capsys.readouterr().err
+    settings = "--set=step[mine]=", "--set=sample_1_of_n_examples=5"
+    assert export(tmp_path / "c", str(config), tmp_path / "a.npz", *settings) == 0
+    assert "Wrote 1 example " in capsys.readouterr().out

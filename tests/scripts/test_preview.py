@@ -191,7 +191,9 @@ def test_records_are_distinct_unless_steps_draw_anew(preview, monkeypatch):
     assert len(plain) == len(set(plain)) == len(set(random[:5])) == 5 and len(random) == 8
 
 
-@pytest.mark.parametrize("text", ["include_true_image_shape: true", "engine: BATCH", "output { form: TORCHVISION }"])
+@pytest.mark.parametrize(
+    "text", ["include_true_image_shape: true", "engine: BATCH", "output { form: TORCHVISION }"]
+)
 def test_a_batch_is_drawn_with_its_padding(preview, tags, text):
     rows = []
     records = [

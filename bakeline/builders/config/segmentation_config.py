@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+from bakeline.builders.config.settings import applied
 from bakeline.builders.config.text_proto import Field, TextProto
 from bakeline.protos import input_reader_pb2, segmentation_reader_pb2
 from bakeline.protos.segmentation_pipeline_pb2 import PipelineConfig
@@ -19,23 +20,50 @@ _OOD_READERS = ("ood_train_input_reader", "ood_eval_input_reader")
 
 _MAIN_FIELDS = set(input_reader_pb2.InputReader.DESCRIPTOR.fields_by_name)
 _OWN_FIELDS = set(segmentation_reader_pb2.InputReader.DESCRIPTOR.fields_by_name)
+_ONLY_OWN = {"repetitions", *_OWN_FIELDS} - _MAIN_FIELDS
+_ONLY_MAIN = _MAIN_FIELDS - _OWN_FIELDS
+_OF_OWN_PIPELINES = {"preprocessor_step", "ood_config", *_OOD_READERS}
+_OF_MAIN_PIPELINES = {"ssd", "faster_rcnn", "center_net", "data_augmentation_options"}
 
 
-def is_reader(fields: Sequence[Field]) -> bool:
+def is_reader(text: TextProto) -> bool:
     """Whether a reader's text is in this dialect. Merging would fuse its blocks in the other."""
-    blocks = _blocks(fields, _BLOCK)
-    names = {field.name for block in (fields, *blocks) for field in block}
-    if names & ({"repetitions", *_OWN_FIELDS} - _MAIN_FIELDS):
-        return True
-    # Detection configs do repeat the block, to list more files.
-    return len(blocks) > 1 and not names & (_MAIN_FIELDS - _OWN_FIELDS | {"output", *BATCH_ONLY})
+    return _has_own_fields(text, _within(text.fields, _BLOCK)) or _has_own_blocks(text.fields)
 
 
-def is_pipeline(fields: Sequence[Field]) -> bool:
-    names = {field.name for block in (fields, *_blocks(fields, "train_config")) for field in block}
-    if names & {"preprocessor_step", "ood_config", *_OOD_READERS}:
+def is_pipeline(text: TextProto) -> bool:
+    readers = [block for name in _READERS for block in _blocks(text.fields, name)]
+    fields = [field for reader in readers for field in _within(reader, _BLOCK)]
+    others = _within(text.fields, "model", "train_config")
+    if any(field.name in _OF_OWN_PIPELINES for field in others):
         return True
-    return any(is_reader(block) for name in _READERS for block in _blocks(fields, name))
+    main = [field for field in others if field.name in _OF_MAIN_PIPELINES]
+    return _has_own_fields(text, fields + main) or (not main and any(map(_has_own_blocks, readers)))
+
+
+def _has_own_fields(text: TextProto, fields: Sequence[Field]) -> bool:
+    """Raises if the main dialect's are there too, at the first of those that are fewer."""
+    own = [field for field in fields if field.name in _ONLY_OWN]
+    main = [field for field in fields if field.name in _ONLY_MAIN | _OF_MAIN_PIPELINES]
+    if own and main:
+        stray = min(own, main, key=len)[0]
+        raise text.error(
+            stray.start,
+            f'"{own[0].name}" is a field of segmentation readers, and "{main[0].name}" of the main '
+            f'dialect, but a config is in only one. Remove "{stray.name}".',
+        )
+    return bool(own)
+
+
+def _has_own_blocks(reader: Sequence[Field]) -> bool:
+    """Detection configs do repeat the block, to list more files."""
+    names = {field.name for field in _within(reader, _BLOCK)}
+    return len(_blocks(reader, _BLOCK)) > 1 and not names & {*_ONLY_MAIN, "output", *BATCH_ONLY}
+
+
+def _within(fields: Sequence[Field], *names: str) -> list[Field]:
+    """With those of the blocks of these names."""
+    return [*fields, *(f for name in names for block in _blocks(fields, name) for f in block)]
 
 
 def _blocks(fields: Sequence[Field], name: str) -> list[list[Field]]:
@@ -66,12 +94,12 @@ def read_config(
     return _with_shared_ignore_labels(pipeline)
 
 
-def configs_of(*texts: TextProto) -> dict[str, Any]:
+def configs_of(*texts: TextProto, settings: Sequence[str]) -> dict[str, Any]:
     """Merges the texts, and names the parts as `get_configs_from_pipeline_file` does."""
     pipeline = PipelineConfig()
     for text in texts:
         text.merge_into(pipeline, partial=_PARTLY_DECLARED)
-    _with_shared_ignore_labels(pipeline)
+    _with_shared_ignore_labels(applied(pipeline, settings))
     parts = {name: getattr(pipeline, name) for name in pipeline.DESCRIPTOR.fields_by_name}
     configs = {name.replace("_reader", "_config"): part for name, part in parts.items()}
     evaluates = pipeline.HasField("eval_input_reader")

@@ -1,6 +1,7 @@
 """Makes the reports of `bakeline check`, which docs/commands.md describes."""
 
 import contextlib
+import dataclasses
 import logging
 from collections.abc import Iterator, Sequence
 
@@ -25,12 +26,14 @@ _UNREADABLE = WarningKind(
 )
 
 
-def check_config(path: str) -> Json:
+def check_config(path: str, settings: Sequence[str] = (), batch_size: int | None = None) -> Json:
     """Checks each reader of a config file, with its label map and all of its records."""
     findings = Findings()
     inputs = []
     with _as_findings(findings):
-        inputs = config_file.load(path)
+        inputs = config_file.load(path, settings)
+    if batch_size:
+        inputs = [dataclasses.replace(item, batch_size=batch_size) for item in inputs]
     readers = [_check_reader(item) for item in inputs]
     return _report(findings, readers) | {"config": path, "readers": readers}
 
