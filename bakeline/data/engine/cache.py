@@ -27,6 +27,9 @@ class Cache:
         self._lock = threading.Lock()
         self.get = self._examples.get
 
+    def lacks(self, ids: np.ndarray) -> np.ndarray:
+        return np.array([each not in self._examples for each in ids.tolist()], bool)
+
     def has_room(self, size: int) -> bool:
         """For a few arrays of so many bytes in all."""
         return size + 8 * _BYTES_FOR_EACH_ARRAY <= self._free_bytes

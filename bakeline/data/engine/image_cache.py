@@ -31,6 +31,9 @@ class ImageCache:
         self._blocks: list[Array] = []
         self._lock = threading.Lock()
 
+    def lacks(self, ids: np.ndarray) -> np.ndarray:
+        return self.slots[ids] < 0
+
     def pixels(self, slots: np.ndarray) -> dict[str, Packed]:
         return {key: table.take(slots) for key, table in self._pixels.items()}
 

@@ -3,6 +3,8 @@
 import dataclasses
 from typing import Any
 
+import numpy as np
+
 from bakeline.data.core.plan import RecordSource, Shard
 from bakeline.data.engine import quota_sources, sources
 from bakeline.data.engine.aspect_ratios import ByAspectRatio
@@ -27,10 +29,18 @@ class RecordReader(RecordStage):
             files.sizes,
             files.check_unchanged,
         )
+        self._expect, self.reads_ahead = files.expect, files.reads_ahead
         self.is_mixed = len(source.sets) > 1
         self.order_settings = sources.common_settings(plan.order)
         self.order_details: dict[str, Any] = {}
         self.positions = self._positions()
+
+    def expect(self, files: np.ndarray, numbers: np.ndarray) -> object:
+        """As that of IndexedFiles, for the records that are not in the cache."""
+        if cache := self._cache:
+            wanted = cache.lacks(self.starts[files] + numbers)
+            files, numbers = files[wanted], numbers[wanted]
+        return self._expect(files, numbers)
 
     def release(self) -> None:
         """Its few files close with it."""

@@ -13,6 +13,7 @@ from bakeline.data.core.plan import RecordSource
 from bakeline.data.core.record_issues import RecordIssues
 from bakeline.data.core.step import Numbered
 from bakeline.data.engine import array_records, graph_steps, image_run
+from bakeline.data.engine.cache import Cache
 from bakeline.data.engine.chunk import Chunk
 from bakeline.data.engine.detection_records import DetectionParser
 from bakeline.data.engine.fallback import ChunkFunction
@@ -46,6 +47,7 @@ class RecordStage:
             resources,
             files.starts,
         )
+        self._cache: Cache | ImageCache | None = None
 
     def first_stage(self, steps: Sequence[Numbered]) -> tuple[Stage, Sequence[Numbered]]:
         source, resources, specs = self._source, self._resources, self._source.specs()
@@ -92,7 +94,7 @@ class RecordStage:
             image_run.ImageRun(steps, self._source.specs(), resources),
             resources.decoder(layout.options),
         )
-        cache = (
+        self._cache = cache = (
             ImageCache(cache_bytes, resources.executor, self.starts[-1]) if cache_bytes else None
         )
 
@@ -135,7 +137,7 @@ class RecordStage:
 
     def _singly(self, decode: Decode, *, cached_on_device: bool) -> Callable[[Chunk], Chunk]:
         """For a decoder that gives each example by itself."""
-        cache = self._resources.cache(on_device=cached_on_device)
+        self._cache = cache = self._resources.cache(on_device=cached_on_device)
 
         def work(chunk: Chunk) -> Chunk:
             ids = self._ids(chunk).tolist()

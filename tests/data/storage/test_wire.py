@@ -2,7 +2,6 @@
 
 import numpy as np
 import tensorflow as tf
-from google.protobuf.message import DecodeError
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -45,6 +44,18 @@ def theirs(record):
     return {key: list(getattr(features[key], kind).value) for key, kind in kinds.items() if kind}
 
 
+def only_asked_for(record):
+    """Like TensorFlow's parser, ours does not look into other features."""
+
+    def firsts(message):  # the values of field 1
+        return list(tf.train.BytesList.FromString(message).value)
+
+    entries = [entry for features in firsts(record) for entry in firsts(features)]
+    asked = [entry for entry in entries if [b"", *firsts(entry)][-1] in map(str.encode, KEYS)]
+    features = tf.train.BytesList(value=asked).SerializeToString()
+    return tf.train.BytesList(value=[features]).SerializeToString()
+
+
 @settings(max_examples=100)
 @given(RECORDS)
 def test_what_protobuf_writes_is_parsed(record):
@@ -57,8 +68,5 @@ def test_any_other_bytes_are_parsed_alike_or_not_at_all(record, data):
     at = data.draw(st.integers(0, len(record)))
     noise = data.draw(st.one_of(st.binary(max_size=2), RECORDS))
     record = record[:at] + noise + record[at + data.draw(st.integers(0, 2)) :]
-    try:
-        if (values := ours(record)) is not None:
-            np.testing.assert_equal(values, theirs(record))
-    except DecodeError as error:  # Like TensorFlow's parser, ours lets any bytes be a key.
-        assert "UTF-8" in str(error)
+    if (values := ours(record)) is not None:
+        np.testing.assert_equal(values, theirs(only_asked_for(record)))
