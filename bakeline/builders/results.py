@@ -306,6 +306,4 @@ def _coco_rows(image: Detections, offset: int | None, masks: bool) -> Iterable[d
 
 
 def _on_host(array: Any) -> np.ndarray:
-    if str(getattr(array, "dtype", "")) == "torch.bfloat16":  # which NumPy lacks
-        array = array.float()
     return move(adopt(array), None)

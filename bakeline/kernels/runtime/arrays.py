@@ -21,7 +21,12 @@ _SMALL_BYTES = 1 << 20  # Up to here, the driver's own staging is quicker than C
 
 
 def adopt(array: Any) -> Array:
-    """Returns array as a NumPy or CuPy array, on the device where it already is."""
+    """Returns array as a NumPy or CuPy array, on the device where it already is.
+
+    bfloat16, which neither has, becomes float32.
+    """
+    if "bfloat16" in _odd_dtype_name(array):
+        array = _as_float32(array)
     if type(array) is np.ndarray or _is_cupy(array):
         return plain_bools(array)
     if hasattr(array, "detach"):  # PyTorch exports no tensor that records gradients.
@@ -101,6 +106,20 @@ def read_only(array: np.ndarray) -> np.ndarray:
 def bits_of(array: Array) -> Array:
     """An unsigned view, so that copying or comparing needs a kernel only for each width."""
     return array.view(f"u{array.dtype.itemsize}")
+
+
+def _odd_dtype_name(array: Any) -> str:
+    """Empty for NumPy's own dtypes, whose names are slow to make."""
+    dtype = getattr(array, "dtype", "")
+    return "" if getattr(dtype, "kind", "V") in "biufc" else str(dtype)
+
+
+def _as_float32(array: Any) -> Any:
+    if hasattr(array, "float"):  # PyTorch
+        return array.float()
+    if hasattr(array, "astype"):
+        return array.astype(np.float32)
+    return sys.modules["tensorflow"].cast(array, np.float32)
 
 
 def _is_small_table(array: Array) -> bool:
