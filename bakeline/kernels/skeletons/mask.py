@@ -39,7 +39,7 @@ def skeleton_to_mask(
         float32 [1, X, Y, Z] of 0 and 1, of the same library and on the same device as the points.
         For an empty dict, it stays where the work ran.
     """
-    shape, radii = checks.check_shape(shape), _check_radii(radius, flank_radius)
+    shape, radii = checks.check_shape(shape), check_radii(radius, flank_radius)
     if isinstance(skeletons, PackedSkeletons) and not skeletons.batched:
         gpu = choose_gpu(device, gpu_of(skeletons.trees))
         records = tree.points_of(move(skeletons.trees, gpu))
@@ -78,7 +78,7 @@ def points_to_mask(
     Returns float32 [X, Y, Z] or [B, X, Y, Z] where the work ran: a NumPy array by default, or a
     CuPy array, made on the current stream, if device is "cuda" or "cuda:N".
     """
-    shape, radii = checks.check_shape(shape), _check_radii(radius, flank_radius)
+    shape, radii = checks.check_shape(shape), check_radii(radius, flank_radius)
     points, ids = checks.check_point_table(points, ids)
     gpu = choose_gpu(device, None)
     with use_gpu(gpu):
@@ -90,7 +90,7 @@ def points_to_mask(
     return mask
 
 
-def _check_radii(radius: int, flank_radius: int) -> tuple[int, int]:
+def check_radii(radius: int, flank_radius: int) -> tuple[int, int]:
     return (
         checks.check_whole_number(radius, "radius", least=0, most=_MAX_RADIUS),
         checks.check_whole_number(flank_radius, "flank_radius", least=0, most=_MAX_RADIUS),

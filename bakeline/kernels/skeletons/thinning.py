@@ -33,7 +33,6 @@ _SPLIT = (
     "Unless the volume's edge cuts them, look for stray voxels and skipped slices"
 )
 _FILLED = "have small holes, which were filled for thinning. The labels are unchanged"
-_CUT = "are too large to thin at once, so their skeletons may have gaps between the parts"
 
 
 class _Job(NamedTuple):
@@ -63,7 +62,8 @@ def skeletonize_instances(
     by one, since those that touch would otherwise share a skeleton.
     """
     boxes = instances.bounding_boxes(labels) if boxes is None else boxes
-    flawed: dict[str, set[int]] = {flaw: set() for flaw in (_HOLLOW, _SPLIT, _FILLED, _CUT)}
+    flawed: dict[str, set[int]] = {flaw: set() for flaw in (_HOLLOW, _SPLIT, _FILLED)}
+    exits = collections.defaultdict(list)  # where a part's skeleton runs on into another part
 
     def run(job: _Job) -> dict[int, np.ndarray]:
         values, done = labels[job.read], {}
@@ -73,8 +73,9 @@ def skeletonize_instances(
             points = points + corners(box)[0]
             if job.keep:
                 low, high = corners(job.keep)
-                is_kept, flaws = ((low <= points) & (points < high)).all(axis=1), {_CUT}
-                points = points[is_kept]
+                beyond = np.maximum(low - points, points - high + 1).max(axis=1)
+                exits[label].append((tuple(low), points[beyond == 1], points[beyond < 1]))
+                points, flaws = points[beyond < 1], set()
             done[label] = points.astype(np.float32)
             for flaw in flaws:
                 flawed[flaw].add(label)
@@ -91,10 +92,30 @@ def skeletonize_instances(
             bar.update(len(done))
             for label, points in done.items():
                 parts[label].append(points)
+    for label, own in exits.items():
+        seams = _seams([part[1:] for part in sorted(own, key=lambda part: part[0])])
+        is_own = instances.values_at(labels, seams) == labels.dtype.type(label)
+        parts[label].append(seams[is_own].astype(np.float32))
     for flaw, ids in flawed.items():
         if ids:
-            _LOG.warning(f"{len(ids)} instance(s) of {location}, such as {min(ids)}, {flaw}.")
+            level = logging.INFO if flaw == _FILLED else logging.WARNING
+            _LOG.log(level, f"{len(ids)} instance(s) of {location}, such as {min(ids)}, {flaw}.")
     return {label: np.concatenate(parts[label]) for label in boxes}
+
+
+def _seams(parts: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+    """Straight lines from where each part's skeleton leaves it to the other parts' skeletons."""
+    lines, points = [np.zeros((0, 3), int)], np.concatenate([own for _, own in parts])
+    owners = np.repeat(np.arange(len(parts)), [len(own) for _, own in parts])
+    for index, (leaving, _) in enumerate(parts):
+        if len(leaving):
+            low, high = leaving.min(axis=0) - _PART_MARGIN, leaving.max(axis=0) + _PART_MARGIN
+            near = points[(owners != index) & ((low <= points) & (points <= high)).all(axis=1)]
+            gaps, rows = scipy.spatial.KDTree(near).query(leaving, p=np.inf)
+            for i in np.flatnonzero(gaps < _PART_MARGIN):
+                line = np.linspace(leaving[i], near[rows[i]], int(gaps[i]), endpoint=False)
+                lines.append(np.rint(line).astype(int))
+    return np.unique(np.concatenate(lines), axis=0)
 
 
 def _jobs(boxes: Mapping[int, Box], shape: tuple[int, ...]) -> Iterator[_Job]:

@@ -140,12 +140,17 @@ def voxels_in(box: Box) -> int:
     return math.prod(side.stop - side.start for side in box)
 
 
+def groups(table: np.ndarray) -> list[np.ndarray]:
+    """The rising indices of each set of equal rows."""
+    order = np.lexsort(table.T)
+    changes = np.flatnonzero(np.diff(table[order], axis=0).any(axis=1)) + 1
+    return np.split(order, changes) if len(order) else []
+
+
 def values_at(labels: Any, voxels: np.ndarray) -> np.ndarray:
     """The labels of int voxels [N, 3], which lie inside."""
-    values, cells = np.zeros(len(voxels), labels.dtype), voxels // CELL
-    order = np.lexsort(cells.T)
-    changes = np.flatnonzero(np.diff(cells[order], axis=0).any(axis=1)) + 1
-    for rows in filter(len, np.split(order, changes)):
+    values = np.zeros(len(voxels), labels.dtype)
+    for rows in groups(voxels // CELL):
         low, high = voxels[rows].min(axis=0), voxels[rows].max(axis=0) + 1
         values[rows] = labels[box_of(low, high)][tuple((voxels[rows] - low).T)]
     return values

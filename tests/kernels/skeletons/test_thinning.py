@@ -58,3 +58,18 @@ def test_the_public_function_gives_what_a_bake_takes():
     assert kernels.skeletonize(0 * labels) == {}
     with pytest.raises(DataError, match="X, Y, Z"):
         kernels.skeletonize(labels[0])
+
+
+def test_an_instance_that_is_thinned_in_parts_keeps_one_skeleton(monkeypatch):
+    for name, value in (
+        ("_SMALL_SIDE", 8),
+        ("_MOST_VOXELS", 99),
+        ("_PART_SIDE", 14),
+        ("_PART_MARGIN", 7),
+    ):
+        monkeypatch.setattr(thinning, name, value)
+    x, y, z = np.indices((60, 40, 12))
+    labels = (np.hypot(y - 20 - 9 * np.sin(x / 7), z - 5.5) < 5.7).astype(np.uint8)
+    drawn = np.zeros_like(labels)
+    drawn[tuple(thinning.skeletonize(labels)[1].astype(int).T)] = 1
+    assert ndimage.label(drawn, np.ones((3, 3, 3)))[1] == 1 and labels[drawn > 0].all()

@@ -1,0 +1,131 @@
+"""A mask that keeps instances apart: the CPU twins of instance_mask.cu, and their caller."""
+
+import math
+
+import numpy as np
+
+from bakeline.kernels import checks
+from bakeline.kernels.checks import MAX_COORDINATE
+from bakeline.kernels.runtime import cuda, driver, threads
+from bakeline.kernels.runtime.arrays import Array, bits_of, empty, gpu_of, move, read_only
+from bakeline.kernels.runtime.threads import cpu_kernel
+from bakeline.kernels.skeletons.mask import check_radii
+
+_ROW_BITS = 30  # of a claim on a voxel, which has its rank above them
+_ROWS = (1 << _ROW_BITS) - 1
+
+
+def instance_mask(
+    labels: Array,
+    points: np.ndarray,
+    ids: np.ndarray,
+    spacings: np.ndarray,
+    *,
+    radius: int,
+    flank_radius: int,
+    margin: int = 0,
+) -> Array:
+    """points_to_mask's disks, each cut to its own instance, with a gap wherever two would touch.
+
+    A skeleton itself is also drawn on background. Of two voxels that touch, one on a skeleton
+    stays, and among equals that of the lower id.
+
+    Args:
+        labels: contiguous integers [B, X, Y, Z], on the current device.
+        points: NumPy [B, P, 3].
+        ids: NumPy [B, P]. 0 is padding.
+        spacings: [B, 3]: how many voxels neighbouring points may lie apart along each axis. A point
+            is drawn as a box that reaches its neighbours'.
+        radius: of the disk in a point's own slices.
+        flank_radius: of those in the slices above and below.
+        margin: so many voxels of labels, on every side, lie outside the mask.
+
+    Returns:
+        float32 [B, X, Y, Z], less the margin.
+    """
+    radii, gpu, (batch, *sizes) = check_radii(radius, flank_radius), gpu_of(labels), labels.shape
+    points, ids = checks.check_point_table(points, ids)
+    own = ids.astype(labels.dtype)
+    own = bits_of(own * (own.astype(ids.dtype) == ids))  # An id that no label can be is padding.
+    reaches = (np.maximum(spacings - 1, 0) / 2).astype(np.float32)
+    tables = [move(table, gpu) for table in (points + np.float32(margin), own, reaches)]
+    claims, bad_point = empty(labels.shape, np.uint32, gpu), driver.Flag(gpu)
+    mask = empty((batch, *(size - 2 * margin for size in sizes)), np.float32, gpu)
+    if gpu is None:
+        bits, work = read_only(bits_of(labels)), labels.size // 8 + 64 * ids.size
+        threads.split(
+            _claim, sizes[0], *tables, bits, *radii, claims, bad_point.word, elements=work
+        )
+        threads.split(
+            _keep_apart, mask.shape[1], tables[1], claims, margin, mask, elements=mask.size
+        )
+    else:
+        claim, keep_apart = (
+            cuda.kernel("skeletons/instance_mask.cu", name, BITS=cuda.word_of(labels))
+            for name in ("claim_disks", "keep_apart")
+        )
+        driver.clear(claims)
+        arguments = (*tables, labels, *ids.shape, *sizes, *radii, claims, bad_point.address)
+        cuda.launch(claim, 32 * ids.size, *arguments)
+        arguments = (tables[1], ids.shape[1], claims, *labels.shape, margin, mask)
+        cuda.launch(keep_apart, mask.size, *arguments)
+    if bad_point.take():
+        raise checks.bad_point_error(points, ids)
+    return mask
+
+
+@cpu_kernel
+def _claim(
+    start: int,
+    stop: int,
+    points: Array,
+    ids: Array,
+    reaches: Array,
+    labels: Array,
+    radius: int,
+    flank_radius: int,
+    claims: Array,
+    bad_point: Array,
+) -> None:
+    """Of the voxels with start <= x < stop. The rank is 1 on a disk, and 2 on the skeleton."""
+    _, _, ny, nz = labels.shape
+    widest, low, high = max(radius, flank_radius), np.empty(3, np.int64), np.empty(3, np.int64)
+    claims[:, start:stop] = 0
+    for b in range(len(ids)):
+        for n in np.flatnonzero(ids[b]):
+            for axis in range(3):
+                at = np.float64(points[b, n, axis])
+                if not abs(at) <= MAX_COORDINATE:
+                    bad_point[0] = 1
+                    return
+                low[axis] = math.floor(at - reaches[b, axis] + 0.5)
+                high[axis] = math.floor(at + reaches[b, axis] + 0.5)
+            for x in range(max(low[0] - widest, start), min(high[0] + widest + 1, stop)):
+                for y in range(max(low[1] - widest, 0), min(high[1] + widest + 1, ny)):
+                    square = max(low[0] - x, x - high[0], 0) ** 2
+                    square += max(low[1] - y, y - high[1], 0) ** 2
+                    for z in range(max(low[2] - 1, 0), min(high[2] + 2, nz)):
+                        is_flank = z < low[2] or z > high[2]
+                        r = flank_radius if is_flank else radius
+                        rank, label = 1 if square or is_flank else 2, labels[b, x, y, z]
+                        if square <= r * r and (label == ids[b, n] or (rank == 2 and label == 0)):
+                            claims[b, x, y, z] = max(claims[b, x, y, z], rank << _ROW_BITS | n)
+
+
+@cpu_kernel
+def _keep_apart(start: int, stop: int, ids: Array, claims: Array, margin: int, mask: Array) -> None:
+    batch, nx, ny, nz = claims.shape
+    for b in range(batch):
+        for x in range(start + margin, stop + margin):
+            for y in range(margin, ny - margin):
+                for z in range(margin, nz - margin):
+                    rank, row = claims[b, x, y, z] >> _ROW_BITS, claims[b, x, y, z] & _ROWS
+                    stays = rank != 0
+                    for i in range(max(x - 1, 0), min(x + 2, nx) if stays else 0):
+                        for j in range(max(y - 1, 0), min(y + 2, ny)):
+                            for k in range(max(z - 1, 0), min(z + 2, nz)):
+                                other = claims[b, i, j, k]
+                                ours, theirs = ids[b, row], ids[b, other & _ROWS]
+                                if other >> _ROW_BITS >= rank and ours != theirs:
+                                    stays &= other >> _ROW_BITS == rank and ours < theirs
+                    mask[b, x - margin, y - margin, z - margin] = stays
