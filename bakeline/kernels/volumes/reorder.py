@@ -18,9 +18,10 @@ def contiguous(volume: np.ndarray) -> np.ndarray:
 
 def copy(target: np.ndarray, volume: np.ndarray) -> np.ndarray:
     """Fills and returns a contiguous target of the same shape."""
-    is_plain = volume.shape[3:] in ((), (1,)) and volume.dtype == target.dtype
-    if is_plain and volume.size and volume.strides[0] == volume.itemsize:
-        source = np.require(volume.reshape(volume.shape[:3]).T, requirements=["C", "A"])
+    if volume.dtype == target.dtype and volume.size and abs(volume.strides[0]) == volume.itemsize:
+        # With the channels next to Z, as they are in the target, the two reverse as one axis.
+        slices = np.moveaxis(volume.T, 0, 1) if volume.ndim == 4 else volume.T
+        source = np.require(slices, requirements=["C", "A"]).reshape(-1, *slices.shape[-2:])
         _reverse_axes(read_only(bits_of(source)), bits_of(target).reshape(-1))
     else:
         target[...] = volume

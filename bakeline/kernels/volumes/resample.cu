@@ -121,18 +121,33 @@ __device__ long long nearest(float3 p, const Source& source) {
   return int(x) * source.copied.x_step + int(y) * source.copied.y_step + int(z);
 }
 
+// Where a position outside lies in the source, if its faces are mirrors.
+__device__ float mirrored(float position, float size) {
+  const float shifted = position + 0.5f;
+  if (shifted >= 0 && shifted < size) return position;
+  const float folded = fmodf(fabsf(shifted), 2 * size);
+  return fminf(fminf(folded, 2 * size - folded) - 0.5f, size - 1);
+}
+
+__device__ float3 mirrored(float3 p, const Source& source) {
+  return {mirrored(p.x, source.nx), mirrored(p.y, source.ny), mirrored(p.z, source.nz)};
+}
+
+// fill holds the bits of the value outside the source.
 extern "C" __global__ void resample_nearest(const Source* __restrict__ sources,
                                             const float* __restrict__ warps, long long new_nx,
-                                            long long new_ny, long long new_nz,
-                                            BITS* __restrict__ result) {
+                                            long long new_ny, long long new_nz, long long mirrors,
+                                            long long fill, BITS* __restrict__ result) {
   unsigned sample;
   long long voxel;
   float3 p;
   if (!locate(sources, warps, new_nx, new_ny, new_nz, sample, voxel, p)) return;
+  if (mirrors) p = mirrored(p, sources[sample]);
   const long long from = nearest(p, sources[sample]);
   const BITS* values = static_cast<const BITS*>(sources[sample].copied.address);
   result += (sample * new_nx * new_ny * new_nz + voxel) * CHANNELS;
-  for (int c = 0; c < CHANNELS; ++c) result[c] = from < 0 ? 0 : values[from * CHANNELS + c];
+  const BITS outside = fill;
+  for (int c = 0; c < CHANNELS; ++c) result[c] = from < 0 ? outside : values[from * CHANNELS + c];
 }
 
 #ifdef IMAGE
@@ -140,10 +155,10 @@ extern "C" __global__ void resample_nearest(const Source* __restrict__ sources,
 // tones is [batch, tone_rows, CHANNELS], of which the first tone_count rows are applied.
 extern "C" __global__ void resample(const Source* __restrict__ sources,
                                     const float* __restrict__ warps, long long new_nx,
-                                    long long new_ny, long long new_nz,
-                                    const Tone* __restrict__ tones, long long tone_rows,
-                                    long long tone_count, float* __restrict__ new_image,
-                                    BITS* __restrict__ new_labels) {
+                                    long long new_ny, long long new_nz, long long mirrors,
+                                    long long fill, const Tone* __restrict__ tones,
+                                    long long tone_rows, long long tone_count,
+                                    float* __restrict__ new_image, BITS* __restrict__ new_labels) {
   unsigned sample;
   long long voxel;
   float3 p;
@@ -152,13 +167,16 @@ extern "C" __global__ void resample(const Source* __restrict__ sources,
   const long long from = nearest(p, source), to = sample * new_nx * new_ny * new_nz + voxel;
   const BITS* labels = static_cast<const BITS*>(source.copied.address);
   if (new_labels) new_labels[to] = from < 0 ? 0 : __ldg(labels + from);
+  if (mirrors) p = mirrored(p, source);
   const Bracket x = bracket(p.x, source.nx), y = bracket(p.y, source.ny);
   const Bracket z = bracket(p.z, source.nz);
   const IMAGE* image = static_cast<const IMAGE*>(source.interpolated.address);
   const long long x_step = source.interpolated.x_step, y_step = source.interpolated.y_step;
   tones += sample * tone_rows * CHANNELS;
   for (int c = 0; c < CHANNELS; ++c) {
-    const float value = from < 0 ? 0.0f : interpolate<CHANNELS>(image + c, x_step, y_step, x, y, z);
+    const float value = from < 0 && !mirrors
+                            ? __uint_as_float(unsigned(fill))
+                            : interpolate<CHANNELS>(image + c, x_step, y_step, x, y, z);
     new_image[to * CHANNELS + c] = toned(value, voxel * CHANNELS + c, tones + c, tone_count);
   }
 }
@@ -223,8 +241,9 @@ extern "C" __global__ void write_statistics(const float* __restrict__ image, lon
   }
 }
 
-// A radix select, for the values on either side of a channel's two percentiles.
-constexpr int RANKS = 4, DIGITS = 256;
+// A radix select, for the values on either side of a channel's two percentiles, and for its least
+// and its greatest.
+constexpr int RANKS = 6, DIGITS = 256;
 
 struct Search {
   long long rank;  // among the values whose keys start as this one does
@@ -295,7 +314,10 @@ extern "C" __global__ void write_percentiles(long long planes, const Search* __r
     ends[i] = below + (above - below) * fractions[i];
   }
   tone.centre = ends[0];
-  if (ends[1] > ends[0]) tone.gain /= ends[1] - ends[0];
+  const Search* extremes = searches + plane * RANKS + 4;
+  const double span = double(value_of(extremes[1].key)) - value_of(extremes[0].key);
+  const double width = ends[1] > ends[0] ? ends[1] - ends[0] : span;
+  if (width > 0) tone.gain /= width;
 }
 
 // Each volume, of size values, has whole blocks of its own. A thread changes RUN values.

@@ -24,7 +24,16 @@ from bakeline.kernels.runtime.threads import cpu_kernel
 from bakeline.kernels.volumes import reorder
 from bakeline.kernels.volumes import tones as toning
 from bakeline.kernels.volumes.tones import Tone
-from bakeline.kernels.volumes.warp import Warp, bilinear, blend, bracket, locate_plane
+from bakeline.kernels.volumes.volume_filters import blur
+from bakeline.kernels.volumes.warp import (
+    PLAIN,
+    Sampling,
+    Warp,
+    bilinear,
+    blend,
+    bracket,
+    locate_plane,
+)
 
 MAX_PLANE = 1 << 30
 """Of a result's Y * Z. The GPU counts a plane's voxels in 32 bits."""
@@ -83,11 +92,13 @@ def resample_batch(
     """resample_volume for a batch, with a fixed number of launches. The results are stacked.
 
     The sources are on the current device, and may be windows of larger arrays. They share their
-    dtypes and channels, and the warps their shape. Without labels, the second result is empty.
+    dtypes and channels, and the warps their shape and their padding. Without labels, the second
+    result is empty.
     """
     gpu, channels, shape = gpu_of(images[0]), images[0].shape[3], (len(warps), *warps[0].shape)
-    if images[0].dtype not in cuda.C_TYPES:
-        images = [image.astype(np.float32, order="C") for image in images]
+    if images[0].dtype not in cuda.C_TYPES or any(any(warp.sampling.blur) for warp in warps):
+        images = list(map(_blurred, images, warps))
+    mirrors, fill = warps[0].sampling.mirrors, np.float32(warps[0].sampling.fill)
     new_images = empty((*shape, channels), np.float32, gpu)
     new_labels = empty(
         shape if labels else (0, 0, 0, 0), labels[0].dtype if labels else np.uint8, gpu
@@ -98,20 +109,23 @@ def resample_batch(
         for i, warp in enumerate(warps):
             ids, new_ids = (labels[i], new_labels[i]) if labels else (_NO_LABELS, _NO_LABELS)
             sources = map(read_only, map(reorder.contiguous, (images[i], bits_of(ids))))
-            _split(_resample_planes, warp, *sources, new_images[i], bits_of(new_ids))
+            _split(_resample_planes, warp, mirrors, fill, *sources, new_images[i], bits_of(new_ids))
     else:
         done = next((i for i, kind in enumerate(statistics) if kind), len(statistics))
         types = {"IMAGE": cuda.C_TYPES[images[0].dtype], "BITS": cuda.word_of(new_labels)}
         kernel = cuda.kernel("volumes/resample.cu", "resample", CHANNELS=channels, **types)
         outputs = (table, len(statistics), done, new_images, new_labels if labels else 0)
-        _launch(kernel, warps, gpu, labels or images, images, *outputs)
+        _launch(kernel, warps, gpu, labels or images, images, mirrors, fill, *outputs)
     toning.apply(new_images, statistics, table, done=done)
     return new_images, new_labels
 
 
-def resample_nearest_batch(volumes: Sequence[Array], warps: Sequence[Warp]) -> Array:
-    """resample_nearest for a batch, on the terms of resample_batch."""
+def resample_nearest_batch(
+    volumes: Sequence[Array], warps: Sequence[Warp], sampling: Sampling = PLAIN
+) -> Array:
+    """resample_nearest for a batch, on the terms of resample_batch. sampling gives the padding."""
     first = volumes[0]
+    mirrors, fill = sampling.mirrors, bits_of(np.array(sampling.fill).astype(first.dtype))[()]
     gpu, channels = gpu_of(first), math.prod(first.shape[3:])
     result = empty((len(warps), *warps[0].shape, *first.shape[3:]), first.dtype, gpu)
     if gpu is None:
@@ -122,13 +136,19 @@ def resample_nearest_batch(volumes: Sequence[Array], warps: Sequence[Warp]) -> A
             bits = read_only(
                 bits_of(reorder.contiguous(volume)).reshape(*volume.shape[:3], channels)
             )
-            _split(_nearest_planes, warp, bits, bits_of(new).reshape(*warp.shape, channels))
+            new_bits = bits_of(new).reshape(*warp.shape, channels)
+            _split(_nearest_planes, warp, mirrors, fill, bits, new_bits)
     else:
         kernel = cuda.kernel(
             "volumes/resample.cu", "resample_nearest", CHANNELS=channels, BITS=cuda.word_of(first)
         )
-        _launch(kernel, warps, gpu, volumes, volumes, result)
+        _launch(kernel, warps, gpu, volumes, volumes, mirrors, fill, result)
     return result
+
+
+def _blurred(image: Array, warp: Warp) -> Array:
+    values = image.astype(np.float32, order="C")
+    return blur(values[None], np.array([warp.sampling.blur]))[0] if values.size else values
 
 
 def _checked(volume: Array, name: str, ranks: tuple[int, ...]) -> Array:
@@ -144,7 +164,7 @@ def _checked(volume: Array, name: str, ranks: tuple[int, ...]) -> Array:
     return array
 
 
-def _split(kernel: Any, warp: Warp, *arrays: np.ndarray) -> None:
+def _split(kernel: Any, warp: Warp, *arrays: Any) -> None:
     threads.split(kernel, warp.shape[0], warp.pack(), *arrays, elements=math.prod(warp.shape))
 
 
@@ -154,6 +174,8 @@ def _launch(
     gpu: int,
     copied: Sequence[Array],
     interpolated: Sequence[Array],
+    mirrors: bool,
+    fill: np.generic,
     *arguments: Any,
 ) -> None:
     nx, ny, nz = shape = warps[0].shape
@@ -165,7 +187,8 @@ def _launch(
         start += len(floats)
     tables = move(np.array(sources, np.int64), gpu), move(np.concatenate(packed), gpu)
     count = len(warps) * nx * cuda.ceil_div(ny * nz, _BLOCK) * _BLOCK
-    cuda.launch(kernel, count, *tables, *shape, *arguments, block=_BLOCK)
+    padding = int(mirrors), *driver.as_arguments(fill)
+    cuda.launch(kernel, count, *tables, *shape, *padding, *arguments, block=_BLOCK)
     driver.hold((copied, interpolated))
 
 
@@ -183,11 +206,29 @@ def _nearest(position: np.float32, size: int) -> int:
 
 
 @cpu_kernel
-def _nearest_planes(start: int, stop: int, packed: Array, source: Array, result: Array) -> None:
+def _mirror(positions: Array, shape: tuple) -> None:
+    """Brings positions [N, 3] into the source, as if its faces were mirrors."""
+    half = np.float32(0.5)
+    for axis in range(3):
+        size = np.float32(shape[axis])
+        for n in range(len(positions)):
+            shifted = positions[n, axis] + half
+            if not 0 <= shifted < size:
+                folded = np.fmod(abs(shifted), size + size)
+                inside = min(folded, size + size - folded) - half
+                positions[n, axis] = min(inside, size - np.float32(1))
+
+
+@cpu_kernel
+def _nearest_planes(
+    start: int, stop: int, packed: Array, mirrors: bool, fill: Any, source: Array, result: Array
+) -> None:
     nx, ny, nz, channels = source.shape
     _, height, depth, _ = result.shape
     for x in range(start, stop):
         positions = locate_plane(packed, x, height, depth)
+        if mirrors:
+            _mirror(positions, source.shape)
         for y in range(height):
             for z in range(depth):
                 n = y * depth + z
@@ -197,7 +238,7 @@ def _nearest_planes(start: int, stop: int, packed: Array, source: Array, result:
                     if min(i, j, k) >= 0:
                         result[x, y, z, c] = source[i, j, k, c]
                     else:
-                        result[x, y, z, c] = 0
+                        result[x, y, z, c] = fill
 
 
 @cpu_kernel
@@ -205,6 +246,8 @@ def _resample_planes(
     start: int,
     stop: int,
     packed: Array,
+    mirrors: bool,
+    fill: np.float32,
     image: Array,
     labels: Array,
     new_image: Array,
@@ -215,7 +258,8 @@ def _resample_planes(
     nearest = np.empty(height * depth, np.int64)
     cells, weights = np.empty((3, len(nearest)), np.uint64), np.empty((3, len(nearest)), np.float32)
     for x in range(start, stop):
-        _address(locate_plane(packed, x, height, depth), image.shape, nearest, cells, weights)
+        positions = locate_plane(packed, x, height, depth)
+        _address(positions, image.shape, mirrors, nearest, cells, weights)
         new_values, new_ids = new_image[x].reshape(-1), new_labels[x : x + 1].reshape(-1)
         for n, voxel in enumerate(nearest[: len(new_ids)]):
             if voxel >= 0:  # An expression with 0 would take uint64 through a float.
@@ -224,8 +268,8 @@ def _resample_planes(
                 new_ids[n] = 0
         for c in range(channels):
             for n in range(np.uint64(len(nearest))):
-                value = np.float32(0)
-                if nearest[n] >= 0:
+                value = fill
+                if mirrors or nearest[n] >= 0:
                     at, dx, dy = cells[0, n] + c, cells[1, n], cells[2, n]
                     u, v, w = weights[0, n], weights[1, n], weights[2, n]
                     near = values[at], values[at + dy]
@@ -239,7 +283,9 @@ def _resample_planes(
 
 
 @cpu_kernel
-def _address(positions: Array, shape: tuple, nearest: Array, cells: Array, weights: Array) -> None:
+def _address(
+    positions: Array, shape: tuple, mirrors: bool, nearest: Array, cells: Array, weights: Array
+) -> None:
     """Finds where a plane samples the flat source, in loops of their own, which vectorise.
 
     nearest gets the voxel, or -1 outside. cells gets the first corner's value, and the steps from
@@ -251,6 +297,8 @@ def _address(positions: Array, shape: tuple, nearest: Array, cells: Array, weigh
         px, py, pz = flat[3 * n], flat[3 * n + 1], flat[3 * n + 2]
         i, j, k = _nearest(px, nx), _nearest(py, ny), _nearest(pz, nz)
         nearest[n] = (i * ny + j) * nz + k if min(i, j, k) >= 0 else -1
+    if mirrors:
+        _mirror(positions, shape)
     for n in range(len(positions)):
         px, py, pz = flat[3 * n], flat[3 * n + 1], flat[3 * n + 2]
         (i0, i1, u), (j0, j1, v), (k0, _, w) = bracket(px, nx), bracket(py, ny), bracket(pz, nz)

@@ -26,7 +26,7 @@ _WARPS = 1024  # The warps that sum a channel: a fixed number, so the order of s
 _BLOCK, _RUN = 256, 4  # The threads of a block, and the values that each adjusts.
 _PER_BYTE_SUM = np.float32(0.004784196)  # 1 over the standard deviation of a sum of 8 random bytes
 
-_RANKS, _DIGITS, _COUNTING_BLOCKS = 4, 256, 64  # Of the search for one channel's percentiles.
+_RANKS, _DIGITS, _COUNTING_BLOCKS = 6, 256, 64  # Of the search for one channel's percentiles.
 
 Statistics = Literal["contrast", "standardize"] | tuple[float, float] | None
 
@@ -39,7 +39,8 @@ class Tone(NamedTuple):
 
     With statistics, centre is each channel's own mean at this point of the chain. "contrast" then
     adds that mean back, and "standardize" divides by the standard deviation, unless that is 0.
-    Two percentiles, such as (1, 99.8), become 0 and 1. A power keeps a value's sign.
+    Two percentiles, such as (1, 99.8), become 0 and 1. If they coincide, as in a sparse volume,
+    they become 0, and the values' whole range gets a length of 1. A power keeps a value's sign.
     """
 
     centre: float | Sequence[float] = 0.0
@@ -146,7 +147,7 @@ def _write_percentiles_on_gpu(
     planes, gpu = images.size // voxels, gpu_of(images)
     places = np.array(percentiles) / 100 * (voxels - 1)
     searches = np.zeros((planes, _RANKS, 2), np.int64)
-    searches[..., 0] = np.column_stack([np.floor(places), np.ceil(places)]).ravel()
+    searches[..., 0] = [*np.column_stack([np.floor(places), np.ceil(places)]).flat, 0, voxels - 1]
     searches, counts = move(searches, gpu), driver.empty((planes, _RANKS, _DIGITS), np.uint64)
     for shift in (24, 16, 8, 0):
         driver.clear(counts)
@@ -177,9 +178,11 @@ def _run_on_cpu(image: np.ndarray, table: np.ndarray, statistics: Statistics) ->
     values, rows = image.reshape(-1, image.shape[-1]), table.view(_ROW)[..., 0]
     if statistics and np.isnan(rows[0, 0]["centre"]):
         if isinstance(statistics, tuple):
-            low, high = np.percentile(values, statistics, axis=0)
+            with np.errstate(invalid="ignore"):  # An infinite value is its caller's to report.
+                low, high = np.percentile(values, statistics, axis=0)
             rows[0]["centre"] = low
-            rows[0]["gain"] /= np.where(high > low, high - low, 1)
+            width = np.where(high > low, high - low, 0 if all(high > low) else np.ptp(values, 0))
+            rows[0]["gain"] /= np.where(width > 0, width, 1)
         else:
             _write_statistics(values, statistics == "standardize", rows[0])
     threads.split(_adjust, len(values), values, rows, elements=values.size // 8)

@@ -29,3 +29,9 @@ extern "C" __global__ void blank_slices(float* __restrict__ image, long long cou
   const float value = values[voxel / slices / columns * slices + voxel % slices];
   if (!isnan(value)) image[index] = value;
 }
+
+extern "C" __global__ void find_not_finite(const float* __restrict__ image, long long count,
+                                           unsigned* found) {
+  const long long index = (long long)blockIdx.x * blockDim.x + threadIdx.x;
+  if (index < count && !isfinite(image[index])) *found = 1;
+}

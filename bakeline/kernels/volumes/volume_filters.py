@@ -1,4 +1,4 @@
-"""Blur and missing slices: the CPU twins of volume_filters.cu, and their callers.
+"""Blur, missing slices and NaN: the CPU twins of volume_filters.cu, and their callers.
 
 Images are contiguous float32 [B, X, Y, Z, C], on the current device.
 """
@@ -7,11 +7,11 @@ import math
 
 import numpy as np
 
-from bakeline.kernels.runtime import cuda, threads
+from bakeline.kernels.runtime import cuda, driver, threads
 from bakeline.kernels.runtime.arrays import Array, empty, gpu_of, move
 from bakeline.kernels.runtime.threads import cpu_kernel
 
-_REACH = 4  # standard deviations
+BLUR_REACH = 4  # standard deviations
 
 
 def blur(images: Array, sigmas: np.ndarray) -> Array:
@@ -45,8 +45,17 @@ def blank_slices(images: Array, values: np.ndarray) -> None:
     cuda.launch(cuda.kernel("volumes/volume_filters.cu", "blank_slices"), images.size, *arguments)
 
 
+def are_finite(images: Array) -> bool:
+    """A CommandQueue is told True, and repeats its work if that was wrong."""
+    if (gpu := gpu_of(images)) is None:
+        return bool(np.isfinite(images).all())
+    flag, kernel = driver.Flag(gpu), cuda.kernel("volumes/volume_filters.cu", "find_not_finite")
+    cuda.launch(kernel, images.size, images, images.size, flag.address)
+    return not flag.take()
+
+
 def _gaussians(sigmas: np.ndarray) -> np.ndarray:
-    radii = (_REACH * sigmas + 0.5).astype(int)
+    radii = (BLUR_REACH * sigmas + 0.5).astype(int)
     steps = np.arange(-radii.max(), radii.max() + 1)
     weights = np.exp(-0.5 * (steps / np.where(radii, sigmas, 1)) ** 2) * (abs(steps) <= radii)
     return (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)

@@ -80,32 +80,69 @@ extern "C" __global__ void boundaries(GRID, const BITS* __restrict__ labels,
   result[v.index] = differs && (!valid || valid[v.index]);
 }
 
+// result has count channels. A valid label beyond them sets too_high.
+extern "C" __global__ void one_hot(GRID, const BITS* __restrict__ labels,
+                                   const unsigned char* __restrict__ valid, long long count,
+                                   long long channels_first, float* __restrict__ result,
+                                   unsigned* too_high) {
+  LOCATE;
+  const unsigned long long label = labels[v.index];
+  const bool is_valid = !valid || valid[v.index];
+  if (is_valid && label >= count) *too_high = 1;
+  for (int k = 0; k < count; ++k) {
+    result[grid.place(v, k, count, channels_first)] = is_valid && label == k;
+  }
+}
+
 // One axis of a separable distance transform. settings [batch, 4] holds the voxel's sides and the
 // greatest distance. before holds squares, and is null for Z. The result does too, but for X.
+//
+// A voxel that is not valid stands for the nearest one that is. Its label is in owners, and the
+// square of the way to it in gaps. Only such voxels use those arrays.
 extern "C" __global__ void spread_distance(GRID, const BITS* __restrict__ labels,
+                                           const unsigned char* __restrict__ valid,
                                            const float* __restrict__ settings, long long axis,
                                            const float* __restrict__ before,
-                                           float* __restrict__ result) {
+                                           const BITS* __restrict__ owners_before,
+                                           const float* __restrict__ gaps_before,
+                                           float* __restrict__ result, BITS* __restrict__ owners,
+                                           float* __restrict__ gaps) {
   LOCATE;
-  const BITS label = labels[v.index];
   const float side = settings[4 * v.sample + axis], most = settings[4 * v.sample + 3];
   const int at = axis == 0 ? v.x : axis == 1 ? v.y : v.z;
   const int size = axis == 0 ? nx : axis == 1 ? ny : nz;
   const long long stride = axis == 0 ? ny * nz : axis == 1 ? nz : 1;
-  float least = label == 0 ? 0.0f : before ? before[v.index] : most * most;
+  const float far = most * most;
+  const bool is_valid = !valid || valid[v.index];
+  BITS label = is_valid ? labels[v.index] : before ? owners_before[v.index] : 0;
+  float gap = is_valid ? 0.0f : before ? gaps_before[v.index] : far;
+  float least = (is_valid ? label == 0 : axis == 0) ? 0.0f : before ? before[v.index] : far;
   for (int direction = -1; direction <= 1; direction += 2) {
     for (int step = direction; at + step >= 0 && at + step < size; step += direction) {
       const float square = (step * side) * (step * side);
       if (square >= least) break;
       const long long other = v.index + step * stride;
-      if (labels[other] != label) {
-        least = square;
-      } else if (before) {
-        least = fminf(least, square + before[other]);
+      const bool is_known = !valid || valid[other];
+      if (!is_known && !before) continue;
+      const BITS theirs = is_known ? labels[other] : owners_before[other];
+      const float near = is_known ? square : square + gaps_before[other];
+      const float beyond = before ? square + before[other] : far;
+      if (theirs == label) {
+        least = fminf(least, beyond);
+      } else if (near < gap) {
+        least = fminf(gap, beyond);
+        label = theirs;
+      } else {
+        least = fminf(least, near);
       }
+      gap = fminf(gap, near);
     }
   }
   result[v.index] = axis == 0 ? sqrtf(least) : least;
+  if (!is_valid) {
+    owners[v.index] = label;
+    gaps[v.index] = gap;
+  }
 }
 
 // baked has 3 channels, and a margin around the labels. Either result may be null.

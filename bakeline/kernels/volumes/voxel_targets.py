@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from bakeline.kernels.runtime import cuda, threads
+from bakeline.errors import DataError
+from bakeline.kernels.runtime import cuda, driver, threads
 from bakeline.kernels.runtime.arrays import Array, bits_of, empty, gpu_of, move, read_only
 from bakeline.kernels.runtime.threads import cpu_kernel
 
@@ -51,22 +52,44 @@ def boundaries(labels: Array, valid: Array | None) -> Array:
     return result
 
 
-def boundary_distance(labels: Array, sides: np.ndarray, most: float = math.inf) -> Array:
-    """The exact distance from each voxel of an instance to the nearest voxel of another label.
+def one_hot(labels: Array, valid: Array | None, count: int, channels_first: bool) -> Array:
+    """count channels, which are all 0 where a voxel is not valid."""
+    result, too_high = _new(labels, count, channels_first), driver.Flag(gpu_of(labels))
+    if gpu_of(labels) is None:
+        last = _channels_last(result, channels_first)
+        _split(_one_hot, labels, _or_all(valid), last, too_high.word)
+    else:
+        _launch("one_hot", labels, valid, count, int(channels_first), result, too_high.address)
+    if too_high.take():
+        ids = move(labels, None)[... if valid is None else move(valid, None) != 0]
+        raise DataError(
+            f"The labels run from {ids.min()} to {ids.max()}, but num_classes is {count}, which "
+            "includes the background. Raise it, or give such a label as ignore_label."
+        )
+    return result
+
+
+def boundary_distance(
+    labels: Array, sides: np.ndarray, most: float = math.inf, valid: Array | None = None
+) -> Array:
+    """The exact distance from each valid voxel of an instance to the nearest of another label.
 
     sides [B, 3] are a voxel's. No distance exceeds most, or the volume's diagonal.
     """
     gpu, diagonals = gpu_of(labels), np.linalg.norm(sides * labels.shape[1:], axis=1)
     settings = np.column_stack([sides, diagonals.clip(max=most)]).astype(np.float32)
-    settings, before = move(settings, gpu), None
+    settings, spare = move(settings, gpu), (1,) if valid is None else (labels.size,)
+    before: list[Any] = [None] * 3
     for axis in (2, 1, 0):
-        result = empty(labels.shape, np.float32, gpu)
+        after = [empty(labels.shape, np.float32, gpu)]
+        after += [empty(spare, dtype, gpu) for dtype in (f"u{labels.itemsize}", np.float32)]
         if gpu is None:
-            _split(_spread, labels, settings, axis, result if before is None else before, result)
+            flat = [array.reshape(-1) for array in (*(after if axis == 2 else before), *after)]
+            _split(_spread, labels, _or_all(valid).reshape(-1), settings, axis, *flat)
         else:
-            _launch("spread_distance", labels, settings, axis, before, result)
-        before = result
-    return result
+            _launch("spread_distance", labels, valid, settings, axis, *before, *after)
+        before = after
+    return before[0]
 
 
 def finish_bake(
@@ -152,34 +175,76 @@ def _boundaries(start: int, stop: int, labels: Array, valid: Array, result: Arra
 
 
 @cpu_kernel
-def _spread(
-    start: int, stop: int, labels: Array, settings: Array, axis: int, before: Array, result: Array
+def _one_hot(
+    start: int, stop: int, labels: Array, valid: Array, result: Array, too_high: Array
 ) -> None:
-    _, nx, ny, nz = labels.shape
-    size, stride = (nx, ny, nz)[axis], (ny * nz, nz, 1)[axis]
-    flat, squares = labels.reshape(-1), before.reshape(-1)
+    _, nx, ny, nz, count = result.shape
     for plane in range(start, stop):
         b, x = divmod(plane, nx)
-        side, most = settings[b, axis], settings[b, 3]
+        result[b, x] = 0
+        for y in range(ny):
+            for z in range(nz):
+                if len(valid) == 0 or valid[b, x, y, z]:
+                    if labels[b, x, y, z] < np.uint64(count):
+                        result[b, x, y, z, labels[b, x, y, z]] = 1
+                    else:
+                        too_high[0] = 1
+
+
+@cpu_kernel
+def _spread(
+    start: int,
+    stop: int,
+    labels: Array,
+    valid: Array,
+    settings: Array,
+    axis: int,
+    before: Array,
+    owners_before: Array,
+    gaps_before: Array,
+    result: Array,
+    owners: Array,
+    gaps: Array,
+) -> None:
+    """All arrays after the labels are flat."""
+    _, nx, ny, nz = labels.shape
+    size, stride = (nx, ny, nz)[axis], (ny * nz, nz, 1)[axis]
+    flat, all_valid, is_first, zero = labels.reshape(-1), len(valid) == 0, axis == 2, np.float32(0)
+    for plane in range(start, stop):
+        b, x = divmod(plane, nx)
+        side, far = settings[b, axis], settings[b, 3] * settings[b, 3]
         for y in range(ny):
             for z in range(nz):
                 index, at = (plane * ny + y) * nz + z, (x, y, z)[axis]
-                label = flat[index]
-                least = (
-                    np.float32(0) if label == 0 else most * most if axis == 2 else squares[index]
-                )
+                is_valid = all_valid or valid[index] != 0
+                label = flat[index] if is_valid or is_first else owners_before[index]
+                gap = zero if is_valid else far if is_first else gaps_before[index]
+                is_done = label == 0 if is_valid else axis == 0
+                least = zero if is_done else far if is_first else before[index]
                 for direction in (-1, 1):
                     for step in range(
                         direction, size - at if direction > 0 else -1 - at, direction
                     ):
-                        length = np.float32(step) * side
-                        if length * length >= least:
+                        length, other = np.float32(step) * side, index + step * stride
+                        square = length * length
+                        if square >= least:
                             break
-                        if flat[index + step * stride] != label:
-                            least = length * length
-                        elif axis != 2:
-                            least = min(least, length * length + squares[index + step * stride])
-                result[b, x, y, z] = np.sqrt(least) if axis == 0 else least
+                        is_known = all_valid or valid[other] != 0
+                        if is_first and not is_known:
+                            continue
+                        theirs = flat[other] if is_known else owners_before[other]
+                        near = square if is_known else square + gaps_before[other]
+                        beyond = far if is_first else square + before[other]
+                        if theirs == label:
+                            least = min(least, beyond)
+                        elif near < gap:
+                            least, label = min(gap, beyond), theirs
+                        else:
+                            least = min(least, near)
+                        gap = min(gap, near)
+                result[index] = np.sqrt(least) if axis == 0 else least
+                if not is_valid:
+                    owners[index], gaps[index] = label, gap
 
 
 @cpu_kernel

@@ -5,6 +5,7 @@ Positions are in voxels, with the first voxel's centre at 0.
 
 import itertools
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -18,6 +19,7 @@ from bakeline.kernels.runtime.arrays import Array, empty, read_only
 from bakeline.kernels.runtime.threads import cpu_inline, cpu_kernel
 from bakeline.kernels.volumes import affine
 from bakeline.kernels.volumes.affine import Affine
+from bakeline.kernels.volumes.volume_filters import BLUR_REACH
 
 MAX_STRAIN = 0.45
 """Of a displacement grid: the sum over X, Y and Z of its greatest displacement over its spacing.
@@ -41,6 +43,17 @@ class DisplacementField(NamedTuple):
     reach: list[float]  # the greatest displacement along X, Y and Z
 
 
+class Sampling(NamedTuple):
+    """How an image is read. Labels take the nearest voxel, and are 0 outside."""
+
+    blur: tuple[float, ...] = (0.0, 0.0, 0.0)  # the source's, first: a Gaussian's sigmas in voxels
+    fill: float = 0.0  # outside the source
+    mirrors: bool = False  # in place of that: the source's faces are mirrors
+
+
+PLAIN = Sampling()
+
+
 @dataclass(frozen=True, eq=False)
 class Warp:
     """A map from a new volume's voxels to positions in a source. Start from Warp.identity.
@@ -51,6 +64,7 @@ class Warp:
     shape: tuple[int, int, int]
     matrix: Affine
     fields: tuple[DisplacementField, ...] = ()
+    sampling: Sampling = PLAIN
 
     @classmethod
     def identity(cls, shape: Sequence[int]) -> "Warp":
@@ -66,11 +80,22 @@ class Warp:
         flips = tuple(flips)
         ends = [size - 1 if flip else 0 for flip, size in zip(flips, self.shape, strict=True)]
         mirror = affine.scaling([-1 if flip else 1 for flip in flips], ends)
-        return Warp(self.shape, affine.compose(self.matrix, mirror), self.fields)
+        return Warp(self.shape, affine.compose(self.matrix, mirror), self.fields, self.sampling)
 
     def remap(self, back: Affine, shape: Sequence[int]) -> "Warp":
         """A new frame, whose voxel p is at back(p) in this one."""
-        return Warp(checks.check_shape(shape), affine.compose(self.matrix, back), self.fields)
+        matrix = affine.compose(self.matrix, back)
+        return Warp(checks.check_shape(shape), matrix, self.fields, self.sampling)
+
+    def sampled(self, **changes: Any) -> "Warp":
+        """With those fields of its Sampling changed."""
+        return Warp(self.shape, self.matrix, self.fields, self.sampling._replace(**changes))
+
+    def blurred(self, sigmas: Sequence[float]) -> "Warp":
+        """With the image blurred by so many of this frame's voxels, along the source's axes."""
+        rows = zip(self.sampling.blur, self.matrix, strict=True)
+        blur = (math.hypot(old, *map(operator.mul, row, sigmas)) for old, row in rows)
+        return self.sampled(blur=tuple(blur))
 
     def transform(self, linear: ArrayLike) -> "Warp":
         """Moves the contents by a matrix [3, 3], about the frame's centre."""
@@ -81,7 +106,7 @@ class Warp:
         if not (forward and affine.is_invertible(forward)):
             raise ConfigError(f"linear is {given.tolist()}; give an invertible 3x3 matrix.")
         back = affine.compose(affine.shift(centre), affine.invert(forward))
-        return Warp(self.shape, affine.compose(self.matrix, back), self.fields)
+        return Warp(self.shape, affine.compose(self.matrix, back), self.fields, self.sampling)
 
     def displace(self, nodes: ArrayLike, spacing: Sequence[float]) -> "Warp":
         """Gives each voxel p what was at p + d(p), where d interpolates nodes [I, J, K, 3].
@@ -99,9 +124,8 @@ class Warp:
             )
         to_grid = affine.invert(affine.compose(self.matrix, affine.scaling(steps)))
         grid = grid @ np.array(self.matrix)[:, :3].T
-        return Warp(
-            self.shape, self.matrix, (*self.fields, DisplacementField(to_grid, grid, _reach(grid)))
-        )
+        fields = (*self.fields, DisplacementField(to_grid, grid, _reach(grid)))
+        return Warp(self.shape, self.matrix, fields, self.sampling)
 
     def narrow(
         self, source_shape: Sequence[int], *, tightly: bool = False
@@ -117,7 +141,7 @@ class Warp:
         matrix = affine.compose(affine.shift([-part.start for part in region]), self.matrix)
         to_source = affine.shift([part.start for part in region])
         fields = [f._replace(to_grid=affine.compose(f.to_grid, to_source)) for f in self.fields]
-        return Warp(self.shape, matrix, tuple(fields))
+        return Warp(self.shape, matrix, tuple(fields), self.sampling)
 
     def _span(self, axis: int, size: int) -> slice:
         """The indices that are sampled along one of the source's axes, which has that size."""
@@ -127,6 +151,11 @@ class Warp:
         for slope, length in zip(slopes, self.shape, strict=True):
             span = slope * (length - 1)
             low, high = (low + span, high) if span < 0 else (low, high + span)
+        if self.sampling is not PLAIN:
+            if self.sampling.mirrors:
+                low, high = min(low, 2 * size - 1 - high), max(high, -1 - low)
+            margin = math.ceil(BLUR_REACH * self.sampling.blur[axis])
+            low, high = low - margin, high + margin
         return slice(min(max(math.floor(low), 0), size), min(max(math.ceil(high) + 1, 0), size))
 
     def move_points(self, points: ArrayLike) -> np.ndarray:

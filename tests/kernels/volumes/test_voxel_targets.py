@@ -5,8 +5,9 @@ import pytest
 from scipy import ndimage
 from skimage.segmentation import find_boundaries
 
+from bakeline.errors import DataError
 from bakeline.kernels import Tone, Warp, resample_volume
-from bakeline.kernels.volumes import volume_filters, voxel_targets
+from bakeline.kernels.volumes import resample, volume_filters, voxel_targets
 
 
 def blobs(seed, shape=(2, 13, 11, 7), dtype=np.uint16):
@@ -116,3 +117,59 @@ def test_percentiles_are_numpys(device, percentiles):
 def test_a_power_keeps_signs(device):
     found = toned(device, np.float32([-4, 0, 0.25, 1, 9]).reshape(5, 1, 1, 1), Tone(power=0.5))
     np.testing.assert_allclose(found.ravel(), [-2, 0, 0.5, 1, 3], rtol=1e-6)
+
+
+@pytest.mark.parametrize("share", [0.1, 0.6, 1])
+def test_voxels_that_are_not_valid_are_no_boundary(device, share):
+    labels, sides = blobs(5), np.array([[1, 1, 3], [2, 1, 1.5]])
+    valid = np.random.default_rng(0).random(labels.shape) < share
+    found = voxel_targets.boundary_distance(
+        device.put(labels), sides, 9, device.put(valid.view("u1"))
+    )
+    wanted = np.zeros(labels.shape)
+    for b, label in np.ndindex(2, 4):
+        others = valid[b] & (labels[b] != label)
+        own = valid[b] & (labels[b] == label) & (label > 0)
+        wanted[b][own] = ndimage.distance_transform_edt(~others, sides[b])[own].clip(max=9)
+    np.testing.assert_allclose(device.get(found), wanted, rtol=1e-5)
+
+
+@pytest.mark.parametrize("channels_first", [False, True])
+def test_one_hot(device, channels_first):
+    labels = blobs(6, dtype=np.int64)
+    valid, on_device = (labels != 3).view("u1"), device.put(labels)
+    found = device.get(voxel_targets.one_hot(on_device, device.put(valid), 3, channels_first))
+    found = np.moveaxis(found, 1, -1) if channels_first else found
+    np.testing.assert_array_equal(found, np.eye(4)[labels][..., :3])
+    with pytest.raises(DataError, match="from 0 to 3, but num_classes is 3"):
+        voxel_targets.one_hot(on_device, None, 3, channels_first)
+
+
+@pytest.mark.parametrize("value", [0, np.nan, -np.inf])
+def test_one_value_that_is_not_finite_is_found(device, value):
+    images = np.ones((2, 9, 8, 7, 1), np.float32)
+    images[-1, -1, -1, -1] = value
+    assert volume_filters.are_finite(device.put(images)) == (value == 0)
+
+
+def test_percentiles_that_coincide_go_by_the_whole_range(device):
+    image = np.full((10, 10, 10, 3), 5, np.float32)
+    image[0, 0, 0, 0], image[1, 1, 1, 1] = 405, -3
+    tone, labels = Tone(statistics=(1, 99)), device.put(np.zeros((10, 10, 10), np.uint8))
+    found, _ = resample_volume(device.put(image), labels, Warp.identity((10, 10, 10)), [tone])
+    np.testing.assert_allclose(device.get(found), (image - 5) / [400, 8, 1], atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("padding", "options"),
+    [({"mirrors": True}, {"mode": "symmetric"}), ({"fill": -7.0}, {"constant_values": -7})],
+)
+def test_an_images_padding_is_numpys_and_leaves_the_labels_alone(device, padding, options):
+    labels = blobs(7)[0] + 1
+    image, widths = np.stack([labels, -labels], -1).astype(np.int16), [(30, 2), (0, 5), (1, 0)]
+    warp = Warp.identity(labels.shape).crop((-30, 0, -1), (45, 16, 8)).sampled(**padding)
+    wanted = np.pad(image, [*widths, (0, 0)], **options)
+    smooth, moved = resample_volume(device.put(image), device.put(labels), warp)
+    exact = resample.resample_nearest_batch([device.put(image)], [warp], warp.sampling)
+    np.testing.assert_array_equal([device.get(smooth), device.get(exact)[0]], [wanted] * 2)
+    np.testing.assert_array_equal(device.get(moved), np.pad(labels, widths))
