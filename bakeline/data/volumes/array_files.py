@@ -1,18 +1,30 @@
 """Opens an array in a file or a folder of any kind that microscopes and their software write."""
 
 import contextlib
+import dataclasses
 import glob
 import os
 import re
 from collections.abc import Iterator
 
-import numpy as np
-
 from bakeline.data.storage.text_files import names_around
-from bakeline.data.volumes import hdf5_files, tiff_files, zarr_files
-from bakeline.data.volumes.stored import StoredArray, Unpacked, as_data_error, microns, scratch
-from bakeline.errors import ConfigError, DataError, NoFilesError, did_you_mean, import_extra
+from bakeline.data.volumes import (
+    hdf5_files,
+    mrc_files,
+    nifti_files,
+    raw_files,
+    tiff_files,
+    zarr_files,
+)
+from bakeline.data.volumes.stored import OnDemand, Packed, StoredArray, as_data_error
+from bakeline.errors import ConfigError, DataError, NoFilesError, did_you_mean
 
+_OPENERS = {
+    (".tif", ".tiff"): tiff_files.open_tiff,
+    (".npy",): raw_files.open_npy,
+    nifti_files.SUFFIXES: nifti_files.open_nifti,
+    mrc_files.SUFFIXES: mrc_files.open_mrc,
+}
 _HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5")
 _DATASET = re.compile(r"(.*?\.(?:h5|hdf5|hdf|he5|zarr|n5)):(.*)", re.IGNORECASE)
 
@@ -42,7 +54,7 @@ def paths_of(location: str) -> list[str]:
         raise ConfigError(
             f"{location} holds no slices ({', '.join(tiff_files.SLICE_SUFFIXES)}), and is no Zarr "
             'or N5 array. For a folder of volumes, give `convert` a glob such as "folder/*.npy", '
-            "or a reader one volume for each."
+            'or a reader "folder/{case}.npy".'
         )
     if "://" in path:
         raise NoFilesError(f"{path} is a URL, and only local volumes are read. Copy it.")
@@ -55,78 +67,43 @@ def paths_of(location: str) -> list[str]:
 
 @contextlib.contextmanager
 def open_array(location: str) -> Iterator[StoredArray]:
-    """Takes a file, "a.h5:dataset", a Zarr or N5 folder, or a folder or glob of slices."""
-    paths = paths_of(location)
-    with contextlib.ExitStack() as stack:
-        with as_data_error(location):
-            array = _open(paths, location, stack)
-        if array.data.dtype.kind not in "biuf" or array.data.dtype.itemsize > 8:
-            raise DataError(f"{location} holds {array.data.dtype}; save it as integers or floats.")
-        if 0 in array.data.shape:
-            raise DataError(f"{location} is empty: its shape is {array.data.shape}.")
+    """`stored_array`, whose file is closed after the block."""
+    array = stored_array(location)
+    try:
         yield array
+    finally:
+        if isinstance(array.data, OnDemand):
+            array.data.close()
 
 
-def _open(paths: list[str], location: str, stack: contextlib.ExitStack) -> StoredArray:
+def stored_array(location: str) -> StoredArray:
+    """Takes a file, "a.h5:dataset", a Zarr or N5 folder, or a folder or glob of slices.
+
+    It reads only the metadata, and leaves no file open.
+    """
+    paths = paths_of(location)
+    with as_data_error(location):
+        array = _open(paths, location)
+    if array.data.dtype.kind not in "biuf" or array.data.dtype.itemsize > 8:
+        raise DataError(f"{location} holds {array.data.dtype}; save it as integers or floats.")
+    if 0 in array.data.shape:
+        raise DataError(f"{location} is empty: its shape is {array.data.shape}.")
+    sources = array.sources or tuple(map(os.path.abspath, paths))
+    if isinstance(array.data, Packed):
+        array.data.watch(sources)
+    return dataclasses.replace(array, sources=sources)
+
+
+def _open(paths: list[str], location: str) -> StoredArray:
     path, name = split_dataset(location)
     if os.path.isdir(paths[0]):
         return zarr_files.open_store(paths[0], location)
     if paths != [path]:
         return tiff_files.open_slices(paths, location)
     if is_hdf5(path):
-        return hdf5_files.open_hdf5(path, name, location, stack)
+        return hdf5_files.open_hdf5(path, name, location)
     for suffixes, opener in _OPENERS.items():
         if path.lower().endswith(suffixes):
-            return opener(path, stack)
+            return opener(path)
     known = ", ".join(suffix for suffixes in (*_OPENERS, _HDF5_SUFFIXES) for suffix in suffixes)
     raise ConfigError(f"{location} is not a file of a known kind ({known}).")
-
-
-def _open_npy(path: str, stack: contextlib.ExitStack) -> StoredArray:
-    return StoredArray(path, np.lib.format.open_memmap(path, mode="r"))
-
-
-def _open_nifti(path: str, stack: contextlib.ExitStack) -> StoredArray:
-    nibabel = import_extra("nibabel", extra="volumes")
-    image = nibabel.load(path, keep_file_open=True)
-    proxy = image.dataobj
-    is_scaled = (proxy.slope, proxy.inter) != (1, 0)
-    dtype = np.dtype(np.float32) if is_scaled else proxy.dtype
-
-    def decode() -> np.ndarray:
-        if not (is_scaled or path.lower().endswith(".gz")):
-            return proxy.get_unscaled()  # mapped where it lies
-        values = scratch(proxy.shape[::-1], dtype).T
-        for index in np.ndindex(proxy.shape[:1:-1]):  # plane by plane, in the file's order
-            values[(..., *index[::-1])] = proxy[(..., *index[::-1])]
-        return values
-
-    unit = image.header.get_xyzt_units()[0]
-    return StoredArray(
-        path,
-        Unpacked(proxy.shape, dtype, decode),
-        "XYZTC" if proxy.ndim == 5 else "XYZC"[: proxy.ndim],
-        tuple(microns(float(size), unit) for size in image.header.get_zooms()[:3]),
-        orientation="".join(filter(None, nibabel.aff2axcodes(image.affine))),
-    )
-
-
-def _open_mrc(path: str, stack: contextlib.ExitStack) -> StoredArray:
-    if path.lower().endswith((".gz", ".bz2")):
-        unpack = "gunzip" if path.lower().endswith(".gz") else "bunzip2"
-        raise ConfigError(f"{path} cannot be read in parts. Unpack it first: {unpack} -k '{path}'")
-    file = stack.enter_context(import_extra("mrcfile", extra="volumes").mmap(path))
-    order = [int(file.header[key]) for key in ("maps", "mapr", "mapc")]
-    axes = "".join("XYZ"[axis - 1] for axis in order) if sorted(order) == [1, 2, 3] else "ZYX"
-    axes = axes[-file.data.ndim :]
-    sizes = tuple(microns(float(file.voxel_size[axis.lower()]), "Å") for axis in axes)
-    is_stated = all(0 < size < np.inf for size in sizes)  # 0 is how the format says "unknown"
-    return StoredArray(path, file.data, axes if file.data.ndim <= 3 else None, sizes * is_stated)
-
-
-_OPENERS = {
-    (".tif", ".tiff"): tiff_files.open_tiff,
-    (".npy",): _open_npy,
-    (".nii", ".nii.gz"): _open_nifti,
-    (".mrc", ".rec", ".map", ".st", ".mrc.gz", ".map.gz", ".mrc.bz2"): _open_mrc,
-}

@@ -2,6 +2,8 @@
 
 import collections
 import contextlib
+import glob
+import importlib
 import json
 import math
 import os
@@ -10,16 +12,40 @@ from typing import Any
 
 import numpy as np
 
+from bakeline.data.storage import files
 from bakeline.data.storage.text_files import names_around
-from bakeline.data.volumes.stored import StoredArray, axis_letters
+from bakeline.data.volumes.stored import OnDemand, StoredArray, axis_letters, changed
 from bakeline.errors import ConfigError, DataError, did_you_mean, import_extra
 
 _UNLIMITED = 2**63  # HDF5's marks for "to the end" are at least this
 
 
-def open_hdf5(path: str, name: str, location: str, stack: contextlib.ExitStack) -> StoredArray:
+class Dataset(OnDemand):
+    """HDF5 locks its file while it is open."""
+
+    def __init__(self, path: str, name: str, shape: tuple[int, ...], dtype: Any) -> None:
+        h5py, path = import_extra("h5py", extra="convert"), os.path.abspath(path)
+        super().__init__(shape, dtype, lambda: (file := h5py.File(path, "r"), file[name]))
+        self._path, self._state = path, files.stat(path)
+
+    def __getitem__(self, region: Any) -> np.ndarray:
+        """A file that is open may be replaced by another, but not written to."""
+        file, dataset = self.opened()
+        try:
+            return dataset[region]
+        finally:
+            status = os.fstat(file.id.get_vfd_handle())
+            if (status.st_size, status.st_mtime_ns) != self._state:
+                raise changed(self._path)
+
+
+def open_hdf5(path: str, name: str, location: str) -> StoredArray:
+    with import_extra("h5py", extra="convert").File(path, "r") as file:
+        return _stored(file, path, name, location)
+
+
+def _stored(file: Any, path: str, name: str, location: str) -> StoredArray:
     h5py = import_extra("h5py", extra="convert")
-    file = stack.enter_context(h5py.File(path, "r"))
     dataset = file.get(name) if name else None
     if dataset is None and name:
         _refuse_broken_links(file, name, location)
@@ -33,15 +59,17 @@ def open_hdf5(path: str, name: str, location: str, stack: contextlib.ExitStack) 
                 f"{', '.join(names[:20]) or '(the file has none)'}."
                 + did_you_mean(name, names_around(name, names))
             )
-        dataset = file[names[0]]
+        name, dataset = names[0], file[names[0]]
     sizes = dataset.attrs.get("element_size_um", file.attrs.get("element_size_um", ()))
-    _check(dataset, location)
+    sources = {path, *_checked_files(dataset, location)}
     return StoredArray(
         location,
-        dataset,
+        Dataset(path, name, dataset.shape, dataset.dtype),
         _hdf5_axes(dataset),
         tuple(map(float, np.ravel(sizes))),
         unwritten=_unwritten_share(dataset) if dataset.size else 0,
+        fill_value=dataset.fillvalue,
+        sources=tuple(sorted(set(map(os.path.abspath, sources)))),
     )
 
 
@@ -66,18 +94,23 @@ def _hdf5_axes(dataset: Any) -> str | None:
     return axis_letters(names, dataset.ndim)
 
 
-def _check(dataset: Any, location: str, _seen: tuple[Any, ...] = ()) -> None:
-    """Raises if a source of a virtual dataset, or a file of raw values, is missing or short."""
+def _checked_files(dataset: Any, location: str, _seen: tuple[Any, ...] = ()) -> Iterator[str]:
+    """The files that hold its values. Raises if one is missing or short, or cannot be decoded."""
     identity = os.path.realpath(dataset.file.filename), dataset.name
     if identity in _seen:
         raise DataError(f"{location} is a virtual dataset that contains itself. Write it again.")
-    _check_raw_files(dataset, location)
+    _require_filters(dataset, location)
+    yield dataset.file.filename
+    yield from _raw_files(dataset, location)
     mappings = collections.defaultdict(list)
     for mapping in dataset.virtual_sources() if dataset.is_virtual else ():
         # A name with %b stands for as many sources as there are, and they set the shape.
         if "%b" not in (mapping.file_name + mapping.dset_name).replace("%%", ""):
             names = (name.replace("%%", "%") for name in (mapping.file_name, mapping.dset_name))
             mappings[tuple(names)].append(mapping)
+        else:
+            folder = glob.escape(os.path.dirname(os.path.abspath(dataset.file.filename)))
+            yield from glob.glob(os.path.join(folder, mapping.file_name.replace("%b", "[0-9]*")))
     for (path, name), parts in mappings.items():
         with _source(dataset, path, name) as source:
             if source is None or not all(_fills(source, part) for part in parts):
@@ -86,7 +119,22 @@ def _check(dataset: Any, location: str, _seen: tuple[Any, ...] = ()) -> None:
                     f"{location} is a virtual dataset, and its source {path}:{name} is {cause}. "
                     f"Put the whole source beside {dataset.file.filename}."
                 )
-            _check(source, location, (*_seen, identity))
+            yield from _checked_files(source, location, (*_seen, identity))
+
+
+def _require_filters(dataset: Any, location: str) -> None:
+    is_known = import_extra("h5py", extra="convert").h5z.filter_avail
+    settings = dataset.id.get_create_plist()
+    for code, *_, name in map(settings.get_filter, range(settings.get_nfilters())):
+        if not is_known(code):
+            with contextlib.suppress(ImportError):
+                importlib.import_module("hdf5plugin")  # which registers its filters
+        if not is_known(code):
+            title = f"{code} {name.decode(errors='replace').partition(';')[0]}".strip()
+            raise DataError(
+                f"{location} is compressed with the HDF5 filter {title}, which is not installed. "
+                "Run `pip install hdf5plugin`, or save it with gzip."
+            )
 
 
 def _unwritten_share(dataset: Any) -> float:
@@ -102,7 +150,7 @@ def _unwritten_share(dataset: Any) -> float:
     return float(not dataset.external and not dataset.id.get_storage_size())
 
 
-def _check_raw_files(dataset: Any, location: str) -> None:
+def _raw_files(dataset: Any, location: str) -> Iterator[str]:
     left = dataset.nbytes
     prefix = os.fsdecode(dataset.id.get_access_plist().get_efile_prefix())
     for name, offset, size in dataset.external or ():
@@ -113,6 +161,7 @@ def _check_raw_files(dataset: Any, location: str) -> None:
                 "cut off. Put the whole file there."
             )
         left -= needed
+        yield from [path] * bool(needed)
 
 
 @contextlib.contextmanager

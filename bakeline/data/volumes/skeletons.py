@@ -1,15 +1,18 @@
 """All skeletons of a volume, and which of them a box needs."""
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from bakeline.data.volumes import swc
+from bakeline.data.volumes.orientation import AS_STORED, Orientation
 from bakeline.data.volumes.stored import as_data_error
 from bakeline.data.volumes.volume import Labels
 from bakeline.errors import DataError
-from bakeline.kernels.skeletons import thinning
+from bakeline.kernels.skeletons import separating, thinning
 from bakeline.kernels.volumes import instances
 from bakeline.kernels.volumes.instances import CELL, Box, Pieces
 
@@ -73,26 +76,46 @@ def table_of(
     pieces: Pieces,
     given: list[Path] | None = None,
     scale: tuple[float, ...] = (1, 1, 1),
+    orientation: Orientation = AS_STORED,
+    *,
+    keeps_misplaced: bool = False,
 ) -> Arrays:
-    """given is SWC files or one .npz file, whose points are divided by scale. None thins."""
-    boxes = pieces.merged()
+    """given is SWC files or one .npz file. None thins.
+
+    Given points are divided by scale, and then turned as the labels were.
+    """
+    boxes, place = pieces.merged(), functools.partial(orientation.place, shape=labels.shape)
     if given is None:
         skeletons = thinning.skeletonize_instances(labels, boxes, location=labels.location)
     elif [path.suffix.lower() for path in given] == [".npz"]:
-        skeletons = _of_npz(given[0], labels, boxes, scale)
+        skeletons = _of_npz(given[0], labels, boxes, lambda points: place(points / scale))
     else:
-        skeletons = swc.read_skeletons(given, labels, boxes, location=labels.location, scale=scale)
+        options: Any = {"location": labels.location, "scale": scale, "place": place}
+        skeletons = swc.read_skeletons(given, labels, boxes, **options)
+    if given is not None:
+        swc.check_owners(skeletons, labels, labels.location, keeps_misplaced=keeps_misplaced)
+    return arrays_of(skeletons) | {"piece_ids": pieces.ids, "piece_boxes": pieces.boxes}
+
+
+def arrays_of(points: Mapping[int, np.ndarray]) -> Arrays:
+    """A table of each rising id's points, without the instances' own boxes."""
     return {
-        "ids": np.array(list(skeletons), np.uint64),
-        "counts": np.array(list(map(len, skeletons.values())), np.int64),
-        "points": np.concatenate([np.zeros((0, 3), np.float32), *skeletons.values()]),
-        "piece_ids": pieces.ids,
-        "piece_boxes": pieces.boxes,
+        "ids": np.array(list(points), np.uint64),
+        "counts": np.array(list(map(len, points.values())), np.int64),
+        "points": np.concatenate([np.zeros((0, 3), np.float32), *points.values()], dtype="f4"),
+        "piece_ids": np.zeros(0, np.uint64),
+        "piece_boxes": np.zeros((0, 2, 3), np.int32),
     }
 
 
+def separated(labels: Labels, table: Arrays) -> Arrays:
+    """Of a table that was thinned."""
+    points, ids = separating.separated(labels, table["points"])
+    return table | {"points": points, "counts": np.unique(ids, return_counts=True)[1]}
+
+
 def _of_npz(
-    path: Path, labels: Labels, boxes: Mapping[int, Box], scale: tuple[float, ...]
+    path: Path, labels: Labels, boxes: Mapping[int, Box], place: Callable[[np.ndarray], np.ndarray]
 ) -> dict[int, np.ndarray]:
     with as_data_error(str(path)), np.load(path) as file:
         points, ids = (file.get(key, np.zeros(())) for key in ("points", "ids"))
@@ -102,7 +125,7 @@ def _of_npz(
         raise DataError(f"{path}: the skeleton of label {bad[0]} has a NaN or infinite point.")
     order = ids.argsort(kind="stable")
     distinct, starts = np.unique(ids[order], return_index=True)
-    parts = np.split((points[order] / scale).astype(np.float32), starts[1:])
+    parts = np.split(place(points[order]).astype(np.float32), starts[1:])
     every = dict(zip(distinct.tolist(), parts, strict=False))
     if missing := [label for label in boxes if label not in every]:
         raise DataError(

@@ -36,7 +36,10 @@ def usual_range(images: Iterable[np.ndarray]) -> tuple[float, float] | None:
 def _channels(image: Any, block: Box) -> list[np.ndarray]:
     values = image[block]
     if values.dtype.kind == "f" and not np.isfinite(values).all():
-        raise DataError("The image has NaN or infinite values, so it cannot be normalised whole.")
+        raise DataError(
+            f"{image.parts[0].stored.location} has NaN or infinite values, so it cannot be "
+            "normalised whole. Give the volume replace_nan, or mend the file."
+        )
     return [values[..., channel].ravel(order="K") for channel in range(image.shape[3])]
 
 

@@ -3,7 +3,7 @@
 import logging
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -42,10 +42,11 @@ def read_skeletons(
     *,
     location: str,
     scale: Sequence[float] = (1, 1, 1),
+    place: Callable[[np.ndarray], np.ndarray] = np.asarray,
 ) -> dict[int, np.ndarray]:
     """Returns {id: float32 [N, 3]} in voxels, for every instance of labels [X, Y, Z].
 
-    The last number in a file's name is its label. Coordinates are divided by scale.
+    The last number in a file's name is its label. Coordinates are divided by scale, and placed.
     """
     files, boxes = _by_label(paths), bounding_boxes(labels) if boxes is None else boxes
     if missing := [label for label in boxes if label not in files]:
@@ -61,10 +62,9 @@ def read_skeletons(
     skeletons = {}
     for label, box in boxes.items():
         name = f"{files[label]} (label {label})"
-        points = parse(_read(files[label], name), name=name, scale=scale)
+        points = place(parse(_read(files[label], name), name=name, scale=scale))
         check_placement(points, box, labels.shape, name)
         skeletons[label] = points
-    _warn_of_misplaced(skeletons, labels, location)
     return skeletons
 
 
@@ -173,16 +173,26 @@ def check_placement(points: np.ndarray, box: Box, shape: tuple[int, ...], name: 
         )
 
 
-def _warn_of_misplaced(skeletons: dict[int, np.ndarray], labels: Any, location: str) -> None:
-    misplaced = []
+def check_owners(
+    skeletons: dict[int, np.ndarray], labels: Any, location: str, *, keeps_misplaced: bool
+) -> None:
+    """A skeleton on background still decodes to its instance. One inside others cannot."""
+    outside, misplaced = [], []
     for label, points in skeletons.items():
         voxels = np.floor(points + 0.5).astype(int)
-        voxels = voxels[_within(voxels, 0, np.subtract(labels.shape, 1))]
-        if 2 * (values_at(labels, voxels) == labels.dtype.type(label)).sum() < len(points):
-            misplaced.append(label)
-    if misplaced:
-        _log.warning(
+        found = values_at(labels, voxels[_within(voxels, 0, np.subtract(labels.shape, 1))])
+        own = np.count_nonzero(found == labels.dtype.type(label))
+        outside += [label] * bool(2 * own < len(points))
+        misplaced += [label] * bool(2 * (np.count_nonzero(found) - own) > len(found))
+    if misplaced and not keeps_misplaced:
+        raise DataError(
             f"{len(misplaced)} skeletons of {location}, such as that of label {misplaced[0]}, lie "
+            f"mostly inside other instances. {_UNITS_HINT} Or leave out --skeletons to compute "
+            "them, or give a reader on_bad_annotation: KEEP."
+        )
+    if outside:
+        _log.warning(
+            f"{len(outside)} skeletons of {location}, such as that of label {outside[0]}, lie "
             f"mostly outside their instances. They are kept. {_UNITS_HINT}"
         )
 

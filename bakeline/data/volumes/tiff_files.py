@@ -12,20 +12,26 @@ from xml.etree import ElementTree
 import numpy as np
 from PIL import Image
 
-from bakeline.data.volumes.stored import (
-    MOST_BYTES_IN_MEMORY,
-    StoredArray,
-    Unpacked,
-    as_data_error,
-    microns,
-)
+from bakeline.data.volumes import scratch
+from bakeline.data.volumes.raw_files import RawArray
+from bakeline.data.volumes.stored import Packed, StoredArray, as_data_error, microns
 from bakeline.errors import DataError, import_extra
 
 SLICE_SUFFIXES = (".tif", ".tiff", ".png", ".bmp", ".jpg", ".jpeg")
+NO_SLICE_SPACING = ", which has no slice spacing: 1 of its unit is assumed"
 
 
-def open_tiff(location: str, stack: contextlib.ExitStack) -> StoredArray:
-    tiff = stack.enter_context(import_extra("tifffile", extra="convert").TiffFile(location))
+def open_tiff(location: str) -> StoredArray:
+    with _opened(location) as tiff:
+        return _stack(tiff, location)
+
+
+def _opened(path: str) -> Any:
+    return import_extra("tifffile", extra="convert").TiffFile(path)
+
+
+def _stack(tiff: Any, location: str) -> StoredArray:
+    path = os.path.abspath(location)
     series, *others = every = tiff.series
     if others:
         is_plane = series.axes in ("YX", "YXS") and not tiff.is_ome
@@ -35,9 +41,7 @@ def open_tiff(location: str, stack: contextlib.ExitStack) -> StoredArray:
                 "stack in a file of its own."
             )
         shape = (len(every), *series.shape)  # a stack that was saved page by page
-        return StoredArray(
-            location, Unpacked.of_planes(shape, series.dtype, lambda z: _pixels(every[z]))
-        )
+        return StoredArray(location, _packed(path, shape, series.dtype))
     if _lacks_slices(tiff, series):
         raise DataError(
             f"{location} has fewer slices than its metadata lists. It may be cut off, or be one "
@@ -50,33 +54,48 @@ def open_tiff(location: str, stack: contextlib.ExitStack) -> StoredArray:
     elif tiff.is_imagej:
         spacing = _imagej_spacing(tiff.imagej_metadata, series.keyframe)
         if "spacing" not in tiff.imagej_metadata and "Z" in series.axes:
-            caveat = ", which has no slice spacing: 1 of its unit is assumed"
-    pixels = Unpacked(series.shape, series.dtype, lambda: _pixels(series))
-    return StoredArray(location, pixels, _tiff_axes(tiff, series), spacing, caveat)
+            caveat = NO_SLICE_SPACING
+    parts = {page.parent.filehandle.path for page in series.pages} if series.is_multifile else ()
+    data: Any = _packed(path, series.shape, series.dtype)
+    if not parts and series.dataoffset is not None:
+        dtype = series.dtype.newbyteorder(tiff.byteorder)
+        data = RawArray(path, series.dataoffset, series.shape, dtype)
+    sources = tuple(sorted({path, *parts}))
+    return StoredArray(location, data, _tiff_axes(tiff, series), spacing, caveat, sources=sources)
 
 
-def _pixels(series: Any) -> np.ndarray:
-    """A large series is mapped where it lies or, if it is compressed, from a temporary file."""
-    is_large = math.prod(series.shape) * series.dtype.itemsize > MOST_BYTES_IN_MEMORY
-    return series.asarray(out="memmap" if is_large else None)
+def _packed(path: str, shape: tuple[int, ...], dtype: Any) -> Packed:
+    """Of all the file's series."""
+
+    def decode() -> np.ndarray:
+        values = scratch.zeros(shape, dtype)
+        with _opened(path) as tiff:
+            parts = values.reshape(len(tiff.series), *tiff.series[0].shape)
+            for series, part in zip(tiff.series, parts, strict=True):
+                series.asarray(out=part)
+        return values
+
+    return Packed(shape, dtype, decode)
 
 
 def open_slices(paths: Sequence[str], location: str) -> StoredArray:
     """The files follow each other along Z, in the order of the numbers in their names."""
     paths = sorted(paths, key=lambda path: (_numbers(path), path))
     _require_even_steps(paths, location)
+    paths = list(map(os.path.abspath, paths))
     first = _slice(paths[0])
+    shape, dtype = first.shape, first.dtype
 
     def plane(z: int) -> np.ndarray:
         pixels = _slice(paths[z])
-        if (pixels.shape, pixels.dtype) != (first.shape, first.dtype):
+        if (pixels.shape, pixels.dtype) != (shape, dtype):
             raise DataError(
-                f"{paths[z]} is {pixels.dtype} {pixels.shape}, but {paths[0]} is {first.dtype} "
-                f"{first.shape}. The slices of a volume must agree; move other files away."
+                f"{paths[z]} is {pixels.dtype} {pixels.shape}, but {paths[0]} is {dtype} "
+                f"{shape}. The slices of a volume must agree; move other files away."
             )
         return pixels
 
-    planes = Unpacked.of_planes((len(paths), *first.shape), first.dtype, plane)
+    planes = Packed.of_planes((len(paths), *first.shape), first.dtype, plane)
     return StoredArray(location, planes, "ZYXC"[: first.ndim + 1])
 
 
@@ -104,13 +123,13 @@ def _slice(path: str) -> np.ndarray:
     with contextlib.ExitStack() as stack, as_data_error(path):
         if not path.lower().endswith((".tif", ".tiff")):
             return np.asarray(stack.enter_context(Image.open(path)))
-        stored = open_tiff(path, stack)
+        stored = open_tiff(path)
         shape = stored.data.shape
         is_color = len(shape) == 3 and shape[2] in (3, 4) and stored.axes in (None, "YXC")
         if len(shape) != 2 and not is_color:
             raise DataError(
                 f"{path} has shape {shape}, so it is no slice. For a folder of volumes, give "
-                '`convert` a glob such as "folder/*.tif", or a reader one volume for each.'
+                '`convert` a glob such as "folder/*.tif", or a reader "folder/{case}.tif".'
             )
         return stored.read(())
 

@@ -6,14 +6,18 @@ Records are always [X, Y, Z, C], so everything here ends in that order.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
+from bakeline.data.volumes.orientation import AS_STORED, Orientation
 from bakeline.data.volumes.stored import StoredArray
+from bakeline.data.volumes.tiff_files import NO_SLICE_SPACING
 from bakeline.errors import ConfigError, DataError
 
-_ASSUMED_SIZE = "assumed; see --voxel_size"
+_ASSUMED_SIZE, _GIVEN = "assumed; see --voxel_size", "as given"
+_SHIFT, _TILT, _STRETCH = 0.05, 1e-3, 1e-2  # by which partners may differ: voxels, and fractions
 
 
 @dataclass(frozen=True)
@@ -25,11 +29,17 @@ class Geometry:
     voxel_size: tuple[float, ...]  # X, Y, Z
     axes_source: str
     voxel_size_source: str
+    orientation: Orientation = AS_STORED  # shape and voxel_size are those after it
 
-    @property
-    def anisotropy(self) -> tuple[float, ...]:
-        """The voxel size in units of its shortest side."""
-        return tuple(size / min(self.voxel_size) for size in self.voxel_size)
+    def oriented(self, image: StoredArray) -> "Geometry":
+        """With the axes nearest to RAS, if the image says where they point and none is renamed."""
+        if not (image.space and self.image_axes.startswith("XYZ"[: len(image.data.shape)])):
+            return self
+        turn = image.space.orientation()
+        if self.shape[2] == 1 and turn.order[2] != 2:  # A picture stays in X and Y.
+            return self
+        sizes = self.voxel_size if self.voxel_size_source == _GIVEN else turn.ours(self.voxel_size)
+        return replace(self, shape=turn.ours(self.shape), voxel_size=sizes, orientation=turn)
 
     @property
     def voxel_size_is_assumed(self) -> bool:
@@ -42,12 +52,13 @@ class Geometry:
                 f"Skeletons in physical units need the voxel size, which {location} does not give "
                 "in full. Pass --voxel_size=X,Y,Z in the skeletons' unit."
             )
-        return self.voxel_size if are_physical else (1, 1, 1)
+        return self.orientation.stored(self.voxel_size) if are_physical else (1, 1, 1)
 
     def __str__(self) -> str:
         sizes = " x ".join(f"{size:.6g}" for size in self.voxel_size)
         return (
             f"axes {self.image_axes} ({self.axes_source}), "
+            f"{'turned to RAS, ' * (self.orientation != AS_STORED)}"
             f"voxel size {sizes} along X, Y, Z ({self.voxel_size_source})"
         )
 
@@ -63,11 +74,6 @@ def resolve(
     """Returns the geometry that image and labels share. The options are the user's flags."""
     if labels is None:
         return _of_image(image, axes, voxel_size)
-    if image.orientation and labels.orientation not in ("", image.orientation):
-        raise DataError(
-            f"{image.location} is stored in the orientation {image.orientation}, and "
-            f"{labels.location} in {labels.orientation}. Reorient one to match the other."
-        )
     if axes or label_axes:
         axes_source = "as given"
     else:
@@ -161,7 +167,8 @@ def xyzc_shape(array: StoredArray, axes: str, flag: str) -> list[int]:
         if axis not in "XYZC" and size > 1:
             raise DataError(
                 f"{array.location} has axes {axes}, with {size} entries along {axis}. Save one "
-                f"volume for each, or, if they are slices, call that axis Z in {flag}."
+                f"volume for each. Or, if they are slices or channels, call that axis Z or C in "
+                f"{flag}, as in {flag}={axes.replace(axis, 'C' if 'Z' in axes else 'Z')}."
             )
     return [sizes.get(axis, 1) for axis in "XYZC"]
 
@@ -172,15 +179,82 @@ def _voxel_size(
     if given is not None:
         if len(given) != 3 or not all(0 < size < math.inf for size in given):
             raise ConfigError(f"The voxel size {list(given)} is not three positive numbers.")
-        return tuple(given), "as given"
-    stated = [_stated_voxel_size(array, axes) for array, axes in arrays if array.spacing]
+        return tuple(given), _GIVEN
+    stated = [(array, axes) for array, axes in arrays if array.spacing]
     if not stated:
         return (1.0, 1.0, 1.0), _ASSUMED_SIZE
-    # Many programs write 1 x 1 x 1 when they do not know.
-    stated = [entry for entry in stated if entry[0] != (1, 1, 1)] or stated
-    if not np.allclose(stated[0][0], stated[-1][0], rtol=1e-2, atol=0):
-        return stated[0][0], f"from the image, though the labels say {stated[-1][0]}"
-    return stated[0]
+    return _stated_voxel_size(*min(stated, key=lambda pair: _doubt(pair[0])))
+
+
+def _doubt(array: StoredArray) -> tuple[bool, bool]:
+    """Many programs write 1 x 1 x 1 when they do not know, and NIfTI's often drop the unit."""
+    has_no_unit = bool(array.space and not array.space.unit)
+    return set(array.spacing) == {1000 if has_no_unit else 1}, has_no_unit
+
+
+def require_one_grid(
+    image: StoredArray, axes: str, other: StoredArray, other_axes: str, *, has_size: bool
+) -> None:
+    """Raises if what both state of their place disagrees. has_size: the user gave the spacing."""
+    cure = (
+        "Resample one onto the other's grid. Or, if their voxels do match and a header is wrong, "
+        "set --as_stored."
+    )
+    if (
+        image.space
+        and other.space
+        and not (image.space.affine is None or other.space.affine is None)
+    ):
+        if not _are_one_space(image.space, other.space, has_size):
+            raise DataError(
+                f"{image.location} and {other.location} lie on different grids, in origin, "
+                f"direction or spacing: the first has {image.space}, and the second "
+                f"{other.space}. {cure}"
+            )
+        return
+    sizes = [_stated_sides(image, axes), _stated_sides(other, other_axes)]
+    if image.space and other.space and not (image.space.unit and other.space.unit):
+        for array, own in zip((image, other), sizes, strict=True):  # as if they had one unit
+            own.update(
+                {axis: size * 1000 / (array.space.unit or 1000) for axis, size in own.items()}
+            )
+    shared = sorted(sizes[0].keys() & sizes[1].keys())
+    ours, theirs = ([own[axis] for axis in shared] for own in sizes)
+    if not (has_size or np.allclose(ours, theirs, _STRETCH, 0)):
+        raise DataError(
+            f"{image.location} has the voxel size {ours} along {', '.join(shared)}, but "
+            f"{other.location} has {theirs}. If their voxels do match, give the true spacing as "
+            "--voxel_size=X,Y,Z."
+        )
+    if other.origin and image.origin is not None:
+        first, second = _by_axis(image.origin, axes), _by_axis(other.origin, other_axes)
+        for axis, size in sizes[0].items():
+            if axis in second and abs(first.get(axis, 0) - second[axis]) > _SHIFT * size:
+                raise DataError(
+                    f"{image.location} has its origin at {first.get(axis, 0):g} along {axis}, but "
+                    f"{other.location} at {second[axis]:g}. {cure}"
+                )
+
+
+def _are_one_space(first: Any, second: Any, has_size: bool) -> bool:
+    ours = first.affine[:3]
+    theirs = second.affine[:3] * (second.unit / first.unit if first.unit and second.unit else 1)
+    sides, other_sides = (np.linalg.norm(each[:, :3], axis=0) for each in (ours, theirs))
+    tilt = abs(ours[:, :3] - theirs[:, :3] * (sides / other_sides if has_size else 1)) / sides
+    shift = np.linalg.solve(ours[:, :3], theirs[:, 3] - ours[:, 3])
+    return bool(tilt.max() <= _TILT and abs(shift).max() <= _SHIFT)
+
+
+def _stated_sides(array: StoredArray, axes: str) -> dict[str, float]:
+    sides = {} if _doubt(array)[0] else _by_axis(array.spacing, axes)
+    is_implied = array.spacing_caveat == NO_SLICE_SPACING
+    return {axis: size for axis, size in sides.items() if not (axis == "Z" and is_implied)}
+
+
+def _by_axis(values: Sequence[float], axes: str) -> dict[str, float]:
+    """Takes those of the last spatial dimensions."""
+    spatial = [axis for axis in axes if axis in "XYZ"]
+    return dict(zip(reversed(spatial), reversed(values), strict=False))
 
 
 def _stated_voxel_size(array: StoredArray, axes: str) -> tuple[tuple[float, ...], str]:
@@ -189,8 +263,7 @@ def _stated_voxel_size(array: StoredArray, axes: str) -> tuple[tuple[float, ...]
             f"{array.location} gives its voxel size as {array.spacing}, which cannot be. "
             "Pass --voxel_size=X,Y,Z."
         )
-    spatial = [axis for axis in axes if axis in "XYZ"]
-    sizes = dict(zip(reversed(spatial), reversed(array.spacing), strict=False))
-    unknown = "".join(axis for axis in spatial if axis not in sizes)
+    sizes = _by_axis(array.spacing, axes)
+    unknown = "".join(axis for axis in axes if axis in "XYZ" and axis not in sizes)
     source = f"{unknown} {_ASSUMED_SIZE}" if unknown else f"from metadata{array.spacing_caveat}"
     return tuple(sizes.get(axis, min(sizes.values())) for axis in "XYZ"), source

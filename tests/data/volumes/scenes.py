@@ -2,6 +2,7 @@
 
 import itertools
 
+import nibabel
 import numpy as np
 from google.protobuf import text_format
 
@@ -30,6 +31,30 @@ def saved(folder, more="", prefix="", **arrays):
         f'{name}: "{folder / prefix}{"" if prefix else "/"}{name}.npy"' for name in arrays
     )
     return f"volume {{ {paths} {more} }}"
+
+
+def nifti(path, array, affine=None, codes="RAS"):
+    """Saves the same anatomy with its axes pointing that way. affine is the given array's."""
+    image = nibabel.Nifti1Image(array, np.eye(4) if affine is None else affine)
+    turn = nibabel.orientations
+    image = image.as_reoriented(turn.ornt_transform(*map(turn.axcodes2ornt, ("RAS", codes))))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    nibabel.save(image, path)
+    return path
+
+
+def step(name, fields=""):
+    return f" step {{ {name} {{ {fields} }} }} "
+
+
+def loader(volumes, text="", batch_size=4, **options):
+    """Of NumPy arrays, with errors as they are raised."""
+    config = reader(volumes, text)
+    return dataset_builder.build_on_device(config, batch_size, framework="array", **options)
+
+
+def first(volumes, text=""):
+    return {key: values[0] for key, values in next(iter(loader(volumes, text, 1))).items()}
 
 
 def reader(volumes, text="", device="CPU"):
