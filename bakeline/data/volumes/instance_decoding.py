@@ -7,8 +7,8 @@ import numpy as np
 import scipy  # which loads each submodule on first use
 from tqdm import tqdm
 
-from bakeline.data.volumes import outputs
-from bakeline.data.volumes.stored import scratch
+from bakeline.data.volumes import outputs, scratch
+from bakeline.data.volumes.stitching import on_host
 from bakeline.errors import DataError
 from bakeline.kernels.volumes import instances
 from bakeline.kernels.volumes.instances import Box
@@ -26,7 +26,7 @@ def to_instances(
 ) -> np.ndarray:
     """Gives each voxel the label of the connected piece of the skeleton mask that it points at.
 
-    Each input is a NumPy array, or the result of `open_volume`, or some of its channels.
+    Each input is an array of any library, or the result of `open_volume`, or some of its channels.
 
     Args:
         offsets: [X, Y, Z, 3], in voxels, like `skeleton_offsets`.
@@ -52,7 +52,7 @@ def to_instances(
     if output is not None:
         outputs.check(output, overwrite)
     pieces, joined = _pieces(skeleton_mask, shape, threshold)
-    labels, sizes = scratch(shape, np.uint32), np.zeros(len(joined), np.int64)
+    labels, sizes = scratch.zeros(shape, np.uint32), np.zeros(len(joined), np.int64)
     firsts = np.full(len(joined), np.iinfo(np.int64).max)
     for block in _blocks(shape, "Following"):
         voxels = np.ogrid[block]
@@ -84,7 +84,7 @@ def to_instances(
 
 def _pieces(mask: Any, shape: tuple[int, ...], threshold: float) -> tuple[np.ndarray, np.ndarray]:
     """Labels each block's pieces. Also returns, for each label, one that all who touch it share."""
-    pieces, count, touching = scratch(shape, np.uint32), 0, [np.zeros((2, 0), np.int64)]
+    pieces, count, touching = scratch.zeros(shape, np.uint32), 0, [np.zeros((2, 0), np.int64)]
     for block in _blocks(shape, "Labelling"):
         wide, inner = instances.grown(block, 1, shape)
         found, new = scipy.ndimage.label(
@@ -105,7 +105,7 @@ def _blocks(shape: tuple[int, ...], title: str) -> Any:
 
 
 def _finite(array: Any, block: Box, name: str) -> np.ndarray:
-    values = np.asarray(array[block])
+    values = on_host(array[block])
     if not np.isfinite(values).all():
         raise DataError(f"There are NaN or infinite values in {name}. Has the model diverged?")
     return values

@@ -1,42 +1,65 @@
-"""Blends the predictions for overlapping crops into one stored volume."""
+"""Turns the predictions for a grid's crops into stored volumes."""
 
 import contextlib
-import functools
-import math
 import os
+import re
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from bakeline.data.volumes import outputs
+from bakeline.data.volumes import (
+    array_files,
+    nifti_files,
+    outputs,
+    regridding,
+    scratch,
+    source_grid,
+)
+from bakeline.data.volumes.blending import Blend
+from bakeline.data.volumes.cohorts import CASE
+from bakeline.data.volumes.orientation import AS_STORED
+from bakeline.data.volumes.source_grid import SourceGrid
 from bakeline.errors import ConfigError, DataError
-from bakeline.kernels.volumes import instances
 
 _PLACE_KEYS = ("crop_begin", "origin", "volume_shape", "voxel_size")
 
 
 class Stitcher:
-    """Writes the predictions for a volume_input_reader's grid to "a.zarr" or "a.h5:dataset".
+    """Writes the predictions for a volume_input_reader's grid.
 
-        with Stitcher("a.zarr") as stitcher:
+        with Stitcher("out/{case}.nii.gz", on_source_grid=True) as stitcher:
             for batch in dataset:
                 stitcher.add(batch, model(batch["image"]))
 
-    Where crops overlap, it takes their mean, with weights that fall towards each crop's faces. It
-    holds one crop at a time. The array is float32, or float64 if the predictions need it, with the
-    axes C, Z, Y, X. It gets its name only once every voxel has a prediction.
+    Where crops overlap, it takes their mean, with weights that fall towards each crop's faces. The
+    values are float32, or float64 if the predictions need it. An output gets its name only once
+    every voxel has a prediction.
+
+    Args:
+        path: "a.zarr" or "a.h5:dataset", with the axes C, Z, Y, X; or "a.nii" or "a.nii.gz", with
+            the channels on the fifth axis. For several volumes, put {case} in it.
+        channels_first: whether predictions are [B, C, X, Y, Z].
+        overwrite: whether an output may exist.
+        on_source_grid: undoes the reader's resampling and turning, so that an output has its
+            source's shape and, as NIfTI, its affine.
+        label_map: writes the number of each voxel's highest channel, in place of the channels.
     """
 
     def __init__(
-        self, path: str | os.PathLike[str], *, channels_first: bool = False, overwrite: bool = False
+        self,
+        path: str | os.PathLike[str],
+        *,
+        channels_first: bool = False,
+        overwrite: bool = False,
+        on_source_grid: bool = False,
+        label_map: bool = False,
     ) -> None:
-        outputs.check(path, overwrite)
-        self._path, self._channels_first, self._overwrite = path, channels_first, overwrite
-        self._stack, self._array = contextlib.ExitStack(), None
-        self._volume: tuple[Any, ...] = ()
-        self._corners, self._count = np.zeros((64, 3), int), 0  # of the crops so far
-        self._missing, self._is_open = 1, False
+        self._path, self._channels_first = os.fspath(path), channels_first
+        self._options = overwrite, on_source_grid, label_map
+        outputs.check(path, overwrite, takes_nifti=True)
+        self._outputs: dict[str, _Output] = {}  # by their paths
+        self._written, self._is_open = set[str](), False
 
     def __enter__(self) -> "Stitcher":
         self._is_open = True
@@ -44,16 +67,15 @@ class Stitcher:
 
     def __exit__(self, *error: Any) -> None:
         self._is_open = False
-        if error[0]:
-            self._stack.__exit__(*error)
-            return
-        with self._stack:
-            if self._missing:
-                lack = f"{self._missing:,} voxels have" if self._count else "It got"
-                raise DataError(
-                    f"{self._path} is not written. {lack} no prediction. Add every batch of a "
-                    "volume_input_reader that has a grid."
-                )
+        try:
+            self._finish([p for p, o in self._outputs.items() if not (error[0] or o.blend.missing)])
+            for path, output in self._outputs.items() if not error[0] else ():
+                raise _incomplete(path, f"{output.blend.missing:,} voxels have")
+            if not (error[0] or self._written):
+                raise _incomplete(self._path, "It got")
+        finally:
+            while self._outputs:
+                self._outputs.popitem()[1].discard()
 
     def add(self, batch: Mapping[str, Any], predictions: Any) -> None:
         """Takes a batch or one example, and [B, X, Y, Z, C] or [X, Y, Z, C] of any library."""
@@ -61,8 +83,8 @@ class Stitcher:
             raise ConfigError("Use the Stitcher in a `with` block.")
         if missing := [key for key in (*_PLACE_KEYS, "name") if key not in batch]:
             raise DataError(f'The batch lacks "{missing[0]}". Pass one of a volume_input_reader.')
-        places = [_on_host(batch[key]).reshape(-1, 3) for key in _PLACE_KEYS]
-        values, rank = _on_host(predictions), len(batch["crop_begin"].shape) + 3
+        places = [on_host(batch[key]).reshape(-1, 3) for key in _PLACE_KEYS]
+        values, rank = on_host(predictions), len(batch["crop_begin"].shape) + 3
         if self._channels_first and values.ndim == rank:
             values = np.moveaxis(values, -4, -1)
         wanted = tuple(batch["valid_mask"].shape if "valid_mask" in batch else values.shape[:-1])
@@ -72,57 +94,128 @@ class Stitcher:
                 f"{list(wanted)}. They need real numbers for the same voxels, and a channel axis: "
                 "the last, unless channels_first is set."
             )
-        crops, names = values.reshape(-1, *values.shape[-4:]), np.ravel(batch["name"]).tolist()
-        for crop, name, begin, origin, shape, size in zip(crops, names, *places, strict=True):
-            volume = (name, origin.tolist(), shape.tolist(), crop.shape)
-            if self._array is None:
-                self._start(crop, shape, size)
-            elif volume != self._volume:
-                raise DataError(
-                    f"A Stitcher takes crops of one region, and of one shape, but got {volume} "
-                    f"after {self._volume}. Give each volume its own reader and Stitcher."
-                )
-            self._volume = volume
-            self._blend(self._array, crop, begin - origin, shape)
-
-    def _start(self, crop: np.ndarray, shape: np.ndarray, voxel_size: np.ndarray) -> None:
-        dtype, whole = np.result_type(crop.dtype, np.float32), [*shape, crop.shape[3]]
-        new = outputs.created(
-            self._path, whole, dtype, voxel_size.tolist(), overwrite=self._overwrite
+        crops = values.reshape(-1, *values.shape[-4:])
+        names, cases, grids = (
+            list(map(os.fsdecode, np.ravel(batch[key]).tolist()))
+            if key in batch
+            else [""] * len(crops)
+            for key in ("name", "case", source_grid.KEY)
         )
-        self._array, self._missing = self._stack.enter_context(new), math.prod(shape.tolist())
+        paths = [self._path.replace(CASE, c or _stem(n)) for c, n in zip(cases, names, strict=True)]
+        # Those of this batch wait, since it may come again, as for a mean over flips.
+        self._finish([p for p, o in self._outputs.items() if o.has_all and p not in paths])
+        for path, crop, name, grid, begin, origin, shape, size in zip(
+            paths, crops, names, grids, *places, strict=True
+        ):
+            volume = (name, origin.tolist(), shape.tolist(), crop.shape)
+            if path in self._written:
+                raise DataError(
+                    f"{path} is written, but got another crop. Read the grid only once."
+                )
+            if path not in self._outputs:
+                self._outputs[path] = _Output(path, volume, crop, size, grid, *self._options)
+            if volume != (output := self._outputs[path]).volume:
+                raise DataError(
+                    f"{path} takes crops of one region, and of one shape, but got {volume} after "
+                    f"{output.volume}. Put {CASE} in the Stitcher's path, or give each volume its "
+                    "own reader and Stitcher."
+                )
+            with scratch.as_write_error(path):
+                output.blend.add(crop, begin - origin)
 
-    def _blend(self, array: Any, crop: np.ndarray, low: np.ndarray, shape: np.ndarray) -> None:
-        """A running mean, which stays exact where the crops agree."""
-        size = np.array(crop.shape[:3])
-        high, weights = np.minimum(low + size, shape), _weights(crop.shape[:3])
-        before, corners = np.zeros((high - low)[::-1], np.float32), self._corners[: self._count]
-        for other in corners[(abs(corners - low) < size).all(axis=1)]:
-            shared = np.array([np.maximum(low, other), np.minimum(high, other + size)])
-            theirs = weights[instances.box_of(*(shared - other))[::-1]]
-            before[instances.box_of(*(shared - low))[::-1]] += theirs
-        inside, stored = instances.box_of((0, 0, 0), high - low), instances.box_of(low, high)
-        values, own = crop[inside].T.astype(array.dtype, order="C"), weights[inside[::-1]]
-        if before.any():
-            old = array[(..., *stored[::-1])]
-            with np.errstate(invalid="ignore"):
-                mean = old + (values - old) * (own / (before + own))
-            values = np.where((before > 0) & (values != old), mean, values)
-        array[(..., *stored[::-1])] = values
-        self._missing -= before.size - int(np.count_nonzero(before))
-        if self._count == len(self._corners):
-            self._corners = np.tile(self._corners, (2, 1))
-        self._corners[self._count], self._count = low, self._count + 1
-
-
-@functools.lru_cache(1)
-def _weights(shape: tuple[int, ...]) -> np.ndarray:
-    """[Z, Y, X]: the product of a tent along each axis."""
-    x, y, z = (np.minimum(np.arange(n, 0, -1), np.arange(1, n + 1)).astype("f4") for n in shape)
-    return z[:, None, None] * y[:, None] * x
+    def _finish(self, paths: list[str]) -> None:
+        for path in paths:
+            self._outputs.pop(path).finish()
+            self._written.add(path)
 
 
-def _on_host(array: Any) -> np.ndarray:
+class _Output:
+    """Crops are blended in the output itself or, if it needs more work, in a temporary array."""
+
+    def __init__(
+        self,
+        path: str,
+        volume: tuple[Any, ...],
+        crop: np.ndarray,
+        voxel_size: np.ndarray,
+        grid: str,
+        overwrite: bool,
+        on_source_grid: bool,
+        label_map: bool,
+    ) -> None:
+        shape, channels = volume[2], crop.shape[3]
+        if on_source_grid and not grid:
+            raise DataError(
+                f'on_source_grid needs the key "{source_grid.KEY}". Pass the whole batch, of a '
+                "reader that has a grid."
+            )
+        if label_map and channels < 2:
+            raise DataError("label_map needs a channel for each class, the background's too.")
+        self._path, self.volume, self._overwrite = path, volume, overwrite
+        self._size, self._on_source_grid = voxel_size.tolist(), on_source_grid
+        self._labels = np.min_scalar_type(channels - 1) if label_map else None
+        own = SourceGrid(shape, (0, 0, 0), shape, self._size, AS_STORED, None, 0)
+        self._grid, self._stack = SourceGrid.decoded(grid) if grid else own, contextlib.ExitStack()
+        file, _ = outputs.check(path, overwrite, takes_nifti=True)
+        self._is_direct = not (on_source_grid or label_map or outputs.is_nifti(path))
+        dtype = np.result_type(crop.dtype, np.float32)
+        if self._is_direct:
+            new = outputs.created(path, [*shape, channels], dtype, self._size, overwrite=overwrite)
+            self.blend = Blend(self._stack.enter_context(new))
+        else:
+            with scratch.as_write_error(path):
+                file.parent.mkdir(parents=True, exist_ok=True)
+            self.blend = Blend(scratch.zeros((channels, *shape[::-1]), dtype, file.parent))
+
+    @property
+    def has_all(self) -> bool:
+        """In a shuffled grid, crops may still come after every voxel is covered."""
+        return not self.blend.missing and len(self.blend.places) >= self._grid.crops
+
+    def discard(self) -> None:
+        self._stack.__exit__(GeneratorExit, GeneratorExit(), None)
+
+    def finish(self) -> None:
+        self._stack.close()
+        if self._is_direct:
+            return
+        grid, array = self._grid, self.blend.array
+        places = [np.arange(count, dtype=float) for count in array.shape[:0:-1]]
+        turn, size, to_file = AS_STORED, self._size, grid.to_file(self._size)
+        if self._on_source_grid:
+            turn, places = grid.orientation, grid.places(size)
+            size = turn.stored(grid.voxel_size)
+            to_file = grid.to_file(grid.voxel_size) @ np.linalg.inv(turn.to_stored(grid.shape))
+        shape = [*turn.stored(list(map(len, places))), *[len(array)] * (self._labels is None)]
+        dtype = array.dtype if self._labels is None else self._labels
+        slabs = regridding.slabs(array, places, turn.order, self._labels)
+        if outputs.is_nifti(self._path):
+            header = nifti_files.header_for(
+                grid.nifti_fields, to_file, grid.voxel_size, shape, dtype
+            )
+            outputs.write_nifti(
+                self._path, header, (v for _, v in slabs), overwrite=self._overwrite
+            )
+            return
+        with outputs.created(self._path, shape, dtype, size, overwrite=self._overwrite) as stored:
+            for index, values in slabs:
+                stored[index] = values
+
+
+def _incomplete(path: str, lack: str) -> DataError:
+    return DataError(
+        f"{path} is not written. {lack} no prediction. Add every batch of a volume_input_reader "
+        "that has a grid."
+    )
+
+
+def _stem(location: str) -> str:
+    """Stands for the case of a volume that has none."""
+    name = os.path.basename(array_files.split_dataset(location)[0].rstrip("/"))
+    return re.sub(r"(\.ome)?\.\w+(\.gz)?$", "", name)
+
+
+def on_host(array: Any) -> np.ndarray:
     from bakeline.kernels.runtime.arrays import adopt, move  # Numba is slow to import
 
     return move(adopt(array), None)

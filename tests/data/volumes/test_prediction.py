@@ -50,7 +50,7 @@ def test_crops_that_disagree_get_their_weighted_mean(tmp_path):
 
 def test_a_resampled_grid_stitches_to_the_resampled_volume(tmp_path):
     volume = saved(tmp_path, "voxel_size: [1, 1, 3] begin: [3, 0, 0]", image=IMAGE)
-    steps = "step { resample_volume { voxel_size: [2, 1, 1] } }"
+    steps = "step { resample_volume { voxel_size: [2, 1, 1] antialias: false } }"
     with prediction.Stitcher(tmp_path / "a.h5") as stitcher:
         for batch in batches(volume + "grid {}", steps + crop([4, 8, 8])):
             stitcher.add(batch, batch["image"])
