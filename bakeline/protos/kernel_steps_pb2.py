@@ -13,7 +13,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"bakeline/protos/kernel_steps.proto\x12\x0f\x62\x61keline.protos\"\xc8\x02\n\x0c\x42\x61keSkeleton\x12\x12\n\nanisotropy\x18\x01 \x03(\x02\x12\x44\n\tsmoothing\x18\x02 \x01(\x0e\x32\'.bakeline.protos.BakeSkeleton.Smoothing:\x08INSTANCE\x12\x1d\n\x0e\x63hannels_first\x18\x03 \x01(\x08:\x05\x66\x61lse\x12\x1e\n\x0freturn_distance\x18\x04 \x01(\x08:\x05\x66\x61lse\x12$\n\x15missing_as_background\x18\x05 \x01(\x08:\x05\x66\x61lse\x12)\n\x1a\x61nisotropy_from_voxel_size\x18\x06 \x01(\x08:\x05\x66\x61lse\x12\x1d\n\x0ereturn_offsets\x18\x07 \x01(\x08:\x05\x66\x61lse\"/\n\tSmoothing\x12\x08\n\x04NONE\x10\x00\x12\n\n\x06WINDOW\x10\x01\x12\x0c\n\x08INSTANCE\x10\x02\"[\n\x0eSkeletonToMask\x12\x11\n\x06radius\x18\x01 \x01(\r:\x01\x37\x12\x17\n\x0c\x66lank_radius\x18\x02 \x01(\r:\x01\x33\x12\x1d\n\x0e\x63hannels_first\x18\x03 \x01(\x08:\x05\x66\x61lse\"/\n\x0e\x46oregroundMask\x12\x1d\n\x0e\x63hannels_first\x18\x01 \x01(\x08:\x05\x66\x61lse\"-\n\x0c\x42oundaryMask\x12\x1d\n\x0e\x63hannels_first\x18\x01 \x01(\x08:\x05\x66\x61lse\"<\n\nAffinities\x12\x0f\n\x07offsets\x18\x01 \x03(\x05\x12\x1d\n\x0e\x63hannels_first\x18\x02 \x01(\x08:\x05\x66\x61lse\"[\n\x10\x42oundaryDistance\x12\x12\n\nanisotropy\x18\x01 \x03(\x02\x12\x14\n\x0cmax_distance\x18\x02 \x01(\x02\x12\x1d\n\x0e\x63hannels_first\x18\x03 \x01(\x08:\x05\x66\x61lse')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"bakeline/protos/kernel_steps.proto\x12\x0f\x62\x61keline.protos\"\xc8\x02\n\x0c\x42\x61keSkeleton\x12\x12\n\nanisotropy\x18\x01 \x03(\x02\x12\x44\n\tsmoothing\x18\x02 \x01(\x0e\x32\'.bakeline.protos.BakeSkeleton.Smoothing:\x08INSTANCE\x12\x1d\n\x0e\x63hannels_first\x18\x03 \x01(\x08:\x05\x66\x61lse\x12\x1e\n\x0freturn_distance\x18\x04 \x01(\x08:\x05\x66\x61lse\x12$\n\x15missing_as_background\x18\x05 \x01(\x08:\x05\x66\x61lse\x12)\n\x1a\x61nisotropy_from_voxel_size\x18\x06 \x01(\x08:\x05\x66\x61lse\x12\x1d\n\x0ereturn_offsets\x18\x07 \x01(\x08:\x05\x66\x61lse\"/\n\tSmoothing\x12\x08\n\x04NONE\x10\x00\x12\n\n\x06WINDOW\x10\x01\x12\x0c\n\x08INSTANCE\x10\x02\"u\n\x0eSkeletonToMask\x12\x11\n\x06radius\x18\x01 \x01(\r:\x01\x32\x12\x17\n\x0c\x66lank_radius\x18\x02 \x01(\r:\x01\x31\x12\x1d\n\x0e\x63hannels_first\x18\x03 \x01(\x08:\x05\x66\x61lse\x12\x18\n\nkeep_apart\x18\x04 \x01(\x08:\x04true\"B\n\x0cOneHotLabels\x12\x13\n\x0bnum_classes\x18\x01 \x01(\r\x12\x1d\n\x0e\x63hannels_first\x18\x02 \x01(\x08:\x05\x66\x61lse\"/\n\x0e\x46oregroundMask\x12\x1d\n\x0e\x63hannels_first\x18\x01 \x01(\x08:\x05\x66\x61lse\"-\n\x0c\x42oundaryMask\x12\x1d\n\x0e\x63hannels_first\x18\x01 \x01(\x08:\x05\x66\x61lse\"<\n\nAffinities\x12\x0f\n\x07offsets\x18\x01 \x03(\x05\x12\x1d\n\x0e\x63hannels_first\x18\x02 \x01(\x08:\x05\x66\x61lse\"y\n\x10\x42oundaryDistance\x12\x12\n\nanisotropy\x18\x01 \x03(\x02\x12\x14\n\x0cmax_distance\x18\x02 \x01(\x02\x12\x1d\n\x0e\x63hannels_first\x18\x03 \x01(\x08:\x05\x66\x61lse\x12\x1c\n\x0euse_valid_mask\x18\x04 \x01(\x08:\x04true')
 
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, globals())
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'bakeline.protos.kernel_steps_pb2', globals())
@@ -25,13 +25,15 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _BAKESKELETON_SMOOTHING._serialized_start=337
   _BAKESKELETON_SMOOTHING._serialized_end=384
   _SKELETONTOMASK._serialized_start=386
-  _SKELETONTOMASK._serialized_end=477
-  _FOREGROUNDMASK._serialized_start=479
-  _FOREGROUNDMASK._serialized_end=526
-  _BOUNDARYMASK._serialized_start=528
-  _BOUNDARYMASK._serialized_end=573
-  _AFFINITIES._serialized_start=575
-  _AFFINITIES._serialized_end=635
-  _BOUNDARYDISTANCE._serialized_start=637
-  _BOUNDARYDISTANCE._serialized_end=728
+  _SKELETONTOMASK._serialized_end=503
+  _ONEHOTLABELS._serialized_start=505
+  _ONEHOTLABELS._serialized_end=571
+  _FOREGROUNDMASK._serialized_start=573
+  _FOREGROUNDMASK._serialized_end=620
+  _BOUNDARYMASK._serialized_start=622
+  _BOUNDARYMASK._serialized_end=667
+  _AFFINITIES._serialized_start=669
+  _AFFINITIES._serialized_end=729
+  _BOUNDARYDISTANCE._serialized_start=731
+  _BOUNDARYDISTANCE._serialized_end=852
 # @@protoc_insertion_point(module_scope)

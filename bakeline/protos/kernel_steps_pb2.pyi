@@ -38,14 +38,16 @@ class BakeSkeleton(_message.Message):
     def __init__(self, anisotropy: _Optional[_Iterable[float]] = ..., smoothing: _Optional[_Union[BakeSkeleton.Smoothing, str]] = ..., channels_first: bool = ..., return_distance: bool = ..., missing_as_background: bool = ..., anisotropy_from_voxel_size: bool = ..., return_offsets: bool = ...) -> None: ...
 
 class BoundaryDistance(_message.Message):
-    __slots__ = ["anisotropy", "channels_first", "max_distance"]
+    __slots__ = ["anisotropy", "channels_first", "max_distance", "use_valid_mask"]
     ANISOTROPY_FIELD_NUMBER: _ClassVar[int]
     CHANNELS_FIRST_FIELD_NUMBER: _ClassVar[int]
     MAX_DISTANCE_FIELD_NUMBER: _ClassVar[int]
+    USE_VALID_MASK_FIELD_NUMBER: _ClassVar[int]
     anisotropy: _containers.RepeatedScalarFieldContainer[float]
     channels_first: bool
     max_distance: float
-    def __init__(self, anisotropy: _Optional[_Iterable[float]] = ..., max_distance: _Optional[float] = ..., channels_first: bool = ...) -> None: ...
+    use_valid_mask: bool
+    def __init__(self, anisotropy: _Optional[_Iterable[float]] = ..., max_distance: _Optional[float] = ..., channels_first: bool = ..., use_valid_mask: bool = ...) -> None: ...
 
 class BoundaryMask(_message.Message):
     __slots__ = ["channels_first"]
@@ -59,12 +61,22 @@ class ForegroundMask(_message.Message):
     channels_first: bool
     def __init__(self, channels_first: bool = ...) -> None: ...
 
+class OneHotLabels(_message.Message):
+    __slots__ = ["channels_first", "num_classes"]
+    CHANNELS_FIRST_FIELD_NUMBER: _ClassVar[int]
+    NUM_CLASSES_FIELD_NUMBER: _ClassVar[int]
+    channels_first: bool
+    num_classes: int
+    def __init__(self, num_classes: _Optional[int] = ..., channels_first: bool = ...) -> None: ...
+
 class SkeletonToMask(_message.Message):
-    __slots__ = ["channels_first", "flank_radius", "radius"]
+    __slots__ = ["channels_first", "flank_radius", "keep_apart", "radius"]
     CHANNELS_FIRST_FIELD_NUMBER: _ClassVar[int]
     FLANK_RADIUS_FIELD_NUMBER: _ClassVar[int]
+    KEEP_APART_FIELD_NUMBER: _ClassVar[int]
     RADIUS_FIELD_NUMBER: _ClassVar[int]
     channels_first: bool
     flank_radius: int
+    keep_apart: bool
     radius: int
-    def __init__(self, radius: _Optional[int] = ..., flank_radius: _Optional[int] = ..., channels_first: bool = ...) -> None: ...
+    def __init__(self, radius: _Optional[int] = ..., flank_radius: _Optional[int] = ..., channels_first: bool = ..., keep_apart: bool = ...) -> None: ...

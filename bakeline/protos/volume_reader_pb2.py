@@ -13,7 +13,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n#bakeline/protos/volume_reader.proto\x12\x0f\x62\x61keline.protos\"\x9f\x01\n\x11VolumeInputReader\x12\'\n\x06volume\x18\x01 \x03(\x0b\x32\x17.bakeline.protos.Volume\x12\x17\n\x0f\x63rops_per_epoch\x18\x02 \x01(\x04\x12)\n\x04grid\x18\x03 \x01(\x0b\x32\x1b.bakeline.protos.VolumeGrid\x12\x1d\n\x0eload_skeletons\x18\x04 \x01(\x08:\x05\x66\x61lse\"\xb2\x02\n\x06Volume\x12\r\n\x05image\x18\x01 \x01(\t\x12\x0e\n\x06labels\x18\x02 \x01(\t\x12\x0c\n\x04mask\x18\x03 \x01(\t\x12\x11\n\tskeletons\x18\x04 \x01(\t\x12\x0c\n\x04\x61xes\x18\x05 \x01(\t\x12\x12\n\nvoxel_size\x18\x06 \x03(\x02\x12\r\n\x05\x62\x65gin\x18\x07 \x03(\x03\x12\x0b\n\x03\x65nd\x18\x08 \x03(\x03\x12\x0e\n\x06weight\x18\t \x01(\x02\x12\x14\n\x0cignore_label\x18\n \x03(\x03\x12\x12\n\nlabel_axes\x18\x0b \x01(\t\x12\x45\n\x0eskeleton_units\x18\x0c \x01(\x0e\x32%.bakeline.protos.Volume.SkeletonUnits:\x06VOXELS\")\n\rSkeletonUnits\x12\n\n\x06VOXELS\x10\x00\x12\x0c\n\x08PHYSICAL\x10\x01\",\n\nVolumeGrid\x12\r\n\x05shape\x18\x01 \x03(\x05\x12\x0f\n\x07overlap\x18\x02 \x03(\x05')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n#bakeline/protos/volume_reader.proto\x12\x0f\x62\x61keline.protos\"\x84\x02\n\x11VolumeInputReader\x12\'\n\x06volume\x18\x01 \x03(\x0b\x32\x17.bakeline.protos.Volume\x12\x17\n\x0f\x63rops_per_epoch\x18\x02 \x01(\x04\x12)\n\x04grid\x18\x03 \x01(\x0b\x32\x1b.bakeline.protos.VolumeGrid\x12\x1d\n\x0eload_skeletons\x18\x04 \x01(\x08:\x05\x66\x61lse\x12\r\n\x05\x63\x61ses\x18\x05 \x03(\t\x12\'\n\x04\x66old\x18\x06 \x01(\x0b\x32\x19.bakeline.protos.CaseFold\x12\x12\n\nunpack_gib\x18\x07 \x01(\x02\x12\x17\n\x08\x61s_float\x18\x08 \x01(\x08:\x05\x66\x61lse\"G\n\x08\x43\x61seFold\x12\x10\n\x05\x63ount\x18\x01 \x01(\r:\x01\x35\x12\x10\n\x05index\x18\x02 \x01(\r:\x01\x30\x12\x17\n\x08held_out\x18\x03 \x01(\x08:\x05\x66\x61lse\"\xf2\x02\n\x06Volume\x12\r\n\x05image\x18\x01 \x01(\t\x12\x0e\n\x06labels\x18\x02 \x01(\t\x12\x0c\n\x04mask\x18\x03 \x01(\t\x12\x11\n\tskeletons\x18\x04 \x01(\t\x12\x0c\n\x04\x61xes\x18\x05 \x01(\t\x12\x12\n\nvoxel_size\x18\x06 \x03(\x02\x12\r\n\x05\x62\x65gin\x18\x07 \x03(\x03\x12\x0b\n\x03\x65nd\x18\x08 \x03(\x03\x12\x0e\n\x06weight\x18\t \x01(\x02\x12\x14\n\x0cignore_label\x18\n \x03(\x03\x12\x12\n\nlabel_axes\x18\x0b \x01(\t\x12\x45\n\x0eskeleton_units\x18\x0c \x01(\x0e\x32%.bakeline.protos.Volume.SkeletonUnits:\x06VOXELS\x12\x0f\n\x07\x63hannel\x18\r \x03(\t\x12\x18\n\tas_stored\x18\x0e \x01(\x08:\x05\x66\x61lse\x12\x13\n\x0breplace_nan\x18\x0f \x01(\x02\")\n\rSkeletonUnits\x12\n\n\x06VOXELS\x10\x00\x12\x0c\n\x08PHYSICAL\x10\x01\",\n\nVolumeGrid\x12\r\n\x05shape\x18\x01 \x03(\x05\x12\x0f\n\x07overlap\x18\x02 \x03(\x05')
 
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, globals())
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'bakeline.protos.volume_reader_pb2', globals())
@@ -21,11 +21,13 @@ if _descriptor._USE_C_DESCRIPTORS == False:
 
   DESCRIPTOR._options = None
   _VOLUMEINPUTREADER._serialized_start=57
-  _VOLUMEINPUTREADER._serialized_end=216
-  _VOLUME._serialized_start=219
-  _VOLUME._serialized_end=525
-  _VOLUME_SKELETONUNITS._serialized_start=484
-  _VOLUME_SKELETONUNITS._serialized_end=525
-  _VOLUMEGRID._serialized_start=527
-  _VOLUMEGRID._serialized_end=571
+  _VOLUMEINPUTREADER._serialized_end=317
+  _CASEFOLD._serialized_start=319
+  _CASEFOLD._serialized_end=390
+  _VOLUME._serialized_start=393
+  _VOLUME._serialized_end=763
+  _VOLUME_SKELETONUNITS._serialized_start=722
+  _VOLUME_SKELETONUNITS._serialized_end=763
+  _VOLUMEGRID._serialized_start=765
+  _VOLUMEGRID._serialized_end=809
 # @@protoc_insertion_point(module_scope)

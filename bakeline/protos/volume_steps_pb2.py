@@ -13,43 +13,43 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"bakeline/protos/volume_steps.proto\x12\x0f\x62\x61keline.protos\"a\n\x10RandomCropVolume\x12\r\n\x05shape\x18\x01 \x03(\x05\x12\x1f\n\x14instance_probability\x18\x02 \x01(\x02:\x01\x30\x12\x1d\n\x12min_valid_fraction\x18\x03 \x01(\x02:\x01\x30\"\x7f\n\x10RandomFlipVolume\x12\x34\n\x04\x61xes\x18\x01 \x03(\x0e\x32&.bakeline.protos.RandomFlipVolume.Axis\x12\x18\n\x0bprobability\x18\x02 \x01(\x02:\x03\x30.5\"\x1b\n\x04\x41xis\x12\x05\n\x01X\x10\x00\x12\x05\n\x01Y\x10\x01\x12\x05\n\x01Z\x10\x02\"\x8e\x01\n\x12RandomAffineVolume\x12\x19\n\x0cmax_rotation\x18\x01 \x01(\x02:\x03\x31\x38\x30\x12\x17\n\tmin_scale\x18\x02 \x01(\x02:\x04\x30.85\x12\x16\n\tmax_scale\x18\x03 \x01(\x02:\x03\x31.1\x12\x14\n\tmax_shear\x18\x04 \x01(\x02:\x01\x37\x12\x16\n\x0bprobability\x18\x05 \x01(\x02:\x01\x31\"X\n\x13RandomElasticVolume\x12\x0f\n\x07spacing\x18\x01 \x03(\x02\x12\x18\n\x10max_displacement\x18\x02 \x03(\x02\x12\x16\n\x0bprobability\x18\x03 \x01(\x02:\x01\x31\"]\n\x16RandomBrightnessVolume\x12\x16\n\tmax_delta\x18\x01 \x01(\x02:\x03\x30.1\x12\x16\n\x0bprobability\x18\x02 \x01(\x02:\x01\x31\x12\x13\n\x04\x63lip\x18\x03 \x01(\x08:\x05\x66\x61lse\"v\n\x14RandomContrastVolume\x12\x17\n\nmin_factor\x18\x01 \x01(\x02:\x03\x30.8\x12\x18\n\nmax_factor\x18\x02 \x01(\x02:\x04\x31.25\x12\x16\n\x0bprobability\x18\x03 \x01(\x02:\x01\x31\x12\x13\n\x04\x63lip\x18\x04 \x01(\x08:\x05\x66\x61lse\"q\n\x11RandomNoiseVolume\x12\x15\n\nmin_stddev\x18\x01 \x01(\x02:\x01\x30\x12\x18\n\nmax_stddev\x18\x02 \x01(\x02:\x04\x30.05\x12\x16\n\x0bprobability\x18\x03 \x01(\x02:\x01\x31\x12\x13\n\x04\x63lip\x18\x04 \x01(\x08:\x05\x66\x61lse\"@\n\x12RandomInvertVolume\x12\x10\n\x05white\x18\x01 \x01(\x02:\x01\x31\x12\x18\n\x0bprobability\x18\x02 \x01(\x02:\x03\x30.5\"a\n\x0fNormalizeVolume\x12\x0c\n\x04mean\x18\x01 \x03(\x02\x12\x0e\n\x06stddev\x18\x02 \x03(\x02\x12\x13\n\x0bpercentiles\x18\x03 \x03(\x02\x12\x1b\n\x0cwhole_volume\x18\x04 \x01(\x08:\x05\x66\x61lse\"$\n\x0eResampleVolume\x12\x12\n\nvoxel_size\x18\x01 \x03(\x02\"P\n\x18RandomQuarterTurnsVolume\x12\x34\n\x04\x61xes\x18\x01 \x03(\x0e\x32&.bakeline.protos.RandomFlipVolume.Axis\"W\n\x14RandomRotationVolume\x12\x0c\n\x04\x61xis\x18\x01 \x03(\x02\x12\x19\n\x0cmax_rotation\x18\x02 \x01(\x02:\x03\x31\x38\x30\x12\x16\n\x0bprobability\x18\x03 \x01(\x02:\x01\x31\"[\n\x11RandomGammaVolume\x12\x16\n\tmin_gamma\x18\x01 \x01(\x02:\x03\x30.7\x12\x16\n\tmax_gamma\x18\x02 \x01(\x02:\x03\x31.5\x12\x16\n\x0bprobability\x18\x03 \x01(\x02:\x01\x31\"X\n\x10RandomBlurVolume\x12\x14\n\tmin_sigma\x18\x01 \x01(\x02:\x01\x30\x12\x16\n\tmax_sigma\x18\x02 \x01(\x02:\x03\x31.5\x12\x16\n\x0bprobability\x18\x03 \x01(\x02:\x01\x31\"N\n\x19RandomMissingSlicesVolume\x12\x1f\n\x11slice_probability\x18\x01 \x01(\x02:\x04\x30.05\x12\x10\n\x05value\x18\x02 \x01(\x02:\x01\x30')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"bakeline/protos/volume_steps.proto\x12\x0f\x62\x61keline.protos\"\xae\x01\n\x10RandomCropVolume\x12\r\n\x05shape\x18\x01 \x03(\x05\x12\x1f\n\x14instance_probability\x18\x02 \x01(\x02:\x01\x30\x12\x1d\n\x12min_valid_fraction\x18\x03 \x01(\x02:\x01\x30\x12\x1c\n\x11\x63lass_probability\x18\x04 \x01(\x02:\x01\x30\x12\x15\n\nfill_value\x18\x05 \x01(\x02:\x01\x30\x12\x16\n\x07reflect\x18\x06 \x01(\x08:\x05\x66\x61lse\"\x7f\n\x10RandomFlipVolume\x12\x34\n\x04\x61xes\x18\x01 \x03(\x0e\x32&.bakeline.protos.RandomFlipVolume.Axis\x12\x18\n\x0bprobability\x18\x02 \x01(\x02:\x03\x30.5\"\x1b\n\x04\x41xis\x12\x05\n\x01X\x10\x00\x12\x05\n\x01Y\x10\x01\x12\x05\n\x01Z\x10\x02\"\x8e\x01\n\x12RandomAffineVolume\x12\x19\n\x0cmax_rotation\x18\x01 \x01(\x02:\x03\x31\x38\x30\x12\x17\n\tmin_scale\x18\x02 \x01(\x02:\x04\x30.85\x12\x16\n\tmax_scale\x18\x03 \x01(\x02:\x03\x31.1\x12\x14\n\tmax_shear\x18\x04 \x01(\x02:\x01\x37\x12\x16\n\x0bprobability\x18\x05 \x01(\x02:\x01\x31\"X\n\x13RandomElasticVolume\x12\x0f\n\x07spacing\x18\x01 \x03(\x02\x12\x18\n\x10max_displacement\x18\x02 \x03(\x02\x12\x16\n\x0bprobability\x18\x03 \x01(\x02:\x01\x31\"]\n\x16RandomBrightnessVolume\x12\x16\n\tmax_delta\x18\x01 \x01(\x02:\x03\x30.1\x12\x16\n\x0bprobability\x18\x02 \x01(\x02:\x01\x31\x12\x13\n\x04\x63lip\x18\x03 \x01(\x08:\x05\x66\x61lse\"v\n\x14RandomContrastVolume\x12\x17\n\nmin_factor\x18\x01 \x01(\x02:\x03\x30.8\x12\x18\n\nmax_factor\x18\x02 \x01(\x02:\x04\x31.25\x12\x16\n\x0bprobability\x18\x03 \x01(\x02:\x01\x31\x12\x13\n\x04\x63lip\x18\x04 \x01(\x08:\x05\x66\x61lse\"q\n\x11RandomNoiseVolume\x12\x15\n\nmin_stddev\x18\x01 \x01(\x02:\x01\x30\x12\x18\n\nmax_stddev\x18\x02 \x01(\x02:\x04\x30.05\x12\x16\n\x0bprobability\x18\x03 \x01(\x02:\x01\x31\x12\x13\n\x04\x63lip\x18\x04 \x01(\x08:\x05\x66\x61lse\"@\n\x12RandomInvertVolume\x12\x10\n\x05white\x18\x01 \x01(\x02:\x01\x31\x12\x18\n\x0bprobability\x18\x02 \x01(\x02:\x03\x30.5\"q\n\x0fNormalizeVolume\x12\x0c\n\x04mean\x18\x01 \x03(\x02\x12\x0e\n\x06stddev\x18\x02 \x03(\x02\x12\x13\n\x0bpercentiles\x18\x03 \x03(\x02\x12\x1b\n\x0cwhole_volume\x18\x04 \x01(\x08:\x05\x66\x61lse\x12\x0e\n\x06window\x18\x05 \x03(\x02\"=\n\x0eResampleVolume\x12\x12\n\nvoxel_size\x18\x01 \x03(\x02\x12\x17\n\tantialias\x18\x02 \x01(\x08:\x04true\"P\n\x18RandomQuarterTurnsVolume\x12\x34\n\x04\x61xes\x18\x01 \x03(\x0e\x32&.bakeline.protos.RandomFlipVolume.Axis\"\x83\x01\n\x14RandomRotationVolume\x12\x0c\n\x04\x61xis\x18\x01 \x03(\x02\x12\x19\n\x0cmax_rotation\x18\x02 \x01(\x02:\x03\x31\x38\x30\x12\x16\n\x0bprobability\x18\x03 \x01(\x02:\x01\x31\x12\x14\n\tmin_scale\x18\x04 \x01(\x02:\x01\x31\x12\x14\n\tmax_scale\x18\x05 \x01(\x02:\x01\x31\"[\n\x11RandomGammaVolume\x12\x16\n\tmin_gamma\x18\x01 \x01(\x02:\x03\x30.7\x12\x16\n\tmax_gamma\x18\x02 \x01(\x02:\x03\x31.5\x12\x16\n\x0bprobability\x18\x03 \x01(\x02:\x01\x31\"X\n\x10RandomBlurVolume\x12\x14\n\tmin_sigma\x18\x01 \x01(\x02:\x01\x30\x12\x16\n\tmax_sigma\x18\x02 \x01(\x02:\x03\x31.5\x12\x16\n\x0bprobability\x18\x03 \x01(\x02:\x01\x31\"N\n\x19RandomMissingSlicesVolume\x12\x1f\n\x11slice_probability\x18\x01 \x01(\x02:\x04\x30.05\x12\x10\n\x05value\x18\x02 \x01(\x02:\x01\x30')
 
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, globals())
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'bakeline.protos.volume_steps_pb2', globals())
 if _descriptor._USE_C_DESCRIPTORS == False:
 
   DESCRIPTOR._options = None
-  _RANDOMCROPVOLUME._serialized_start=55
-  _RANDOMCROPVOLUME._serialized_end=152
-  _RANDOMFLIPVOLUME._serialized_start=154
-  _RANDOMFLIPVOLUME._serialized_end=281
-  _RANDOMFLIPVOLUME_AXIS._serialized_start=254
-  _RANDOMFLIPVOLUME_AXIS._serialized_end=281
-  _RANDOMAFFINEVOLUME._serialized_start=284
-  _RANDOMAFFINEVOLUME._serialized_end=426
-  _RANDOMELASTICVOLUME._serialized_start=428
-  _RANDOMELASTICVOLUME._serialized_end=516
-  _RANDOMBRIGHTNESSVOLUME._serialized_start=518
-  _RANDOMBRIGHTNESSVOLUME._serialized_end=611
-  _RANDOMCONTRASTVOLUME._serialized_start=613
-  _RANDOMCONTRASTVOLUME._serialized_end=731
-  _RANDOMNOISEVOLUME._serialized_start=733
-  _RANDOMNOISEVOLUME._serialized_end=846
-  _RANDOMINVERTVOLUME._serialized_start=848
-  _RANDOMINVERTVOLUME._serialized_end=912
-  _NORMALIZEVOLUME._serialized_start=914
-  _NORMALIZEVOLUME._serialized_end=1011
-  _RESAMPLEVOLUME._serialized_start=1013
-  _RESAMPLEVOLUME._serialized_end=1049
-  _RANDOMQUARTERTURNSVOLUME._serialized_start=1051
-  _RANDOMQUARTERTURNSVOLUME._serialized_end=1131
-  _RANDOMROTATIONVOLUME._serialized_start=1133
-  _RANDOMROTATIONVOLUME._serialized_end=1220
-  _RANDOMGAMMAVOLUME._serialized_start=1222
-  _RANDOMGAMMAVOLUME._serialized_end=1313
-  _RANDOMBLURVOLUME._serialized_start=1315
-  _RANDOMBLURVOLUME._serialized_end=1403
-  _RANDOMMISSINGSLICESVOLUME._serialized_start=1405
-  _RANDOMMISSINGSLICESVOLUME._serialized_end=1483
+  _RANDOMCROPVOLUME._serialized_start=56
+  _RANDOMCROPVOLUME._serialized_end=230
+  _RANDOMFLIPVOLUME._serialized_start=232
+  _RANDOMFLIPVOLUME._serialized_end=359
+  _RANDOMFLIPVOLUME_AXIS._serialized_start=332
+  _RANDOMFLIPVOLUME_AXIS._serialized_end=359
+  _RANDOMAFFINEVOLUME._serialized_start=362
+  _RANDOMAFFINEVOLUME._serialized_end=504
+  _RANDOMELASTICVOLUME._serialized_start=506
+  _RANDOMELASTICVOLUME._serialized_end=594
+  _RANDOMBRIGHTNESSVOLUME._serialized_start=596
+  _RANDOMBRIGHTNESSVOLUME._serialized_end=689
+  _RANDOMCONTRASTVOLUME._serialized_start=691
+  _RANDOMCONTRASTVOLUME._serialized_end=809
+  _RANDOMNOISEVOLUME._serialized_start=811
+  _RANDOMNOISEVOLUME._serialized_end=924
+  _RANDOMINVERTVOLUME._serialized_start=926
+  _RANDOMINVERTVOLUME._serialized_end=990
+  _NORMALIZEVOLUME._serialized_start=992
+  _NORMALIZEVOLUME._serialized_end=1105
+  _RESAMPLEVOLUME._serialized_start=1107
+  _RESAMPLEVOLUME._serialized_end=1168
+  _RANDOMQUARTERTURNSVOLUME._serialized_start=1170
+  _RANDOMQUARTERTURNSVOLUME._serialized_end=1250
+  _RANDOMROTATIONVOLUME._serialized_start=1253
+  _RANDOMROTATIONVOLUME._serialized_end=1384
+  _RANDOMGAMMAVOLUME._serialized_start=1386
+  _RANDOMGAMMAVOLUME._serialized_end=1477
+  _RANDOMBLURVOLUME._serialized_start=1479
+  _RANDOMBLURVOLUME._serialized_end=1567
+  _RANDOMMISSINGSLICESVOLUME._serialized_start=1569
+  _RANDOMMISSINGSLICESVOLUME._serialized_end=1647
 # @@protoc_insertion_point(module_scope)

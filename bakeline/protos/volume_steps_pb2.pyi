@@ -7,16 +7,18 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Optional as _Op
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class NormalizeVolume(_message.Message):
-    __slots__ = ["mean", "percentiles", "stddev", "whole_volume"]
+    __slots__ = ["mean", "percentiles", "stddev", "whole_volume", "window"]
     MEAN_FIELD_NUMBER: _ClassVar[int]
     PERCENTILES_FIELD_NUMBER: _ClassVar[int]
     STDDEV_FIELD_NUMBER: _ClassVar[int]
     WHOLE_VOLUME_FIELD_NUMBER: _ClassVar[int]
+    WINDOW_FIELD_NUMBER: _ClassVar[int]
     mean: _containers.RepeatedScalarFieldContainer[float]
     percentiles: _containers.RepeatedScalarFieldContainer[float]
     stddev: _containers.RepeatedScalarFieldContainer[float]
     whole_volume: bool
-    def __init__(self, mean: _Optional[_Iterable[float]] = ..., stddev: _Optional[_Iterable[float]] = ..., percentiles: _Optional[_Iterable[float]] = ..., whole_volume: bool = ...) -> None: ...
+    window: _containers.RepeatedScalarFieldContainer[float]
+    def __init__(self, mean: _Optional[_Iterable[float]] = ..., stddev: _Optional[_Iterable[float]] = ..., percentiles: _Optional[_Iterable[float]] = ..., whole_volume: bool = ..., window: _Optional[_Iterable[float]] = ...) -> None: ...
 
 class RandomAffineVolume(_message.Message):
     __slots__ = ["max_rotation", "max_scale", "max_shear", "min_scale", "probability"]
@@ -65,14 +67,20 @@ class RandomContrastVolume(_message.Message):
     def __init__(self, min_factor: _Optional[float] = ..., max_factor: _Optional[float] = ..., probability: _Optional[float] = ..., clip: bool = ...) -> None: ...
 
 class RandomCropVolume(_message.Message):
-    __slots__ = ["instance_probability", "min_valid_fraction", "shape"]
+    __slots__ = ["class_probability", "fill_value", "instance_probability", "min_valid_fraction", "reflect", "shape"]
+    CLASS_PROBABILITY_FIELD_NUMBER: _ClassVar[int]
+    FILL_VALUE_FIELD_NUMBER: _ClassVar[int]
     INSTANCE_PROBABILITY_FIELD_NUMBER: _ClassVar[int]
     MIN_VALID_FRACTION_FIELD_NUMBER: _ClassVar[int]
+    REFLECT_FIELD_NUMBER: _ClassVar[int]
     SHAPE_FIELD_NUMBER: _ClassVar[int]
+    class_probability: float
+    fill_value: float
     instance_probability: float
     min_valid_fraction: float
+    reflect: bool
     shape: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, shape: _Optional[_Iterable[int]] = ..., instance_probability: _Optional[float] = ..., min_valid_fraction: _Optional[float] = ...) -> None: ...
+    def __init__(self, shape: _Optional[_Iterable[int]] = ..., instance_probability: _Optional[float] = ..., min_valid_fraction: _Optional[float] = ..., class_probability: _Optional[float] = ..., fill_value: _Optional[float] = ..., reflect: bool = ...) -> None: ...
 
 class RandomElasticVolume(_message.Message):
     __slots__ = ["max_displacement", "probability", "spacing"]
@@ -142,17 +150,23 @@ class RandomQuarterTurnsVolume(_message.Message):
     def __init__(self, axes: _Optional[_Iterable[_Union[RandomFlipVolume.Axis, str]]] = ...) -> None: ...
 
 class RandomRotationVolume(_message.Message):
-    __slots__ = ["axis", "max_rotation", "probability"]
+    __slots__ = ["axis", "max_rotation", "max_scale", "min_scale", "probability"]
     AXIS_FIELD_NUMBER: _ClassVar[int]
     MAX_ROTATION_FIELD_NUMBER: _ClassVar[int]
+    MAX_SCALE_FIELD_NUMBER: _ClassVar[int]
+    MIN_SCALE_FIELD_NUMBER: _ClassVar[int]
     PROBABILITY_FIELD_NUMBER: _ClassVar[int]
     axis: _containers.RepeatedScalarFieldContainer[float]
     max_rotation: float
+    max_scale: float
+    min_scale: float
     probability: float
-    def __init__(self, axis: _Optional[_Iterable[float]] = ..., max_rotation: _Optional[float] = ..., probability: _Optional[float] = ...) -> None: ...
+    def __init__(self, axis: _Optional[_Iterable[float]] = ..., max_rotation: _Optional[float] = ..., probability: _Optional[float] = ..., min_scale: _Optional[float] = ..., max_scale: _Optional[float] = ...) -> None: ...
 
 class ResampleVolume(_message.Message):
-    __slots__ = ["voxel_size"]
+    __slots__ = ["antialias", "voxel_size"]
+    ANTIALIAS_FIELD_NUMBER: _ClassVar[int]
     VOXEL_SIZE_FIELD_NUMBER: _ClassVar[int]
+    antialias: bool
     voxel_size: _containers.RepeatedScalarFieldContainer[float]
-    def __init__(self, voxel_size: _Optional[_Iterable[float]] = ...) -> None: ...
+    def __init__(self, voxel_size: _Optional[_Iterable[float]] = ..., antialias: bool = ...) -> None: ...

@@ -65,8 +65,7 @@ def _spare_the_input(plan: "Plan", output: str) -> None:
 
     paths = [] if isinstance(plan.source, VolumeSource) else [f.path for f in plan.records.files]
     for region in plan.source.volumes.regions if isinstance(plan.source, VolumeSource) else ():
-        files = region.entry.files
-        locations = filter(None, (files.image, files.labels, files.mask, region.entry.skeletons))
+        locations = filter(None, (*region.entry.files.locations, region.entry.skeletons))
         paths += [array_files.split_dataset(location)[0] for location in locations]
     if os.path.realpath(os.path.expanduser(output)) in map(os.path.realpath, paths):
         raise ConfigError(

@@ -51,7 +51,8 @@ VOLUME_CHAIN = steps("""random_crop_volume { shape: [8, 8, 4] instance_probabili
     random_affine_volume; random_elastic_volume; random_flip_volume; normalize_volume
     random_invert_volume { white: 0 }; random_brightness_volume; random_contrast_volume
     random_noise_volume; random_flip_volume; random_gamma_volume; random_blur_volume
-    bake_skeleton { anisotropy: [1, 1, 2] }; skeleton_to_mask { radius: 0 flank_radius: 0 }""")
+    bake_skeleton { anisotropy: [1, 1, 2] }
+    skeleton_to_mask { radius: 0 flank_radius: 0 keep_apart: false }""")
 # The cache's key holds the absolute path, so this one is the same in every working directory.
 STORED_VOLUME = """volume_input_reader { volume { voxel_size: [1, 1, 2]
     image: "/proc/self/cwd/image.npy" labels: "/proc/self/cwd/labels.npy" } }
@@ -160,6 +161,15 @@ def test_without_an_upgrade_line_only_the_pixels_change(case):
     iterator = iter(dataset(case))
     tf.train.Checkpoint(iterator=iterator).read(str(FOLDER / case)).assert_consumed()
     assert_gives(iterator, stored_digests(FOLDER / f"{case}.json")[BEFORE:], but="image ")
+
+
+def test_without_its_upgrade_line_only_the_skeleton_mask_changes(monkeypatch):
+    monkeypatch.setitem(
+        CASES, case := "volume_records", CASES[case].replace("keep_apart: false", "")
+    )
+    iterator = iter(dataset(case))
+    tf.train.Checkpoint(iterator=iterator).read(str(FOLDER / case)).assert_consumed()
+    assert_gives(iterator, stored_digests(FOLDER / f"{case}.json")[BEFORE:], but="skeleton_mask ")
 
 
 def test_a_state_opens_where_steps_have_gained_a_batch_form():

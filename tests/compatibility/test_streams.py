@@ -40,7 +40,8 @@ shuffle_buffer_size: 2
 step { random_crop_volume { shape: [6, 5, 3] instance_probability: 0.5 } }
 step { random_affine_volume {} } step { random_elastic_volume {} } step { random_flip_volume {} }
 step { random_contrast_volume {} } step { random_noise_volume {} } step { normalize_volume {} }
-step { bake_skeleton { anisotropy: [1, 1, 3] } } step { skeleton_to_mask { radius: 1 } }"""
+step { bake_skeleton { anisotropy: [1, 1, 3] } } step { skeleton_to_mask { radius: 1 %s } }"""
+WHOLE_DISKS = "flank_radius: 3 keep_apart: false"  # the changelog's line
 # The changelog's lines for a padded batch, and for one of a finite reader.
 PADDED = "include_true_image_shape: false "
 UPGRADE = PADDED + "drop_remainder: true reshuffle_each_iteration: false"
@@ -55,7 +56,7 @@ CASES = {  # the config, and the batch size
     "skip": (SKIP + "reshuffle_each_iteration: false", None),
     "skip_batched": (SKIP + "shuffle_mode: GLOBAL " + UPGRADE, 2),
     "segmentation": (SEGMENTATION, 2),
-    "volumes": (VOLUMES, 2),
+    "volumes": (VOLUMES % WHOLE_DISKS, 2),
 }
 
 
@@ -105,6 +106,17 @@ def test_a_seeded_stream_and_its_checkpoint_are_as_released(tmp_path, monkeypatc
     tf.train.Checkpoint(iterator=iterator).read(str(FOLDER / case)).assert_consumed()
     for expected in stored[BEFORE:]:
         assert digest(next(iterator)) == expected
+
+
+def test_a_graph_checkpoint_resumes_with_the_mask_that_keeps_instances_apart(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(CASES, "volumes", (VOLUMES % "", 2))
+    iterator = iter(dataset("volumes"))
+    tf.train.Checkpoint(iterator=iterator).read(str(FOLDER / "volumes")).assert_consumed()
+    for expected in stored_digests(FOLDER / "volumes.json")[BEFORE:]:
+        found = digest(next(iterator))
+        assert found.keys() == expected.keys()
+        assert all(found[key] == expected[key] for key in found if "skeleton_mask" not in key)
 
 
 def store(case):

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from bakeline.data.core.plan import Engine, Plan
 from bakeline.data.core.step import Numbered, Step
 from bakeline.data.steps.detection.model_steps import DecodePixels, PrepareLabels
+from bakeline.data.steps.volume.targets import MarkValid
 from bakeline.data.steps.volume.volume_pass import share_a_pass
 
 
@@ -15,6 +16,7 @@ def with_steps(plan: Plan, steps: Iterable[Step]) -> Plan:
     for step in steps:
         draw_id, previous = numbered[-1] if numbered else (-1, Step())
         shares = plan.engine is Engine.GRAPH and (is_past_labels or run_as_one(previous, step))
+        shares |= isinstance(previous, MarkValid)  # which is newer than stored states
         numbered.append(Numbered(draw_id + (not shares), step))
         is_past_labels |= isinstance(step, PrepareLabels)
     return dataclasses.replace(plan, numbered=tuple(numbered))

@@ -90,7 +90,10 @@ def to_plan(
     else:
         records = _records(reader)
         steps = record_checks.with_crops_that_act(steps, records)
-        source, steps = volume_plan.of_records(reader, records, steps)
+        on_batch = engine is Engine.BATCH or (
+            prefers_batch_engine and engine_options.suits_batch_engine(reader, records)
+        )
+        source, steps = volume_plan.of_records(reader, records, steps, on_batch=on_batch)
         if isinstance(records.layout, SequenceLayout) and not for_model:
             image_options.refuse(reader, "sequences, whose frames dataset_builder leaves encoded")
     if prefers_batch_engine and engine_options.suits_batch_engine(reader, source):

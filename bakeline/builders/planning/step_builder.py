@@ -97,6 +97,7 @@ _CLASSES: tuple[type[Step], ...] = (
     targets.BoundaryDistance,
     targets.BoundaryMask,
     targets.ForegroundMask,
+    targets.OneHotLabels,
     targets.SkeletonToMask,
     values.NormalizeImage,
     values.RandomBlackPatches,

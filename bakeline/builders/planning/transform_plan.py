@@ -72,6 +72,7 @@ class Plans:
             raise ConfigError("The image's rank is unknown. Give it a shape, with tf.ensure_shape.")
         source = GivenSource(specs, for_images=bool(images))
         steps = record_checks.with_crops_that_act(self.steps, source)
+        steps = volume_plan.with_scaled_windows(steps, source.specs())
         after = specs_after(steps, source.specs())
         resizes = any(step.changes_size for step in images)
         if resizes and (F.true_image_shape in after or (is_batch and true_shape.is_needed(after))):

@@ -8,6 +8,8 @@ import enum
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from bakeline.data.standard_fields import InputDataFields as F
 
 ALPHA, FOREGROUND, BACKGROUND = "alpha", "foreground", "background"  # of matting
@@ -102,6 +104,11 @@ COORDINATE_KINDS = (Kind.BOXES, Kind.KEYPOINTS, Kind.SURFACE_POINTS)
 
 # The kinds that have one value for each pixel of the image, or each voxel, on their first axes.
 PER_PIXEL_KINDS = (Kind.IMAGE, Kind.LAYER, Kind.CLASS_MASKS, Kind.LABEL_MAP)
+
+
+def all_valid(shape: Iterable[int]) -> np.ndarray:
+    """A valid mask of ones, which takes no memory."""
+    return np.broadcast_to(np.uint8(1), tuple(shape))
 
 
 def of_kind(example: Iterable[str], *kinds: Kind) -> list[str]:

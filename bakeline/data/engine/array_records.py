@@ -117,7 +117,7 @@ def _volume(layout: volume.VolumeLayout, values: Values) -> Arrays:
     if valid.size:
         example[keys.VALID_MASK] = array(volume.MASK_KEY, np.uint8, *shape[:3])
     elif layout.has_valid_mask:
-        example[keys.VALID_MASK] = np.ones(shape[:3], np.uint8)
+        example[keys.VALID_MASK] = keys.all_valid(shape[:3])
     return example
 
 

@@ -99,7 +99,8 @@ class KernelSteps:
         for draw_id, step, outputs, keys in self._steps:
             stream.defer(step.deferrable)
             sorts: list[Any] = [work.columns[key].shapes for key in keys]
-            sorts += [list(map(bytes, work.rows_on_host(key))) for key in step.same_value_keys()]
+            settings = (key for key in step.same_value_keys() if key in work)
+            sorts += [list(map(bytes, work.rows_on_host(key))) for key in settings]
             if step.takes_batches and all(len(set(each)) == 1 for each in sorts):
                 self._run_together(draw_id, step, outputs, work, chunk)
                 continue

@@ -70,7 +70,7 @@ class Program:
         while rest:
             rest = rest[self._add_stage(rest) :]
 
-        specs, arrange = _visible(self.last.specs or self.stages[-1].specs), None
+        specs, arrange = volume_pass.visible(self.last.specs or self.stages[-1].specs), None
         if self._adds_true_shape:
             specs = AddTrueImageShape().specs(specs)
         if plan.transform:
@@ -111,7 +111,7 @@ class Program:
             self.last = kernels
         else:
             work = functools.partial(self._run_kernels, kernels)
-            self.stages.append(Stage(names_of(run), work, _visible(kernels.specs)))
+            self.stages.append(Stage(names_of(run), work, volume_pass.visible(kernels.specs)))
         return len(run)
 
     def _add_mixing(self, draw_id: int, step: MixingStep, specs: Specs) -> None:
@@ -199,10 +199,6 @@ class Program:
             for arrays, c in zip(stacked, chunks, strict=True)
         ]
         return Delivered(batches, len(batches) * sum(map(size_of, batches[0].arrays.values())))
-
-
-def _visible(specs: Specs) -> Specs:
-    return {key: spec for key, spec in specs.items() if key not in volume_pass.HIDDEN_KEYS}
 
 
 def _with_row_checks(steps: Sequence[Numbered]) -> list[Numbered]:

@@ -1,38 +1,47 @@
 """The volumes of a volume_input_reader, with all that is known of them before a crop is read."""
 
 import contextlib
-import dataclasses
-import functools
 import glob
+import itertools
 import logging
 import os
 import re
-from collections.abc import Iterator, Sequence
+import threading
+import zlib
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from bakeline.data.core.keys import VALID_MASK
 from bakeline.data.storage import cache_files
-from bakeline.data.volumes import array_files, cache, skeletons, statistics, swc
+from bakeline.data.volumes import cache, class_samples, skeletons, statistics, stored, swc
+from bakeline.data.volumes.open_volumes import OpenVolumes
+from bakeline.data.volumes.orientation import AS_STORED, Orientation
+from bakeline.data.volumes.source_grid import SourceGrid
 from bakeline.data.volumes.volume import Files, Volume, common_label_dtype, require_one_image_type
-from bakeline.data.volumes.voxel_geometry import Geometry
 from bakeline.errors import BakelineError, ConfigError, DataError, NoFilesError
 from bakeline.kernels.volumes import instances
 from bakeline.kernels.volumes.instances import Box
 
 Arrays = dict[str, np.ndarray]
 
+INSTANCES, CLASSES = "instances", "classes"  # what a crop may be centred on
+
 _LOG = logging.getLogger("bakeline")
-_MOST_OPEN = 64
 _SAMPLED_REACH = (64, 64, 16)
-_FLAG = re.compile(r"--(axes|label_axes|voxel_size|ignore_label|skeletons|skeleton_units)(=?)")
+_WATCHED_AT_ONCE = 256
+_MOST_SUMMED, _MOST_SUMMED_BYTES = 4096, 64 << 20  # of annotation files, for a digest
+_FLAG = re.compile(
+    r"--(axes|label_axes|voxel_size|ignore_label|skeletons|skeleton_units|as_stored)(=?)"
+)
 
 
 @dataclass(frozen=True)
 class Entry:
-    """One `volume` of a config."""
+    """One `volume` of a config, or one case of it."""
 
     files: Files
     skeletons: str = ""
@@ -40,6 +49,7 @@ class Entry:
     begin: tuple[int, ...] = ()
     end: tuple[int, ...] = ()
     weight: float | None = None
+    case: str = ""
 
 
 @dataclass(frozen=True)
@@ -48,13 +58,51 @@ class Needs:
 
     skeletons: bool = False
     percentiles: tuple[float, ...] | None = None  # () asks for the mean and the deviation
+    centres: frozenset[str] = frozenset()
+    separate_skeletons: bool = False
+
+
+@dataclass(frozen=True)
+class Settings:
+    cache_folder: str | None = None
+    unpacked_bytes: int | None = None
+    strict: bool = False
+    keeps_misplaced: bool = False  # skeletons
+
+
+class Points:
+    """Those of a volume's instances or classes, as a region sees them."""
+
+    def __init__(self, table: skeletons.SkeletonTable, region: "Region") -> None:
+        self.table, self._begin = table, region.begin
+        voxels = np.floor(table.points + 0.5) - region.begin
+        self.inside = np.unique(table.owners[((voxels >= 0) & (voxels < region.shape)).all(1)])
+
+    def of_one(self, fraction: float) -> tuple[np.ndarray, np.ndarray]:
+        """The points and ids of the one that lies so far through those in the region, if any."""
+        if not len(self.inside):
+            return np.zeros((0, 3), np.float32), np.zeros(0, np.uint64)
+        row = self.inside[int(fraction * len(self.inside))]
+        points = self.table.points[self.table.starts[row] : self.table.starts[row + 1]]
+        return points - self._begin.astype(np.float32), self.table.ids[row].repeat(len(points))
+
+    def near(self, box: Box, origin: Box) -> tuple[np.ndarray, np.ndarray]:
+        """The points and ids of those in box, counted from where origin starts."""
+        in_volume = instances.box_of(*(instances.corners(box) + self._begin))
+        return self.table.near(in_volume, 0, instances.corners(origin)[0] + self._begin)
 
 
 class Region:
     """The part of a volume that crops come from. Its boxes count from its own first voxel."""
 
-    def __init__(self, entry: Entry, geometry: Geometry) -> None:
-        self.entry, self.geometry, self.name = entry, geometry, entry.files.image
+    def __init__(self, entry: Entry, volume: Volume) -> None:
+        geometry = volume.geometry
+        self.entry, self.volume, self.geometry, self.name = (
+            entry,
+            volume,
+            geometry,
+            entry.files.image,
+        )
         begin, end = entry.begin or (0, 0, 0), entry.end or geometry.shape
         sides = list(zip(begin, end, geometry.shape, strict=False))
         if not (len(begin) == len(end) == 3 and all(0 <= a < b <= n for a, b, n in sides)):
@@ -63,116 +111,175 @@ class Region:
                 f"{list(geometry.shape)} voxels along X, Y and Z. Give a region within that."
             )
         self.begin, self.shape = np.array(begin), tuple(b - a for a, b, _ in sides)
+        self.whole = instances.box_of((0, 0, 0), self.shape)
         self.voxel_size = np.array(geometry.voxel_size, np.float32)
-        self.table: skeletons.SkeletonTable | None = None
-        self.instances = np.zeros(0, int)  # the table's skeletons that have a point in here
+        # Regions.measured sets these:
+        self.lock, self.is_measured = threading.Lock(), False
+        self.skeletons: Points | None = None
+        self.centres: dict[str, Points] = {}
         self.intensity_range: np.ndarray | None = None
 
     def in_volume(self, box: Box) -> Box:
         return instances.box_of(*(instances.corners(box) + self.begin))
 
-    def use_skeletons(self, table: skeletons.SkeletonTable) -> None:
-        voxels = np.floor(table.points + 0.5) - self.begin
-        self.instances = np.unique(table.owners[((voxels >= 0) & (voxels < self.shape)).all(1)])
-        self.table = table
-
-    def one_skeleton(self, fraction: float) -> tuple[np.ndarray, np.ndarray]:
-        """The points and ids of the instance that lies so far through the region's, if any."""
-        if not (self.table and len(self.instances)):
-            return np.zeros((0, 3), np.float32), np.zeros(0, np.uint64)
-        row = self.instances[int(fraction * len(self.instances))]
-        points = self.table.points[self.table.starts[row] : self.table.starts[row + 1]]
-        return points - self.begin.astype(np.float32), self.table.ids[row].repeat(len(points))
-
-    def skeletons_near(self, box: Box, origin: Box) -> tuple[np.ndarray, np.ndarray]:
-        """The points and ids of the instances in box, counted from where origin starts."""
-        assert self.table
-        return self.table.near(self.in_volume(box), 0, instances.corners(origin)[0] + self.begin)
+    def source_grid(self, crops: int) -> SourceGrid:
+        turn, space = self.geometry.orientation, self.volume.stored[0].space
+        if space and set(axes := (self.geometry.image_axes + "Z")[:3]) == set("XYZ"):
+            turn = Orientation(turn.ours(list(map(axes.index, "XYZ"))), turn.flips)
+        place = self.geometry.shape, self.begin.tolist(), self.shape, self.voxel_size.tolist()
+        return SourceGrid(*place, turn, space and space.fields, crops)
 
 
 class Regions:
-    """Threads may share it. It stands where a plan has the layout of its records."""
+    """Threads may share it. It stands where a plan has the layout of its records.
 
-    def __init__(self, entries: Sequence[Entry], needs: Needs, cache_folder: str | None) -> None:
-        self._open = functools.lru_cache(_MOST_OPEN)(Volume)
-        self._folder, self.regions, types, label_dtypes = cache_folder, list[Region](), [], []
+    Of a cohort's cases, only the headers are read at first. Each is measured when it is drawn.
+    """
+
+    def __init__(self, entries: Sequence[Entry], needs: Needs, settings: Settings) -> None:
+        self.needs, self._settings = needs, settings
+        self.is_cohort = any(entry.case for entry in entries)
+        self._open, self._shared = OpenVolumes(settings.unpacked_bytes), dict[Any, Any]()
+        self.release = self._open.release
         with _in_config_words():
-            for entry in entries:
-                volume = self._open(entry.files)
-                volume.warn_of_unwritten_parts()
-                _LOG.info("%s: %s.", entry.files.image, _as_fields(str(volume.geometry)))
-                self.regions.append(Region(entry, volume.geometry))
-                types.append((entry.files.image, volume.geometry.channels, volume.image.dtype))
-                label_dtypes += [volume.labels.dtype] if volume.labels else []
+            volumes = {each: Volume(each) for each in dict.fromkeys(e.files for e in entries)}
+            for volume in volumes.values():
+                volume.check_unwritten_parts(strict=settings.strict)
+                self._open.add(volume)
+            self.regions = [Region(entry, volumes[entry.files]) for entry in entries]
+            types = [(r.name, r.geometry.channels, r.volume.image.dtype) for r in self.regions]
             require_one_image_type(iter(types))
-            _, self.channels, self.image_dtype = types[0]
-            self.label_dtype = common_label_dtype(label_dtypes) if label_dtypes else None
-            self._states = list(self._file_states())
+        _, self.channels, self.image_dtype = types[0]
+        label_dtypes = [volume.labels.dtype for volume in volumes.values() if volume.labels]
+        self.label_dtype = common_label_dtype(label_dtypes) if label_dtypes else None
+        self._states = [pair for volume in volumes.values() for pair in volume.states.items()]
+        self._watched = itertools.cycle(self._states)
+        first = self.regions[: 1 if self.is_cohort else None]
+        try:
+            for region in first:
+                _LOG.info("%s: %s.", region.name, _as_fields(str(region.geometry)))
+                self.measured(region)
             self.image_range = self._sampled_range()
-            self._measure(needs)
+        finally:
+            self.release()
 
-    def _measure(self, needs: Needs) -> None:
-        """Regions of one volume share the results."""
-        table, ends = functools.cache(self._table), functools.cache(self._intensity_range)
-        for region in self.regions:
-            entry = dataclasses.replace(region.entry, begin=(), end=(), weight=None)
-            if needs.skeletons:
-                region.use_skeletons(table(entry))
-            if needs.percentiles is not None:
-                region.intensity_range = ends(entry.files, needs.percentiles)
+    def measured(self, region: Region) -> Region:
+        """The region, with all that the steps need to know of it."""
+        if not region.is_measured:
+            with region.lock, _in_config_words():
+                if not region.is_measured:
+                    self._measure(region)
+                    region.is_measured = True
+        return region
 
-    def _table(self, entry: Entry) -> skeletons.SkeletonTable:
-        volume, files = self._open(entry.files), entry.files
-        labels, geometry = volume.labels, volume.geometry
-        assert labels
-        given = _skeleton_files(entry.skeletons) if entry.skeletons else None
-        scale = geometry.skeleton_scale(entry.are_physical, files.image)
-        sources = [(str(f.resolve()), f.stat().st_size, f.stat().st_mtime_ns) for f in given or ()]
-        settings = ["skeletons", geometry.label_axes, files.ignore_label, scale, sources]
+    def _measure(self, region: Region) -> None:
+        needs, entry = self.needs, region.entry
+
+        def table(make: Callable[..., Arrays], *options: Any) -> Points:
+            """Regions of one volume share it."""
+            key = make.__name__, entry.files, entry.skeletons, entry.are_physical, options
+            if key not in self._shared:
+                self._shared[key] = skeletons.SkeletonTable(
+                    make(region, *options), region.geometry.shape
+                )
+            return Points(self._shared[key], region)
+
+        if needs.skeletons:
+            region.skeletons = table(
+                self._skeletons, needs.separate_skeletons and not entry.skeletons
+            )
+        if INSTANCES in needs.centres:
+            region.centres[INSTANCES] = table(self._skeletons, False)
+        if CLASSES in needs.centres:
+            region.centres[CLASSES] = table(self._classes, entry.begin, entry.end)
+        if needs.percentiles is not None:
+            region.intensity_range = self._intensity_range(region, needs.percentiles)
+
+    def _cached(
+        self, region: Region, of_labels: bool, settings: list[Any], compute: Callable[[Any], Arrays]
+    ) -> Arrays:
+        """compute takes the labels, or the image."""
+        volume = region.volume
+
+        def checked() -> Arrays:
+            opened = self._open.get(volume)
+            arrays = compute(opened.labels if of_labels else opened.image)
+            stored.require_unchanged(volume.states.items())
+            return arrays
+
+        parts = [volume.labels.voxels] if of_labels and volume.labels else volume.image.parts
+        if of_labels and region.geometry.orientation != AS_STORED:
+            settings = [*settings, region.geometry.orientation]
         arrays = cache.cached(
-            [labels.location],
-            settings,
-            self._folder,
-            lambda: skeletons.table_of(labels, labels.pieces(), given, scale),
+            [p.stored for p in parts], settings, self._settings.cache_folder, checked
         )
-        return skeletons.SkeletonTable(arrays, labels.shape)
+        stored.require_unchanged(volume.states.items())
+        return arrays
 
-    def _intensity_range(self, files: Files, percentiles: tuple[float, ...]) -> np.ndarray:
+    def _skeletons(self, region: Region, are_separate: bool) -> Arrays:
+        entry, geometry = region.entry, region.geometry
+        given = _skeleton_files(entry.skeletons) if entry.skeletons else None
+        scale = geometry.skeleton_scale(entry.are_physical, region.name)
+        sources = [(str(f.resolve()), f.stat().st_size, f.stat().st_mtime_ns) for f in given or ()]
+        keeps = bool(given) and self._settings.keeps_misplaced
+        settings = ["skeletons", geometry.label_axes, entry.files.ignore_label, scale, sources]
+
+        def compute(labels: Any) -> Arrays:
+            if are_separate:
+                return skeletons.separated(labels, self._skeletons(region, False))
+            place = given, scale, geometry.orientation
+            return skeletons.table_of(labels, labels.pieces(), *place, keeps_misplaced=keeps)
+
+        settings += ["separate"] * are_separate + ["unchecked"] * keeps
+        return self._cached(region, True, settings, compute)
+
+    def _classes(self, region: Region, *ends: tuple[int, ...]) -> Arrays:
+        def compute(labels: Any) -> Arrays:
+            return skeletons.arrays_of(class_samples.sample(labels, region.in_volume(region.whole)))
+
+        settings = ["classes", region.geometry.label_axes, region.entry.files.ignore_label, ends]
+        return self._cached(region, True, settings, compute)
+
+    def _intensity_range(self, region: Region, percentiles: tuple[float, ...]) -> np.ndarray:
         """On the scale that the steps give an integer image."""
-        image = self._open(files).image
-        ends = cache.cached(
-            [files.image],
-            ["intensities", image.axes, percentiles],
-            self._folder,
-            lambda: {"ends": statistics.intensity_range(image, percentiles)},
-        )["ends"]
-        return ends / np.float32(np.iinfo(image.dtype).max if image.dtype.kind in "iu" else 1)
+
+        def ends_at(wanted: tuple[float, ...]) -> np.ndarray:
+            settings: list[Any] = ["intensities", region.geometry.image_axes, wanted]
+            settings += [] if (nan := region.entry.files.replace_nan) is None else [nan]
+            compute = lambda image: {"ends": statistics.intensity_range(image, wanted)}  # noqa: E731
+            return self._cached(region, False, settings, compute)["ends"]
+
+        ends = ends_at(percentiles)
+        dtype: Any = self.image_dtype
+        if percentiles and (is_sparse := ends[:, 0] == ends[:, 1]).any():
+            ends[:, 1] += np.ptp(ends_at((0, 100)), axis=1) * is_sparse  # as a Tone does
+        return ends / np.float32(np.iinfo(dtype).max if dtype.kind in "iu" else 1)
 
     def _sampled_range(self) -> tuple[float, float] | None:
         region = self.regions[0]
         middle = np.array(region.shape) // 2
         box, _ = instances.grown(instances.box_of(middle, middle), _SAMPLED_REACH, region.shape)
         with contextlib.suppress(DataError):  # which the crops that meet it report
-            image = self._open(region.entry.files).image
+            image = self._open.get(region.volume).image
             return statistics.usual_range([image[region.in_volume(box)]])
         return None
 
     def read(self, region: Region, box: Box) -> Arrays:
-        """The image, the valid mask and any labels, each in the memory order of its file."""
+        """The image and any labels and valid mask, each in the memory order of its file."""
         with _in_config_words():
-            volume, box = self._open(region.entry.files), region.in_volume(box)
-            image, (labels, valid) = volume.image[box], volume.annotations(box)
-        valid = np.broadcast_to(np.uint8(1), image.shape[:3]) if valid is None else valid
-        if labels is None:
-            return {"image": image, VALID_MASK: valid}
-        labels = labels.astype(self.label_dtype, copy=False)
-        return {"image": image, "instance_labels": labels, VALID_MASK: valid}
+            volume, box = self._open.get(region.volume), region.in_volume(box)
+            arrays, (labels, valid) = {"image": volume.image[box]}, volume.annotations(box)
+        if labels is not None:
+            arrays["instance_labels"] = labels.astype(self.label_dtype, copy=False)
+        return arrays if valid is None else arrays | {VALID_MASK: valid}
 
     def read_valid(self, region: Region, box: Box) -> np.ndarray:
+        if not region.volume.is_sparse:
+            return np.ones(np.ptp(instances.corners(box), axis=0), np.uint8)
         with _in_config_words():
-            volume = self._open(region.entry.files)
-            valid = volume.annotations(region.in_volume(box))[1] if volume.is_sparse else None
-        return np.ones(np.ptp(instances.corners(box), axis=0), np.uint8) if valid is None else valid
+            valid = self._open.get(region.volume).annotations(region.in_volume(box))[1]
+        assert valid is not None
+        return valid
 
     def bytes_of(self, voxels: int) -> int:
         labels = 0 if self.label_dtype is None else self.label_dtype.itemsize
@@ -184,22 +291,36 @@ class Regions:
             [(r.geometry.shape, r.entry.begin, r.shape, r.entry.weight) for r in self.regions]
         )
 
+    def names(self) -> list[list[str]]:
+        """Each region's files, from the folder that holds them all."""
+        every = [list(map(os.path.abspath, r.entry.files.locations)) for r in self.regions]
+        top = os.path.commonpath([os.path.dirname(path) for own in every for path in own])
+        return [[os.path.relpath(path, top) for path in own] for own in every]
+
+    def centres_digest(self) -> str:
+        """Changes with the points that crops may be centred on."""
+        if self.is_cohort:
+            return self.annotations_digest()
+        tables = (r.centres[kind].table for r in self.regions for kind in sorted(r.centres))
+        arrays = (array for table in tables for array in (table.ids, table.starts, table.points))
+        return cache_files.digest([zlib.crc32(array.tobytes()) for array in arrays])
+
+    def annotations_digest(self) -> str:
+        """Of the ends of the files of labels and masks. Small files count whole."""
+        arrays = (a for r in self.regions for a in r.volume.stored[len(r.volume.image.parts) :])
+        paths = [path for array in arrays for path in sorted(set(cache.files_of(array)))]
+        paths, sums = paths[:: len(paths) // _MOST_SUMMED + 1], []
+        for path in paths:  # A gzip file starts with a time, and ends with a checksum.
+            count = 8 if path.lower().endswith(".gz") else _MOST_SUMMED_BYTES // len(paths)
+            with open(path, "rb") as file:
+                file.seek(max(os.path.getsize(path) - count, 0))
+                sums.append(zlib.crc32(file.read()))
+        return cache_files.digest([sums, [r.entry.files.ignore_label for r in self.regions]])
+
     def check_unchanged(self) -> None:
-        """A store of chunks is too many files to watch."""
-        for before, now in zip(self._states, self._file_states(), strict=True):
-            if before != now:
-                raise DataError(f"{now[0]} changed after the dataset was built. Build it again.")
-
-    @functools.cached_property
-    def _watched(self) -> list[str]:
-        every = [region.entry.files for region in self.regions]
-        locations = {each for f in every for each in (f.image, f.labels, f.mask) if each}
-        return list(filter(os.path.isfile, (array_files.paths_of(each)[0] for each in locations)))
-
-    def _file_states(self) -> Iterator[tuple[str, int, int]]:
-        for path in self._watched:
-            status = os.stat(path) if os.path.exists(path) else None
-            yield (path, status.st_size, status.st_mtime_ns) if status else (path, -1, 0)
+        """Many files take turns. Those that are read in parts are also checked by each read."""
+        count = min(len(self._states), _WATCHED_AT_ONCE)
+        stored.require_unchanged(itertools.islice(self._watched, count))
 
 
 def _skeleton_files(location: str) -> list[Path]:

@@ -8,6 +8,7 @@ from bakeline.data.core.keys import INTENSITY_RANGE, VALID_MASK
 from bakeline.data.core.plan import Source
 from bakeline.data.core.records import Origin
 from bakeline.data.core.specs import STRING, Spec, Specs, stored_volume
+from bakeline.data.volumes import source_grid
 from bakeline.data.volumes.regions import Regions
 
 
@@ -15,6 +16,8 @@ from bakeline.data.volumes.regions import Regions
 class Grid:
     shape: tuple[int, ...]
     overlap: tuple[int, ...]
+    fill_value: float = 0.0  # with reflect, the padding of the crop that the model was trained on
+    reflect: bool = False
 
     def starts(self, axis: int, length: int) -> list[int]:
         """The last crop ends where the volume does."""
@@ -29,7 +32,7 @@ class VolumeSource(Source):
     grid: Grid | None = None
 
     def specs(self) -> Specs:
-        volumes, region = self.volumes, self.volumes.regions[0]
+        volumes = self.volumes
         specs = {
             "image": stored_volume(volumes.channels, volumes.image_dtype, volumes.image_range),
             VALID_MASK: Spec([None] * 3, np.uint8),
@@ -39,10 +42,14 @@ class VolumeSource(Source):
         }
         if volumes.label_dtype is not None:
             specs["instance_labels"] = Spec([None] * 3, volumes.label_dtype)
-        if region.table:
+        if volumes.is_cohort:
+            specs["case"] = Spec([], STRING)
+        if self.grid:
+            specs[source_grid.KEY] = Spec([], STRING)
+        if volumes.needs.skeletons:
             specs["skeleton_points"] = Spec([None, 3])
             specs["skeleton_ids"] = Spec([None], volumes.label_dtype)
-        if region.intensity_range is not None:
+        if volumes.needs.percentiles is not None:
             specs[INTENSITY_RANGE] = Spec([volumes.channels, 2])
         return specs
 

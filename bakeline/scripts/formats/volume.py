@@ -23,9 +23,8 @@ _STARTER_CONFIG = """\
 shuffle: false
 num_epochs: 1        # For training, set shuffle to true and this to 0, which is endless.
 kernel_device: AUTO  # Or GPU, or CPU.
-step {{ bake_skeleton {{ {anisotropy} smoothing: INSTANCE }} }}
-# These radii keep the skeletons of your instances apart.
-step {{ skeleton_to_mask {{ radius: {radius} flank_radius: {flank} }} }}
+step { bake_skeleton { smoothing: INSTANCE } }  # Its anisotropy is each record's voxel size.
+step { skeleton_to_mask { radius: 2 flank_radius: 1 } }  # Widen these for thick instances.
 """
 
 
@@ -72,6 +71,19 @@ def define_flags(values: flags.FlagValues) -> None:
         "The unit of SWC coordinates. Physical is the voxel size's unit.",
         flag_values=values,
     )
+    flags.DEFINE_bool(
+        "as_stored",
+        False,
+        "Lay the files' voxels over each other as they are stored. NIfTI is not turned to RAS, and "
+        "origins, directions and spacings are not compared.",
+        flag_values=values,
+    )
+    flags.DEFINE_bool(
+        "keep_apart",
+        True,
+        "Move computed skeletons out of each other's way, so that each instance's is one piece.",
+        flag_values=values,
+    )
 
 
 def prepare(values: flags.FlagValues) -> Conversion:
@@ -87,6 +99,8 @@ def prepare(values: flags.FlagValues) -> Conversion:
         tile_shape=console.xyz_flag(values, "tile_shape", int),
         physical_skeletons=values.skeleton_units == "physical",
         ignore_label=values.ignore_label,
+        as_stored=values.as_stored,
+        keep_apart=values.keep_apart,
     )
     images = input_files.find(values.images, flag="--images")
     if "Z" in (options.axes or "") and len(values.images) == 1 and _are_slices(images):
@@ -100,7 +114,7 @@ def prepare(values: flags.FlagValues) -> Conversion:
     return Conversion(
         records=_records(planned),
         count=sum(len(volume.boxes) for volume in planned),
-        config=lambda: _config(planned),
+        config=lambda: _STARTER_CONFIG,
     )
 
 
@@ -114,20 +128,6 @@ def _are_slices(paths: Sequence[str]) -> bool:
         return True
     with open_array(paths[0]) as first:
         return len(first.data.shape) == 2 or first.axes == "YXC"
-
-
-def _config(planned: Sequence[Volume]) -> str:
-    from bakeline.tools.importers import volumes
-
-    radius, flank, merged = volumes.mask_radii(planned)
-    if radius == 1 and merged > 0.1:
-        _log.warning(
-            f"Even with a radius of 1, skeleton_to_mask joins {merged:.0%} of the instances to a "
-            "neighbour. Train on affinities or boundaries instead."
-        )
-    anisotropy, *others = set(map(_anisotropy, planned))
-    anisotropy = "anisotropy_from_voxel_size: true" if others else f"anisotropy: [{anisotropy}]"
-    return _STARTER_CONFIG.format(anisotropy=anisotropy, radius=radius, flank=flank)
 
 
 def _swc_files(values: flags.FlagValues, images: Sequence[str]) -> Sequence[list[Path] | None]:
@@ -166,10 +166,6 @@ def _report(planned: Sequence[Volume]) -> None:
             "stays within its tile, so a larger one is padded, and a tile without instances gives "
             "empty ones. A volume_input_reader crops from the whole volume, with no conversion."
         )
-
-
-def _anisotropy(volume: Volume) -> str:
-    return ", ".join(f"{ratio:.6g}" for ratio in volume.geometry.anisotropy)
 
 
 def _records(planned: Sequence[Volume]) -> Iterator[bytes]:

@@ -52,5 +52,7 @@ def survey(plan: Plan, volumes: Regions, findings: Findings) -> Json:
 def _ids(volumes: Regions, region: Region, block: Box) -> np.ndarray:
     arrays = volumes.read(region, block)
     if not np.isfinite(arrays["image"]).all():
-        raise DataError(f"{region.name} has NaN or infinite values. Replace them.")
+        raise DataError(
+            f"{region.name} has NaN or infinite values. Replace them, as replace_nan does."
+        )
     return instances.ids_in(arrays.get("instance_labels", np.zeros(1, np.uint8)))

@@ -11,18 +11,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy import ndimage
 
-from bakeline import kernels
 from bakeline.data.volumes import skeletons, volume
 from bakeline.data.volumes.voxel_geometry import Geometry
 from bakeline.kernels.volumes import instances
 from bakeline.kernels.volumes.instances import Box
 from bakeline.tools.importers import tiling
-
-_MASK_RADII = range(9, 0, -1)
-_MOST_MERGED = 0.04  # of the instances
-_TRIAL_VOLUMES, _TRIAL_WINDOWS, _TRIAL_REACH = 3, 4, (96, 96, 32)
 
 
 @dataclass(frozen=True)
@@ -45,6 +39,8 @@ class Options:
     tile_shape: Sequence[int] | None = None
     physical_skeletons: bool = False
     ignore_label: Sequence[int] = ()
+    as_stored: bool = False
+    keep_apart: bool = True  # computed skeletons
 
 
 @dataclass(frozen=True)
@@ -57,13 +53,17 @@ class Volume:
     label_dtype: np.dtype
     boxes: list[Box]
     skeleton_scale: tuple[float, ...]
+    keep_apart: bool
 
     @functools.cached_property
     def table(self) -> skeletons.SkeletonTable:
         labels, paths = volume.Volume(self.files).labels, self.source.swc_files
         assert labels
         given = None if paths is None else list(paths)
-        arrays = skeletons.table_of(labels, labels.pieces(), given, self.skeleton_scale)
+        place = self.skeleton_scale, self.geometry.orientation
+        arrays = skeletons.table_of(labels, labels.pieces(), given, *place)
+        if given is None and self.keep_apart:
+            arrays = skeletons.separated(labels, arrays)
         return skeletons.SkeletonTable(arrays, labels.shape)
 
 
@@ -108,38 +108,6 @@ def tiles(planned: Volume) -> Iterator[dict[str, Any]]:
     vars(planned).pop("table")  # so that only one is held
 
 
-def mask_radii(planned: Sequence[Volume]) -> tuple[int, int, float]:
-    """The widest skeleton mask that keeps nearly all instances apart, in a few trial windows.
-
-    Returns its radius and flank radius, and the share of the instances that it merges.
-    """
-    windows = []
-    for each in planned[:: -(-len(planned) // _TRIAL_VOLUMES)]:
-        points, shape = each.table.points, each.geometry.shape
-        centres = points[:: -(-len(points) // _TRIAL_WINDOWS) or 1].astype(int).clip(0, shape)
-        for centre in centres:
-            box, _ = instances.grown(instances.box_of(centre, centre), _TRIAL_REACH, shape)
-            windows.append((*each.table.near(box, 0), np.ptp(instances.corners(box), axis=0)))
-    for radius in _MASK_RADII:
-        lost, count = np.sum([(0, 0), *(_merged(*window, radius) for window in windows)], axis=0)
-        if lost <= _MOST_MERGED * count:
-            break
-    return radius, radius // 3, lost / max(count, 1)
-
-
-def _merged(points: np.ndarray, ids: np.ndarray, shape: np.ndarray, radius: int) -> tuple[int, int]:
-    """How many instances share a piece of the mask with an earlier one, and how many there are."""
-    mask = kernels.points_to_mask(
-        points, ids, shape.tolist(), radius=radius, flank_radius=radius // 3
-    )
-    pieces, _ = ndimage.label(mask, np.ones((3, 3, 3)))
-    voxels = np.floor(points + 0.5).astype(int)
-    inside = ((voxels >= 0) & (voxels < shape)).all(axis=1)
-    ids, found = ids[inside], pieces[tuple(voxels[inside].T)]
-    _, firsts, places = np.unique(found, return_index=True, return_inverse=True)
-    return len(set(ids[ids != ids[firsts][places]])), len(set(ids))
-
-
 def _read_header(source: Source, options: Options) -> _Header:
     files = volume.Files(
         source.image,
@@ -149,9 +117,10 @@ def _read_header(source: Source, options: Options) -> _Header:
         options.label_axes,
         None if options.voxel_size is None else tuple(options.voxel_size),
         tuple(options.ignore_label),
+        as_stored=options.as_stored,
     )
     opened = volume.Volume(files)
-    opened.warn_of_unwritten_parts()
+    opened.check_unwritten_parts()
     assert opened.labels
     dtype = opened.labels.dtype
     if not opened.labels.is_stored_as_integers:
@@ -164,4 +133,4 @@ def _plan_volume(header: _Header, label_dtype: np.dtype, options: Options) -> Vo
     size = found.channels * header.image_dtype.itemsize + label_dtype.itemsize + has_mask
     scale = found.skeleton_scale(options.physical_skeletons, header.source.image)
     boxes = tiling.tile_boxes(found.shape, bytes_per_voxel=size, tile_shape=options.tile_shape)
-    return Volume(header.source, header.files, found, label_dtype, boxes, scale)
+    return Volume(header.source, header.files, found, label_dtype, boxes, scale, options.keep_apart)

@@ -18,7 +18,7 @@ from tests.support import KERNEL_DEVICES, reader, run_python, volume_record, wri
 VOLUMES = [workloads.tubes((30, 24 + seed, 6), 4, 5, 40, 4.0, seed) for seed in range(6)]
 STEPS = """
     step { bake_skeleton { anisotropy: [1, 1, 3] smoothing: NONE return_distance: true } }
-    step { skeleton_to_mask { radius: 2 flank_radius: 1 } }
+    step { skeleton_to_mask { radius: 2 flank_radius: 1 keep_apart: false } }
 """
 
 

@@ -30,6 +30,7 @@ SETTINGS = {
     "filter_by_entropy": "minimum: 0",
     "letterbox": "height: 16 width: 16",
     "normalize_image": "original_maxval: 255",
+    "one_hot_labels": "num_classes: 3",
     "random_absolute_pad_image": "max_height_padding: 4 max_width_padding: 4",
     "random_crop_volume": "shape: [4, 4, 2] instance_probability: 0.5",
     "random_downscale_to_target_pixels": "min_target_pixels: 20 max_target_pixels: 90",

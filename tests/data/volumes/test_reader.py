@@ -169,8 +169,8 @@ def test_skeletons_are_computed_once_for_as_long_as_the_labels_stay(tmp_path, vo
         return set(examples(volume, BAKE, 1)[0]["skeleton_ids"].tolist())
 
     assert ids() == ids() == set(np.unique(rods())[1:]) and len(calls) == 1
-    (entry,) = tmp_path.glob(".*/*.volume.v1.npz")
-    entry.write_bytes(entry.read_bytes()[:100])
+    for entry in tmp_path.glob(".*/*.volume.v1.npz"):
+        entry.write_bytes(entry.read_bytes()[:100])
     assert 1 in ids() and len(calls) == 2
     np.save(tmp_path / "labels.npy", rods().T * 2)
     assert 1 not in ids() and len(calls) == 3

@@ -18,6 +18,7 @@ from bakeline.data.steps.volume.volume_pass import (
     anisotropy_of,
     scaled_range,
 )
+from bakeline.errors import ConfigError
 from bakeline.kernels import Tone
 from bakeline.kernels.runtime.arrays import Array
 from bakeline.kernels.volumes import tones, volume_filters
@@ -88,7 +89,7 @@ class RandomContrastVolume(ToneStep):
     probability: float = 1.0
     clip: bool = False
 
-    on_graph = is_random = True
+    on_graph = is_random = mixes_voxels = True
 
     def __post_init__(self) -> None:
         checks.not_negative_range(self, "min_factor", "max_factor")
@@ -163,11 +164,17 @@ class NormalizeVolume(ToneStep):
     stddev: tuple[float, ...] = ()
     percentiles: tuple[float, ...] = ()
     whole_volume: bool = False
+    window: tuple[float, ...] = ()  # which volume_plan scales as an integer image is scaled
 
     on_graph = True
-    batch_only_fields = ("percentiles", "whole_volume")
+    batch_only_fields = ("percentiles", "whole_volume", "window")
 
     def __post_init__(self) -> None:
+        widths = np.subtract(self.window[1::2], self.window[:-1:2])
+        if len(self.window) % 2 or not all(0 < width < math.inf for width in widths):
+            raise checks.wrong(self, "window", "give a lower and a higher value, or such pairs")
+        if self.window and (self.mean or self.percentiles or self.whole_volume):
+            raise checks.wrong(self, "window", "give it a normalize_volume step of its own")
         if self.percentiles and not tones.are_percentiles(self.percentiles):
             raise checks.wrong(self, "percentiles", "give a lower and a higher, from 0 to 100")
         if self.mean and (self.percentiles or self.whole_volume):
@@ -180,8 +187,12 @@ class NormalizeVolume(ToneStep):
             cure = "give both mean and stddev, or neither for the image's own"
             raise checks.wrong(self, "stddev" if self.mean else "mean", cure)
 
+    @property
+    def mixes_voxels(self) -> bool:
+        return not (self.mean or self.window or self.whole_volume)
+
     def ranges_after(self, image: Spec) -> tuple[Range | None, Range | None]:
-        if self.percentiles:
+        if self.percentiles or self.window:
             return Range(0, 1, self.name), None
         mean, stddev = max(self.mean, default=1), max(self.stddev, default=1)
         if mean >= stddev:  # with less, the step is more likely meant to stretch a window
@@ -192,6 +203,12 @@ class NormalizeVolume(ToneStep):
         return dataclasses.replace(given, low=low, high=high, source=self.name), None
 
     def problems(self, specs: Specs) -> Iterator[str]:
+        if (self.whole_volume or self.window) and (earlier := specs["image"].changed_by):
+            field = "window" if self.window else "whole_volume"
+            yield (
+                f"The {field} of {self.name} goes by the stored values, but {earlier} has changed "
+                f"them. Put it before {earlier}."
+            )
         if not (self.mean and (image := scaled_range(specs["image"]))):
             return
         if not image.suits(self.mean):
@@ -204,20 +221,34 @@ class NormalizeVolume(ToneStep):
         return (INTENSITY_RANGE,) * self.whole_volume
 
     def check_channels(self, channels: int) -> None:
+        if len(self.window) not in (0, 2, 2 * channels):
+            raise ConfigError(
+                f"normalize_volume has {len(self.window) // 2} windows; give one, or one for each "
+                f"of {channels} channel(s)."
+            )
         for field in ("mean", "stddev"):
             if len(getattr(self, field)) not in (0, 1, channels):
                 cure = f"give normalize_volume one value, or one for each of {channels} channel(s)"
                 raise checks.wrong(self, field, cure)
 
     def draw(self, random: Random, *values: np.ndarray) -> Tone | None:
-        if self.whole_volume:
-            ends = values[0].tolist()
-            return Tone([low for low, _ in ends], [1 / (high - low or 1) for low, high in ends])
+        if self.whole_volume or self.window:
+            ends = np.reshape(self.window or values[0], (-1, 2)).tolist()
+            gains = [1 / (high - low or 1) for low, high in ends]
+            return Tone([low for low, _ in ends], gains, limits=_limits(bool(self.window)))
         if self.percentiles:
             return Tone(statistics=(self.percentiles[0], self.percentiles[1]))
         if not self.mean:
             return Tone(statistics="standardize")
         return Tone(centre=self.mean, gain=[1 / stddev for stddev in self.stddev])
+
+
+@dataclass(frozen=True)
+class AsFloat(ToneStep):
+    """All that a grid keeps of the random steps: the image becomes float32, on their scale."""
+
+    def draw(self, random: Random, *values: np.ndarray) -> Tone | None:
+        return None
 
 
 @dataclass(frozen=True)

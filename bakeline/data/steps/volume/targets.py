@@ -3,21 +3,28 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
 from bakeline import kernels
 from bakeline.data.core.kernel_step import KernelStep, Workspace
-from bakeline.data.core.keys import VALID_MASK
+from bakeline.data.core.keys import VALID_MASK, all_valid
 from bakeline.data.core.specs import Spec, Specs
 from bakeline.data.steps import checks
-from bakeline.data.steps.volume.volume_pass import WIDE_LABELS, anisotropy_of, shape_of
+from bakeline.data.steps.volume.volume_pass import (
+    WIDE_LABELS,
+    anisotropy_of,
+    point_spacings,
+    shape_of,
+)
 from bakeline.errors import ConfigError, DataError
 from bakeline.kernels.runtime.arrays import Array
+from bakeline.kernels.skeletons.instance_mask import instance_mask
 from bakeline.kernels.volumes import voxel_targets
 
 _ISOTROPIC = (1.0, 1.0, 1.0)
+_MOST_CLASSES = 4096
 _KEYS = ("instance_labels", "skeleton_points", "skeleton_ids")
 
 
@@ -41,17 +48,32 @@ def _valid(work: Workspace) -> Array | None:
     return work.on_device(VALID_MASK)
 
 
+def _sides(work: Workspace, given: tuple[float, ...]) -> list[Sequence[float]]:
+    """Each example's anisotropy. A voxel size of zeros is unknown."""
+    count = len(work.shapes("instance_labels"))
+    if given or "voxel_size" not in work:
+        return [given or _ISOTROPIC] * count
+    return [anisotropy_of(s) if s.any() else _ISOTROPIC for s in work.rows_on_host("voxel_size")]
+
+
 def _check_anisotropy(sides: tuple[float, ...]) -> None:
-    if len(sides) != 3 or not all(0 < size < math.inf for size in sides):
+    if len(sides) not in (0, 3) or not all(0 < size < math.inf for size in sides):
         raise ConfigError(f"anisotropy is {list(sides)}; give three positive numbers, for X, Y, Z.")
 
 
 class Target(KernelStep):
     deferrable = True
     needs_skeletons: ClassVar[bool] = False
+    may_read: ClassVar[tuple[str, ...]] = ()  # keys that it uses where an example has them
 
     def reads(self, specs: Specs) -> Sequence[str]:
-        return _KEYS if self.needs_skeletons else _KEYS[:1]
+        needed = _KEYS if self.needs_skeletons else _KEYS[:1]
+        return (*needed, *(key for key in self.may_read if key in specs))
+
+    @property
+    def wants_margin(self) -> bool:
+        """Whether its values at a crop's faces depend on the labels just outside."""
+        return False
 
     def specs(self, specs: Specs) -> Specs:
         if self.needs_skeletons and "instance_labels" in specs and "skeleton_points" not in specs:
@@ -73,7 +95,7 @@ class Target(KernelStep):
 
 @dataclass(frozen=True)
 class BakeSkeleton(Target):
-    anisotropy: tuple[float, ...] = _ISOTROPIC
+    anisotropy: tuple[float, ...] = ()
     smoothing: str = "INSTANCE"
     channels_first: bool = False
     return_distance: bool = False
@@ -83,10 +105,11 @@ class BakeSkeleton(Target):
 
     on_graph = needs_skeletons = True
     batch_only_fields = ("anisotropy_from_voxel_size", "return_offsets")
+    may_read = ("voxel_size",)
 
     def __post_init__(self) -> None:
         _check_anisotropy(self.anisotropy)
-        if self.anisotropy_from_voxel_size and self.anisotropy is not _ISOTROPIC:
+        if self.anisotropy_from_voxel_size and self.anisotropy:
             raise ConfigError("Give either anisotropy or anisotropy_from_voxel_size.")
         if self.return_offsets and (self.missing_as_background or self.smoothing == "WINDOW"):
             raise ConfigError(
@@ -95,10 +118,14 @@ class BakeSkeleton(Target):
             )
 
     def reads(self, specs: Specs) -> Sequence[str]:
-        return (*_KEYS, *self.same_value_keys())
+        return (*super().reads(specs), *["voxel_size"] * self.anisotropy_from_voxel_size)
 
     def same_value_keys(self) -> Sequence[str]:
-        return ("voxel_size",) * self.anisotropy_from_voxel_size
+        return () if self.anisotropy else ("voxel_size",)
+
+    @property
+    def wants_margin(self) -> bool:
+        return self.smoothing == "INSTANCE"
 
     def writes(self, specs: Specs) -> Specs:
         written = {"baked_skeleton": _per_voxel(specs, 3, self.channels_first)}
@@ -109,9 +136,7 @@ class BakeSkeleton(Target):
         return written
 
     def run(self, work: Workspace) -> Mapping[str, Array]:
-        is_wide, sides = WIDE_LABELS in work and self.smoothing == "INSTANCE", self.anisotropy
-        if self.anisotropy_from_voxel_size:
-            sides = tuple(anisotropy_of(work.rows_on_host("voxel_size")[0]))
+        is_wide, sides = WIDE_LABELS in work and self.wants_margin, _sides(work, self.anisotropy)[0]
         points = work.on_host("skeleton_points")
         baked, distance = kernels.bake_points(
             work.on_device(WIDE_LABELS if is_wide else "instance_labels"),
@@ -140,25 +165,60 @@ class BakeSkeleton(Target):
 
 @dataclass(frozen=True)
 class SkeletonToMask(Target):
-    radius: int = 7
-    flank_radius: int = 3
+    radius: int = 2
+    flank_radius: int = 1
     channels_first: bool = False
+    keep_apart: bool = True
 
     on_graph = needs_skeletons = True
+
+    @property
+    def wants_margin(self) -> bool:
+        return self.keep_apart
 
     def writes(self, specs: Specs) -> Specs:
         return {"skeleton_mask": _per_voxel(specs, 1, self.channels_first)}
 
     def run(self, work: Workspace) -> Mapping[str, Array]:
-        mask = kernels.points_to_mask(
-            work.on_host("skeleton_points"),
-            work.on_host("skeleton_ids"),
-            work.shapes("instance_labels")[0],
-            radius=self.radius,
-            flank_radius=self.flank_radius,
-            device=work.device,
+        points, ids = work.on_host("skeleton_points"), work.on_host("skeleton_ids")
+        radii, shapes = (
+            {"radius": self.radius, "flank_radius": self.flank_radius},
+            work.shapes(_KEYS[0]),
         )
+        if self.keep_apart:
+            margin = int(WIDE_LABELS in work)
+            arrays = work.on_device(WIDE_LABELS if margin else "instance_labels"), points, ids
+            labels, points, ids = (array if work.batch_shape else array[None] for array in arrays)
+            spacings = point_spacings(work, len(shapes))
+            mask = instance_mask(labels, points, ids, spacings, margin=margin, **radii)
+            mask = mask if work.batch_shape else mask[0]
+        else:
+            mask = kernels.points_to_mask(points, ids, shapes[0], device=work.device, **radii)
         return {"skeleton_mask": _with_channel(mask, self.channels_first)}
+
+
+@dataclass(frozen=True)
+class OneHotLabels(Target):
+    num_classes: int = 0
+    channels_first: bool = False
+
+    may_read = (VALID_MASK,)
+
+    def __post_init__(self) -> None:
+        if not 2 <= self.num_classes <= _MOST_CLASSES:
+            cure = f"give 2 to {_MOST_CLASSES}, with the background as one of them"
+            raise checks.wrong(self, "num_classes", cure)
+
+    def writes(self, specs: Specs) -> Specs:
+        return {"one_hot_labels": _per_voxel(specs, self.num_classes, self.channels_first)}
+
+    def run(self, work: Workspace) -> Mapping[str, Array]:
+        labels, count = work.on_device("instance_labels"), self.num_classes
+        return {
+            "one_hot_labels": voxel_targets.one_hot(
+                labels, _valid(work), count, self.channels_first
+            )
+        }
 
 
 @dataclass(frozen=True)
@@ -179,6 +239,8 @@ class ForegroundMask(Target):
 class BoundaryMask(Target):
     channels_first: bool = False
 
+    may_read = (VALID_MASK,)
+
     def writes(self, specs: Specs) -> Specs:
         return {"boundary_mask": _per_voxel(specs, 1, self.channels_first)}
 
@@ -191,6 +253,8 @@ class BoundaryMask(Target):
 class Affinities(Target):
     offsets: tuple[int, ...] = (-1, 0, 0, 0, -1, 0, 0, 0, -1)
     channels_first: bool = False
+
+    may_read = (VALID_MASK,)
 
     def __post_init__(self) -> None:
         if len(self.offsets) % 3:
@@ -211,22 +275,38 @@ class BoundaryDistance(Target):
     anisotropy: tuple[float, ...] = ()
     max_distance: float = math.inf
     channels_first: bool = False
+    use_valid_mask: bool = True
+
+    may_read = ("voxel_size", VALID_MASK)
 
     def __post_init__(self) -> None:
-        _check_anisotropy(self.anisotropy or _ISOTROPIC)
+        _check_anisotropy(self.anisotropy)
         if not self.max_distance > 0:
             raise checks.wrong(self, "max_distance", "give a number above 0")
-
-    def reads(self, specs: Specs) -> Sequence[str]:
-        return ("instance_labels",) if self.anisotropy else ("instance_labels", "voxel_size")
 
     def writes(self, specs: Specs) -> Specs:
         return {"boundary_distance": _per_voxel(specs, 1, self.channels_first)}
 
     def run(self, work: Workspace) -> Mapping[str, Array]:
-        labels = work.on_device("instance_labels")
-        sides: Any = [self.anisotropy] * len(labels)
-        if not self.anisotropy:
-            sides = list(map(anisotropy_of, work.rows_on_host("voxel_size")))
-        distance = voxel_targets.boundary_distance(labels, np.array(sides), self.max_distance)
+        labels, sides = work.on_device("instance_labels"), np.array(_sides(work, self.anisotropy))
+        valid = _valid(work) if self.use_valid_mask else None
+        distance = voxel_targets.boundary_distance(labels, sides, self.max_distance, valid)
         return {"boundary_distance": _with_channel(distance, self.channels_first)}
+
+
+@dataclass(frozen=True)
+class MarkValid(KernelStep):
+    """Gives a valid mask to records that have none, so that the steps after it mark padding."""
+
+    like: str  # the key of a volume
+
+    deferrable = True
+
+    def reads(self, specs: Specs) -> Sequence[str]:
+        return (self.like,)
+
+    def writes(self, specs: Specs) -> Specs:
+        return {VALID_MASK: Spec(specs[self.like].shape[:3], np.uint8)}
+
+    def run(self, work: Workspace) -> Mapping[str, Array]:
+        return {VALID_MASK: all_valid((*work.batch_shape, *work.shapes(self.like)[0][:3]))}

@@ -21,24 +21,32 @@ from bakeline.data.core.warning_log import Finding
 from bakeline.data.steps.image_step import changed
 from bakeline.errors import ConfigError, DataError
 from bakeline.kernels import Tone, Warp
-from bakeline.kernels.runtime.arrays import Array
-from bakeline.kernels.volumes import resample, tones
+from bakeline.kernels.runtime.arrays import Array, module_of
+from bakeline.kernels.volumes import affine, resample, tones, volume_filters
 from bakeline.kernels.volumes.warp import move_all_points
 
 Shapes = Sequence[tuple[int, ...]]
 
 MOVED_KEYS = ("image", "instance_labels", "skeleton_points")
 
-# Users see neither. The second lets a crop's edge be smoothed as it is in the whole volume.
-WARP, WIDE_LABELS = HIDDEN_KEYS = ("bakeline/warp", "bakeline/wide_labels")
+# Users see none of these. The second lets a crop's edge get the whole volume's targets. The third
+# is float32 [3]: how far apart the warps may have put neighbouring skeleton points, by axis.
+HIDDEN_KEYS = WARP, WIDE_LABELS, POINT_SPACING = tuple(
+    f"bakeline/{name}" for name in ("warp", "wide_labels", "point_spacing")
+)
 
 _POINTS = "skeleton_points"
+_ELASTIC_STRETCH = 1.5  # which a displacement field seldom exceeds
 _FOLLOWERS = [key for key in keys.of_kind(keys.KINDS, *keys.PER_PIXEL_KINDS) if key != "image"]
 
 
 def follows(key: str, rank: int | None) -> bool:
     """Whether a key, such as `mask`, takes the nearest voxel's value as the labels do."""
     return key in _FOLLOWERS and rank in (3, 4)
+
+
+def visible(specs: Specs) -> Specs:
+    return {key: spec for key, spec in specs.items() if key not in HIDDEN_KEYS}
 
 
 class VolumeStep(KernelStep):
@@ -58,10 +66,11 @@ class VolumeStep(KernelStep):
         return VolumePass.of(self).writes(specs)
 
     def specs(self, specs: Specs) -> Specs:
-        if "image" not in (result := super().specs(specs)):
+        if "image" not in (result := visible(super().specs(specs))):
             return result
         values, sampled = self.ranges_after(specs["image"])
-        return changed(result, "image", range=values, sampled=sampled)
+        by = self.name if isinstance(self, IntensityStep) else specs["image"].changed_by
+        return changed(result, "image", range=values, sampled=sampled, changed_by=by)
 
     def ranges_after(self, image: Spec) -> tuple[Range | None, Range | None]:
         """The result's `range` and `sampled`."""
@@ -95,6 +104,11 @@ class GeometricStep(VolumeStep):
 
 
 class IntensityStep(VolumeStep):
+    @property
+    def mixes_voxels(self) -> bool:
+        """Whether one voxel's value changes others, so that a NaN would spread."""
+        return isinstance(self, ImageFilter)
+
     def check_channels(self, channels: int) -> None:
         """Raises ConfigError if the settings do not suit such an image."""
 
@@ -160,6 +174,11 @@ class VolumePass(KernelStep):
     def _exact(self) -> bool:
         return not self.intensity and all(step.exact for step in self.geometry)
 
+    @functools.cached_property
+    def _mixes_voxels(self) -> bool:
+        interpolates = not all(step.exact for step in self.geometry)
+        return interpolates or any(step.mixes_voxels for step in self.intensity)
+
     @property
     def _crops(self) -> bool:
         return None not in static_shape(self.geometry, (None,) * 3)
@@ -219,6 +238,8 @@ class VolumePass(KernelStep):
         if _POINTS in specs:
             shape_of(specs, _POINTS, "P, 3")
             written[_POINTS] = Spec(specs[_POINTS].shape, np.float32)
+        if _POINTS in specs and self.geometry:
+            written[POINT_SPACING] = Spec([3], np.float32)
         if self._voxel_size:
             written["voxel_size"] = Spec([3], np.float32)
         if self._with_margin:
@@ -236,6 +257,8 @@ class VolumePass(KernelStep):
         warps, stacks = self._warps(work, shapes), {}
         if _POINTS in work:
             stacks[_POINTS] = _moved_points(work, warps)
+        if _POINTS in work and self.geometry:
+            stacks[POINT_SPACING] = _moved_spacings(work, warps)
         if self._voxel_size:
             stacks["voxel_size"] = np.array([self._voxel_size] * len(warps), np.float32)
         if self._with_margin and labels:
@@ -247,11 +270,11 @@ class VolumePass(KernelStep):
         if "image" in volumes and not self._exact:
             paired = labels if labels in _leaders(work) else None
             images = work.parts_on_device("image", regions)
-            ids = work.parts_on_device(paired, regions) if paired else None
+            ids = _parts(work, paired, regions) if paired else None
             stacks["image"], moved = self._with_intensities(work, images, ids, warps)
             stacks |= {paired: moved} if paired else {}
         for key in (key for key in volumes if key not in stacks):
-            stacks[key] = _nearest(key, work.parts_on_device(key, regions), warps)
+            stacks[key] = _nearest(key, _parts(work, key, regions), warps)
         return stacks if work.batch_shape else {key: stack[0] for key, stack in stacks.items()}
 
     def _warps(self, work: Workspace, shapes: Shapes) -> Sequence[Warp]:
@@ -293,6 +316,11 @@ class VolumePass(KernelStep):
         for (change, randoms, values), chains in zip(filters, later, strict=True):
             image = change.filter(image, randoms, *values)
             tones.change(image, chains)
+        if dtype.kind == "f" and self._mixes_voxels and not volume_filters.are_finite(image):
+            raise DataError(
+                "The image has NaN or infinite values, which would spread. Replace them, as a "
+                "volume's replace_nan does."
+            )
         return [image, labels]
 
 
@@ -355,8 +383,38 @@ def _moved_points(work: Workspace, warps: Sequence[Warp]) -> np.ndarray:
     return move_all_points(warps, stack, [shape[0] for shape in shapes])
 
 
+def point_spacings(work: Workspace, count: int) -> np.ndarray:
+    """[count, 3]. The points of a stored skeleton lie at most one voxel apart along any axis."""
+    return (
+        np.array(work.rows_on_host(POINT_SPACING)) if POINT_SPACING in work else np.ones((count, 3))
+    )
+
+
+def _moved_spacings(work: Workspace, warps: Sequence[Warp]) -> np.ndarray:
+    forward = abs(np.array([affine.invert(warp.matrix) for warp in warps])[..., :3])
+    stretches = [[_ELASTIC_STRETCH if warp.fields else 1] for warp in warps]
+    spacings = point_spacings(work, len(warps)) * stretches
+    return (forward @ spacings[..., None])[..., 0].astype(np.float32)
+
+
+def _parts(work: Workspace, key: str, regions: Sequence[tuple[slice, ...]]) -> list[Array]:
+    """A mask from `keys.all_valid` travels as one row."""
+    if key == keys.VALID_MASK and work.batch_shape and all(map(_is_all_valid, work[key].rows)):
+        shapes = [tuple(side.stop - side.start for side in box) for box in regions]
+        row = work.upload(np.ones(1 + max(shape[2] for shape in shapes), np.uint8))
+        return [module_of(row).broadcast_to(row[: shape[2]], shape) for shape in shapes]
+    return work.parts_on_device(key, regions)
+
+
+def _is_all_valid(mask: Array) -> bool:
+    is_constant = isinstance(mask, np.ndarray) and mask.ndim == 3 and not any(mask.strides)
+    return is_constant and mask.dtype == np.uint8 and mask[:1, :1, :1].tobytes() == b"\1"
+
+
 def _nearest(key: str, volumes: Sequence[Array], warps: Sequence[Warp]) -> Array:
-    """Outside the record it is 0, or in a label map the ignore label."""
+    """Outside the record it is 0, in a label map the ignore label, and in the image its padding."""
+    if key == "image":
+        return resample.resample_nearest_batch(volumes, warps, warps[0].sampling)
     dtype = volumes[0].dtype
     if keys.KINDS.get(key) is not keys.Kind.LABEL_MAP or dtype.kind == "b":
         return resample.resample_nearest_batch(volumes, warps)

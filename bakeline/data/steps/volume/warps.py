@@ -9,30 +9,38 @@ import numpy as np
 
 from bakeline.data.core.kernel_step import Random
 from bakeline.data.core.keys import VALID_MASK
-from bakeline.data.core.specs import StaticShape
+from bakeline.data.core.specs import Specs, StaticShape
 from bakeline.data.core.step import FilterStep
 from bakeline.data.core.warning_log import Finding, WarningKind
 from bakeline.data.steps import checks
 from bakeline.data.steps.volume.volume_pass import GeometricStep, anisotropy_of
+from bakeline.data.volumes import class_samples, skeletons
+from bakeline.data.volumes.regions import CLASSES, INSTANCES
 from bakeline.errors import DataError
 from bakeline.kernels import Warp
 from bakeline.kernels.checks import MAX_AXIS
 from bakeline.kernels.runtime.arrays import Array, read_only
 from bakeline.kernels.runtime.threads import cpu_quick
-from bakeline.kernels.volumes import affine
+from bakeline.kernels.volumes import affine, instances
 from bakeline.kernels.volumes.tones import split_mix
 from bakeline.kernels.volumes.warp import MAX_STRAIN
 
-_MOST_RESAMPLING, _MOST_VOXELS = 100, 2**31
+_MOST_VOXELS = 2**31
+_MOST_RESAMPLING, _MOST_GROWTH = 100, 512  # along one axis, and of the number of voxels
 _WHOLE = "a volume_input_reader crops from whole volumes, and needs no tiles"
 _PADDED = WarningKind(
-    "crop(s) larger than their volume, and padded with zeros",
+    "crop(s) larger than their volume, and padded",
     f"Make the crop smaller, or mask the loss with valid_mask. If `convert` cut tiles, {_WHOLE}.",
     intended=True,
 )
 _NO_INSTANCE = WarningKind(
     "crop(s) from a volume with no instance for instance_probability to find",
     f"If `convert` cut tiles, {_WHOLE}.",
+    intended=True,
+)
+_NO_CLASS = WarningKind(
+    "crop(s) from a volume with only background, which class_probability cannot centre",
+    "They lie anywhere in it.",
     intended=True,
 )
 
@@ -42,32 +50,60 @@ class RandomCropVolume(GeometricStep):
     shape: tuple[int, ...] = ()
     instance_probability: float = 0.0
     min_valid_fraction: float = 0.0
+    class_probability: float = 0.0
+    fill_value: float = 0.0
+    reflect: bool = False
 
     exact = True
     on_graph = is_random = True
-    batch_only_fields = ("min_valid_fraction",)
+    batch_only_fields = ("min_valid_fraction", "class_probability", "fill_value", "reflect")
 
     def __post_init__(self) -> None:
         if len(self.shape) != 3 or not all(0 < size <= MAX_AXIS for size in self.shape):
             raise checks.wrong(self, "shape", f"give three sizes from 1 to {MAX_AXIS}, for X, Y, Z")
         if math.prod(self.shape) > _MOST_VOXELS:
             raise checks.wrong(self, "shape", f"give at most {_MOST_VOXELS:,} voxels in all")
-        checks.fraction(self, "instance_probability", "min_valid_fraction")
+        checks.fraction(self, "instance_probability", "class_probability", "min_valid_fraction")
+        if self.class_probability and self.instance_probability:
+            raise checks.wrong(self, "class_probability", "leave out instance_probability, or this")
+        if not math.isfinite(self.fill_value) or (self.fill_value and self.reflect):
+            raise checks.wrong(self, "fill_value", "give a finite number, and none with reflect")
+
+    def specs(self, specs: Specs) -> Specs:
+        dtype = specs["image"].dtype if "image" in specs else np.dtype(np.float32)
+        if dtype.kind in "biu" and np.array(self.fill_value).astype(dtype) != self.fill_value:
+            cure = f"the image is {dtype}, so give {self.name} one of its stored values"
+            raise checks.wrong(self, "fill_value", cure)
+        return super().specs(specs)
+
+    @property
+    def centres(self) -> str:
+        """What it may be centred on, if anything."""
+        return CLASSES if self.class_probability else INSTANCES * bool(self.instance_probability)
+
+    def padded(self, warp: Warp) -> Warp:
+        is_plain = not (self.fill_value or self.reflect)
+        return warp if is_plain else warp.sampled(fill=self.fill_value, mirrors=self.reflect)
 
     @property
     def also_reads(self) -> tuple[str, ...]:
+        """In place of the labels, a reader gives points of a class, and their ids."""
+        if self.class_probability:
+            return ("instance_labels",)
         return ("skeleton_points", "skeleton_ids") if self.instance_probability else ()
 
     def is_centred(self, random: Random) -> bool:
         """The step's first draw."""
-        return random.random() < self.instance_probability
+        return random.random() < self.instance_probability + self.class_probability
 
     def findings(self, warp: Warp, *values: np.ndarray) -> Iterable[Finding]:
         if any(old < new for old, new in zip(warp.shape, self.shape, strict=True)):
             share = math.prod(map(min, warp.shape, self.shape)) / math.prod(self.shape)
             hint = f" {list(warp.shape)} fills {share:.0%} of {list(self.shape)}."
             yield Finding(_PADDED, 1, hint=hint)
-        if values and not _has_point(*_checked(*values), None if warp.moves else warp.shape):
+        if self.class_probability:
+            yield from [] if values[-1].any() else [Finding(_NO_CLASS, 1)]
+        elif values and not _has_point(*_checked(*values), None if warp.moves else warp.shape):
             yield Finding(_NO_INSTANCE, 1)
 
     def static_shape(self, shape: StaticShape) -> StaticShape:
@@ -75,14 +111,14 @@ class RandomCropVolume(GeometricStep):
 
     def extend(self, warp: Warp, random: Random, *values: np.ndarray) -> Warp:
         room = [max(old - new, 0) for old, new in zip(warp.shape, self.shape, strict=True)]
-        if self.is_centred(random) and (centre := _random_instance_point(warp, random, *values)):
+        if self.is_centred(random) and (centre := _random_point(warp, random, *values)):
             corner = [
                 min(max(math.floor(middle + 0.5) - size // 2, 0), most)
                 for middle, size, most in zip(centre, self.shape, room, strict=True)
             ]
         else:
             corner = [int(random.integers(most + 1)) for most in room]
-        return warp.crop(corner, self.shape)
+        return self.padded(warp.crop(corner, self.shape))
 
 
 @dataclass(frozen=True)
@@ -119,10 +155,13 @@ def _has_point(points: Array, ids: Array, shape: tuple[int, int, int] | None) ->
     return False
 
 
-def _random_instance_point(
-    warp: Warp, random: Random, points: np.ndarray, ids: np.ndarray
-) -> list[float] | None:
-    """A skeleton point in the frame. Every instance that has one is equally likely."""
+def _random_point(warp: Warp, random: Random, *values: np.ndarray) -> list[float] | None:
+    """Takes points and their ids, or labels. All ids in the frame are equally likely."""
+    if len(values) == 1:
+        whole = instances.box_of((0, 0, 0), values[0].shape)
+        table = skeletons.arrays_of(class_samples.sample(values[0], whole))
+        values = table["points"], table["ids"].repeat(table["counts"])
+    points, ids = values
     if warp.moves:
         points = warp.move_points(points)
     seed = np.uint64(random.integers(2**63))
@@ -233,6 +272,7 @@ class RandomElasticVolume(GeometricStep):
 @dataclass(frozen=True)
 class ResampleVolume(GeometricStep):
     voxel_size: tuple[float, ...] = ()
+    antialias: bool = True
 
     also_reads = ("voxel_size",)
     changes_shape = True
@@ -252,11 +292,17 @@ class ResampleVolume(GeometricStep):
         """The volumes' first corners coincide, and every new voxel's centre lies in the old one."""
         anisotropy_of(values[0])
         steps = (np.array(self.voxel_size, np.float32) / values[0].astype(float)).tolist()
-        if not all(1 / _MOST_RESAMPLING <= step <= _MOST_RESAMPLING for step in steps):
+        growth = 1 / math.prod(steps)
+        is_near = all(1 / _MOST_RESAMPLING <= step <= _MOST_RESAMPLING for step in steps)
+        if growth > _MOST_GROWTH or not is_near:
+            old, new = (" x ".join(map("{:g}".format, s)) for s in (values[0], self.voxel_size))
             raise DataError(
-                f"voxel_size is {values[0].tolist()}, over {_MOST_RESAMPLING} times off the one to "
-                "resample to. Give both in one unit; metadata is read as microns."
+                f"resample_volume would take voxels of {old} to {new}, which makes {growth:.3g} "
+                "times as many. Give both in one unit. Metadata is read as microns, so a "
+                "millimetre (1 mm) is 1000."
             )
+        if self.antialias and max(steps) > 1:  # as skimage.transform.resize does
+            warp = warp.blurred([max(step - 1, 0) / 2 for step in steps])
         shape = [max(math.ceil(n / s - 0.501), 1) for n, s in zip(warp.shape, steps, strict=True)]
         return warp.remap(affine.scaling(steps, [(step - 1) / 2 for step in steps]), shape)
 
@@ -302,6 +348,8 @@ class RandomRotationVolume(GeometricStep):
     axis: tuple[float, ...] = ()
     max_rotation: float = 180.0
     probability: float = 1.0
+    min_scale: float = 1.0
+    max_scale: float = 1.0
 
     also_reads = ("voxel_size",)
     is_random = True
@@ -309,6 +357,7 @@ class RandomRotationVolume(GeometricStep):
     def __post_init__(self) -> None:
         if self.axis and not (len(self.axis) == 3 and 0 < math.hypot(*self.axis) < math.inf):
             raise checks.wrong(self, "axis", "give a direction along X, Y, Z, such as [1, 0, 0]")
+        checks.scale_range(self, "min_scale", "max_scale")
         checks.within(self, 0, 180, "max_rotation")
         checks.fraction(self, "probability")
 
@@ -323,7 +372,8 @@ class RandomRotationVolume(GeometricStep):
         from scipy.spatial.transform import Rotation  # which is slow to import
 
         rotation = Rotation.from_rotvec(np.multiply(axis, angle / math.hypot(*axis))).as_matrix()
-        return warp.transform(rotation * sides / sides[:, None])
+        scale = random.uniform(self.min_scale, self.max_scale)
+        return warp.transform(scale * rotation * sides / sides[:, None])
 
 
 def _check_axes(step: Any) -> None:

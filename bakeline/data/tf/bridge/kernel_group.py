@@ -10,6 +10,7 @@ from bakeline.data.core import kernel_step
 from bakeline.data.core.kernel_step import DeclaredResults, KernelDevice, Workspace
 from bakeline.data.core.records import Origin
 from bakeline.data.core.warning_log import WarningLog
+from bakeline.data.steps.volume.volume_pass import visible
 from bakeline.data.tf import callbacks, dlpack, specs
 from bakeline.data.tf.example import Example
 from bakeline.kernels.runtime.arrays import Array
@@ -38,7 +39,7 @@ class KernelGroup:
         steps = [step for _, step in self._steps]
         reads, output_specs = kernel_step.signature(steps, specs.of_tensors(example))
         results = specs.to_tf(
-            {k: s for declared in output_specs for k, s in declared.specs.items()}
+            visible({k: s for declared in output_specs for k, s in declared.specs.items()})
         )
 
         def call(*tensors: tf.Tensor) -> list[tf.Tensor]:

@@ -13,17 +13,13 @@ from bakeline.data.layouts import volume as layout
 from bakeline.errors import ConfigError
 from bakeline.scripts.main import main
 from tests import support
-from tests.data.volumes.scenes import crop, examples, numbered, rods, saved, window
+from tests.data.volumes.scenes import crop, examples, numbered, rods, saved, step, window
 from tests.support import KERNEL_DEVICES, ROOT, volume_record, write_records
 
 IMAGE = np.random.default_rng(0).integers(100, 400, (12, 10, 6)).astype(np.uint16)
 LABELS = (IMAGE // 100).astype(np.uint8)
 DOT = {1: [[0, 0, 0]]}
 on_both = pytest.mark.parametrize("device", KERNEL_DEVICES)
-
-
-def step(name, fields=""):
-    return f" step {{ {name} {{ {fields} }} }} "
 
 
 def of_records(folder, records, text, count=8, size=4):
@@ -191,7 +187,7 @@ def test_a_records_mask_follows_the_steps_and_older_records_are_valid_everywhere
         wanted = (labels != 0) & ((labels != 2) | (example["name"] == b"plain"))
         np.testing.assert_array_equal(example["valid_mask"], wanted)
     with pytest.raises(tf.errors.InvalidArgumentError, match="Set include_valid_mask"):
-        of_records(tmp_path, [plain, masked], engine)
+        of_records(tmp_path, [plain, masked], engine + "include_valid_mask: false")
 
 
 def test_crops_of_records_that_are_not_valid_enough_are_dropped(tmp_path):
@@ -200,7 +196,7 @@ def test_crops_of_records_that_are_not_valid_enough_are_dropped(tmp_path):
     assert {example["valid_mask"].mean() for example in found} == {0.75, 1}
 
 
-def test_convert_stores_the_mask_and_fits_the_radius(tmp_path, monkeypatch):
+def test_convert_stores_the_mask_and_its_config_keeps_instances_apart(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     labels = rods().astype(np.int16)
     labels[:, :, -1] = -1

@@ -19,7 +19,7 @@ CHAIN = f"""{CROP}
     step {{ random_contrast_volume {{}} }}
     step {{ random_noise_volume {{}} }}
     step {{ bake_skeleton {{ anisotropy: [1, 1, 3] smoothing: NONE }} }}
-    step {{ skeleton_to_mask {{ radius: 2 flank_radius: 1 }} }}
+    step {{ skeleton_to_mask {{ radius: 2 flank_radius: 1 keep_apart: false }} }}
 """
 
 
