@@ -18,6 +18,7 @@ from bakeline.scripts.main import main
 from tests import detection_records, support
 from tests.builders.segmentation import scenes
 from tests.data.people import samples
+from tests.data.volumes.scenes import nifti
 
 FRAGMENT_RECORDS = "fragment.tfrecord"
 
@@ -248,9 +249,19 @@ def volumes():
     }
 
 
+def cohorts():
+    labels = (np.indices((9, 8, 7))[0] // 3).astype(np.uint8)
+    for case in "abcd":
+        nifti(Path(f"labelsTr/{case}.nii.gz"), labels)
+        for channel in range(2):
+            nifti(Path(f"imagesTr/{case}_000{channel}.nii.gz"), labels * np.int16(99))
+    return {"train_step": lambda image, targets, valid_mask: None, "model": lambda image: image}
+
+
 BY_PAGE = {
     "README.md": readme,
     "training.md": training,
+    "cohorts.md": cohorts,
     "commands.md": detection_project,
     "converting.md": converting,
     "detectors.md": detectors,

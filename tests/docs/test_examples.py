@@ -24,6 +24,7 @@ EXAMPLES = ROOT / "examples"
 # The test that runs each file, or the example that loads it.
 RUN_BY = {
     "boxes.config": "examples/toy_data.py",
+    "cohort.config": "examples/segment_cohort.py",
     "detector.config": "tests/docs/test_examples.py",
     "entropy.config": "tests/docs/test_image_examples.py",
     "estimator.py": "tests/builders/detection/test_examples.py",
@@ -36,6 +37,7 @@ RUN_BY = {
     "retinanet_keras.py": "tests/docs/test_examples.py",
     "retinanet_torch.py": "tests/docs/test_examples.py",
     "rods.config": "examples/train_volumes.py",
+    "segment_cohort.py": "tests/docs/test_examples.py",
     "segment_volume.config": "tests/docs/test_examples.py",
     "segment_volume.py": "tests/docs/test_examples.py",
     "segmentation.py": "tests/builders/segmentation/test_convert.py",
@@ -109,6 +111,13 @@ def test_a_volume_is_segmented_from_end_to_end(run_example, tmp_path, capsys):
     first, *_, last = map(float, re.findall(r"loss ([\d.]+)", printed))
     assert last < first and "with an F1 of" in printed
     assert prediction.open_volume(tmp_path / "instances.h5").shape == (20, 36, 12, 1)
+
+
+def test_a_cohort_is_learnt_and_segmented_on_its_own_grids(run_example, capsys, tmp_path):
+    pytest.importorskip("torch")
+    run_example("segment_cohort.py", "--steps=40", f"--output_dir={tmp_path}")
+    scores = list(map(float, re.findall(r"Dice of (\d\.\d+)", capsys.readouterr().out)))
+    assert len(scores) == len(list(tmp_path.iterdir())) > 0 and min(scores) > 0.8
 
 
 @pytest.mark.parametrize(
