@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 from absl import app, flags
+from scipy import ndimage
 
 from bakeline import parallel
 from bakeline.builders import config_util, dataset_builder
@@ -35,9 +36,14 @@ def check(example) -> None:
     assert labels.shape == (300, 300, 20)
     assert 0.75 <= example["image"].std(dtype=float) <= np.hypot(1.5, 0.2)
     corner = labels[:161, :161]
-    near = {label: points[(points[:, :2] < 171).all(1)] for label, points in skeletons.items()}
-    mask = oracle.skeleton_to_mask(near, corner.shape, 9, 3)
-    assert mask.any() and np.array_equal(example["skeleton_mask"][:161, :161, :, 0], mask)
+    near = {label: points[(points[:, :2] < 175).all(1)] for label, points in skeletons.items()}
+    mask = example["skeleton_mask"][:161, :161, :, 0] > 0
+    # The warps widen each point by an amount that an example does not show.
+    least = oracle.instance_mask(corner, near, 9, 3)
+    most = oracle.skeleton_to_mask(near, corner.shape, 12, 12)
+    inner = ndimage.minimum_filter(labels, 3) == ndimage.maximum_filter(labels, 3)
+    assert least.any() and mask[least & inner[:161, :161] & (corner > 0)].all()
+    assert ndimage.maximum_filter1d(most, 3)[mask].all()
 
     nearest, _ = oracle.bake(corner, skeletons, workloads.ANISOTROPY)
     baked = np.moveaxis(example["baked_skeleton"][:161, :161], -1, 0)

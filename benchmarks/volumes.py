@@ -17,17 +17,17 @@ from absl import app, flags
 from google.protobuf import text_format
 
 from bakeline import parallel
-from bakeline.builders import config_util, dataset_builder
+from bakeline.builders import dataset_builder
 from bakeline.data import prediction
 from bakeline.data.volumes import zarr_files
 from bakeline.kernels.volumes import instances
 from bakeline.protos.input_reader_pb2 import InputReader
-from bakeline.scripts import main as command
 from bakeline.tools.timing import meter
 from benchmarks import workloads
 
 CROP, BATCH_SIZE, ROUNDS, TILE = (128, 128, 32), 8, 5, 128
 STEP = f"step {{ random_crop_volume {{ shape: {list(CROP)} }} }}"
+NEURITES = [((96, 96, 48), 200, 1), ((128, 128, 24), 120, 4), ((160, 160, 16), 100, 8)]
 TARGETS = "step { bake_skeleton {} } step { skeleton_to_mask {} }"
 
 
@@ -99,14 +99,16 @@ def measure(folder: Path, seconds: float) -> str:
     )
 
 
-def decode_perfect_targets(image: str, labels: str, folder: str) -> float:
-    flags_ = [f"--images={image}", f"--labels={labels}", f"--output={folder}/a.tfrecord"]
-    assert command.main(["convert", "--format=volume", "--overwrite", *flags_]) == 0
-    reader = config_util.read_input_reader(f"{folder}/a.config")
-    (example,) = dataset_builder.build(reader).as_numpy_iterator()
+def decode_perfect_targets(volume: str, folder: str) -> float:
+    steps = "step { bake_skeleton { return_offsets: true } } step { skeleton_to_mask {} }"
+    text = f'volume_input_reader {{ volume {{ {volume} }} }} index_dir: "{folder}" {steps}'
+    example = next(
+        dataset_builder.build(text_format.Parse(text, InputReader())).as_numpy_iterator()
+    )
     truth = example["instance_labels"]
-    offsets = example["baked_skeleton"] - np.moveaxis(np.indices(truth.shape), 0, -1)
-    found = prediction.to_instances(offsets, example["skeleton_mask"], truth > 0)
+    found = prediction.to_instances(
+        example["skeleton_offsets"], example["skeleton_mask"], truth > 0
+    )
     return prediction.f1_score(found, truth)
 
 
@@ -118,9 +120,16 @@ def main(_) -> None:
         with tempfile.TemporaryDirectory() as folder, pool:
             write(Path(folder), side)
             print(f"{side}^3: {pool.submit(measure, Path(folder), options.seconds).result()}")
-    for image, labels in zip(options.real[::2], options.real[1::2], strict=True):
-        with tempfile.TemporaryDirectory() as folder:
-            print(f"{labels}: F1 {decode_perfect_targets(image, labels, folder):.2f}")
+    with tempfile.TemporaryDirectory() as folder:
+        for image, labels in zip(options.real[::2], options.real[1::2], strict=True):
+            f1 = decode_perfect_targets(f'image: "{image}" labels: "{labels}"', folder)
+            print(f"{labels}: F1 {f1:.3f}")
+        for shape, count, step in NEURITES:
+            for name in ("image", "labels"):
+                np.save(f"{folder}/{name}.npy", workloads.neurites(shape, count, step).T)
+            paths = f'image: "{folder}/image.npy" labels: "{folder}/labels.npy"'
+            f1 = decode_perfect_targets(f"{paths} voxel_size: [1, 1, {step}]", folder)
+            print(f"{count} neurites in {shape}, with slices {step} apart: F1 {f1:.3f}")
 
 
 if __name__ == "__main__":
