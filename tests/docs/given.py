@@ -251,7 +251,7 @@ def volumes():
 
 def cohorts():
     labels = (np.indices((9, 8, 7))[0] // 3).astype(np.uint8)
-    for case in "abcd":
+    for case in "abcdefgh":
         nifti(Path(f"labelsTr/{case}.nii.gz"), labels)
         for channel in range(2):
             nifti(Path(f"imagesTr/{case}_000{channel}.nii.gz"), labels * np.int16(99))

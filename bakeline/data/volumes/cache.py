@@ -24,10 +24,17 @@ Arrays = dict[str, np.ndarray]
 
 
 def cached(
-    sources: Sequence[StoredArray], settings: Any, folder: str | None, compute: Callable[[], Arrays]
+    locations: Sequence[str],
+    settings: Any,
+    folder: str | None,
+    compute: Callable[[], Arrays],
+    sources: Sequence[StoredArray] = (),
 ) -> Arrays:
-    """settings, plain JSON values, tell everything else that the result depends on."""
-    locations, quirks = [array.location for array in sources], [array.quirk for array in sources]
+    """settings, plain JSON values, tell everything else that the result depends on.
+
+    sources are the arrays at those locations, which know where their values really lie.
+    """
+    quirks = [array.quirk for array in sources]
     paths = [os.path.abspath(path) for each in locations for path in array_files.paths_of(each)]
     key = cache_files.digest(
         [list(map(os.path.abspath, locations)), settings, *filter(None, quirks)]

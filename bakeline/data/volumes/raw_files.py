@@ -61,7 +61,7 @@ class RawArray:
         target = result.reshape(-1).view(np.uint8).reshape(len(spans), len(runs), run)
         with open(self._path, "rb") as file:
             if len(spans) > _FEW_CALLS and hasattr(os, "pread"):
-                from bakeline.data.volumes.raw_spans import read_spans  # Numba is slow to import
+                from bakeline.data.storage.spans import read_spans  # Numba is slow to import
 
                 is_whole = read_spans(file.fileno(), spans, runs, target)
             else:
@@ -80,7 +80,7 @@ def open_npy(path: str) -> stored.StoredArray:
 
 
 def _read_few(file: Any, spans: np.ndarray, runs: np.ndarray, target: np.ndarray) -> bool:
-    """raw_spans.read_spans, for any system."""
+    """spans.read_spans, for any system."""
     width = target.shape[2]
     for start, rows in zip(spans.tolist(), target, strict=True):
         span = rows[0] if len(runs) == 1 else np.empty(runs[-1] + width, np.uint8)

@@ -210,9 +210,8 @@ class Regions:
         parts = [volume.labels.voxels] if of_labels and volume.labels else volume.image.parts
         if of_labels and region.geometry.orientation != AS_STORED:
             settings = [*settings, region.geometry.orientation]
-        arrays = cache.cached(
-            [p.stored for p in parts], settings, self._settings.cache_folder, checked
-        )
+        sources, folder = [part.stored for part in parts], self._settings.cache_folder
+        arrays = cache.cached([s.location for s in sources], settings, folder, checked, sources)
         stored.require_unchanged(volume.states.items())
         return arrays
 

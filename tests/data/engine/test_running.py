@@ -49,7 +49,7 @@ def test_with_the_same_draws_both_engines_give_the_same_volumes(path, device, mo
 
     for workspace in (Workspace, kernel_steps.BatchWorkspace):
         monkeypatch.setattr(workspace, "draws", fixed)
-    text = f"{CHAIN} shuffle: false kernel_device: {device} engine: "
+    text = f"{CHAIN} shuffle: false include_valid_mask: false kernel_device: {device} engine: "
     batch, graph = (listed(build(path, text + engine, 4)) for engine in ("BATCH", "GRAPH"))
     assert len(batch) == 3
     np.testing.assert_equal(batch, graph)

@@ -1,4 +1,4 @@
-"""The compiled loop of raw_files.py, which holds no GIL."""
+"""Reads many short runs of a local file in one compiled call, which holds no GIL."""
 
 import numpy as np
 
