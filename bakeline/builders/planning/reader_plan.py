@@ -90,8 +90,8 @@ def to_plan(
     else:
         records = _records(reader)
         steps = record_checks.with_crops_that_act(steps, records)
-        on_batch = engine is Engine.BATCH or (
-            prefers_batch_engine and engine_options.suits_batch_engine(reader, records)
+        on_batch = engine is Engine.BATCH or engine_options.defaults_to_batch_engine(
+            reader, records, prefers_batch_engine
         )
         source, steps = volume_plan.of_records(reader, records, steps, on_batch=on_batch)
         if isinstance(records.layout, SequenceLayout) and not for_model:
