@@ -44,7 +44,7 @@ racecheck: $(VENV)/ready
 	$(call sanitized,racecheck,and not threads)
 
 # The figures of docs/performance.md. Without a GPU, the CPU's alone.
-BENCHMARKS ?= skeletons foreground entropy bridge chain volumes cohort detection mosaic training ordering bucket growth soak
+BENCHMARKS ?= skeletons foreground entropy bridge chain volumes cohort detection breadth mosaic training ordering bucket growth soak
 
 bench: $(BENCH_VENV)/ready
 	for name in $(BENCHMARKS); do $(BENCH_VENV)/bin/python -m benchmarks.$$name || exit; done
@@ -80,7 +80,7 @@ $(OLDEST_VENV)/ready: setup.cfg
 # SKOOTS needs none of its many requirements for the functions that we time.
 $(BENCH_VENV)/ready: setup.cfg
 	$(PYTHON) -m venv $(BENCH_VENV)
-	$(BENCH_VENV)/bin/pip install --quiet --editable ".[$(EXTRAS)]" batchgenerators matplotlib monai pymatting torch torchvision \
+	$(BENCH_VENV)/bin/pip install --quiet --editable ".[$(EXTRAS)]" batchgenerators matplotlib monai pymatting torch torchvision ultralytics \
 	  $(if $(CUDA_MAJOR),nvidia-dali-cuda$(CUDA_MAJOR)0)
 	$(BENCH_VENV)/bin/pip install --quiet --no-deps skoots
 	touch $@

@@ -81,7 +81,7 @@ class Column:
     def nbytes(self) -> int:
         """Strings included."""
         if isinstance(sample := self._sample, Packed):
-            return int(sample.sizes.sum())
+            return sample.nbytes
         return size_of(self.stack) if self.stack is not None else sum(map(size_of, self.rows))
 
     @property

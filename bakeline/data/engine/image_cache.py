@@ -8,7 +8,6 @@ import numpy as np
 
 from bakeline.errors import DeviceError
 from bakeline.kernels.runtime import packed
-from bakeline.kernels.runtime.arrays import Array
 from bakeline.kernels.runtime.packed import Packed
 from bakeline.kernels.runtime.streams import Executor, StreamContext
 
@@ -28,7 +27,7 @@ class ImageCache:
         self._free_bytes, self._executor = most_bytes, executor
         self.slots, self.records = np.full(count, -1, np.int32), list[bytes]()
         self._pixels: dict[str, Packed] = {}  # with room for further slots
-        self._blocks: list[Array] = []
+        self._blocks = packed.Lasting()
         self._lock = threading.Lock()
 
     def lacks(self, ids: np.ndarray) -> np.ndarray:

@@ -79,7 +79,7 @@ class ImageRun:
         return ImageBatch(columns, pixels, sizes, chunk.origins[:, 2], issues, policy)
 
     def run(self, chunk: Chunk, batch: ImageBatch) -> Chunk:
-        work_bytes = max(3 * int(batch.sizes[:, 0] @ batch.sizes[:, 1]), chunk.work_bytes)
+        work_bytes = max(Column(batch.pixels[F.image]).nbytes, chunk.work_bytes)
         with np.errstate(all="ignore"):  # of padding, and of boxes that have been reported
             for draw_id, step in self._steps:
                 step.apply(batch, BatchDraws(chunk.origins, draw_id))

@@ -18,6 +18,10 @@ from bakeline.kernels.runtime.threads import cpu_kernel
 _BLOCK, _ROWS_FOR_A_BLOCK, _MOST_BLOCKS = 256, 4, 256
 
 
+class Lasting(list[Array]):
+    """A cache's blocks, as one owner."""
+
+
 class Packed(Sequence[Array]):
     """Contiguous arrays of one dtype and rank, on one device. An address of 0 stands for None.
 
@@ -49,6 +53,12 @@ class Packed(Sequence[Array]):
         """In bytes."""
         return self.shapes.prod(axis=1) * self.dtype.itemsize
 
+    @property
+    def nbytes(self) -> int:
+        """What it keeps alive that would not be there anyway."""
+        is_lasting = all(type(owner) is Lasting for owner in self.owners)
+        return 0 if is_lasting else int(self.sizes.sum())
+
     def take(self, indices: Any) -> "Packed":
         """Takes a slice, or an array of indices."""
         taken = self.addresses[indices], self.shapes[indices]
@@ -61,7 +71,7 @@ class Packed(Sequence[Array]):
         """On the stream's device, where it stays alive until the stream's work is done."""
         moved = self
         if self.gpu is None and stream.device != "cpu" and self.addresses.any():
-            if len(self.owners) > 1:
+            if len(self.owners) > 1 or not self.addresses.all():
                 return pack(list(self), stream)
             first, whole = int(self.addresses.min()), self.owners[0].reshape(-1).view(np.uint8)
             start, stop = first, int((self.addresses + self.sizes).max())

@@ -15,6 +15,7 @@ from bakeline.data.layouts import tensor, volume
 from bakeline.data.storage import framing, record_files, tensors
 from bakeline.data.storage.random_access import IndexedFiles
 from bakeline.errors import ConfigError, DataError
+from bakeline.kernels.runtime import threads
 from bakeline.protos import record_pb2
 
 _GRAY_OF_16_BITS = b"\x10\x00"  # a PNG header's depth and colour type
@@ -42,10 +43,17 @@ class Backgrounds:
         self._records = IndexedFiles(self._files, index_dir, WarningLog(), skips=False)
         self._image(0, np.random.default_rng(0))  # so that records without images fail now
 
-    def draw(self, random: Random, height: int, width: int) -> np.ndarray:
-        """Returns [height, width, 3]: uint8 or uint16 as stored, and otherwise float32."""
-        image = self._image(int(random.integers(self._records.starts[-1])), random)
-        return cover(image, height, width, place=random.random())
+    def draw(self, randoms: Sequence[Random], height: int, width: int) -> list[np.ndarray]:
+        """Returns [height, width, 3] for each: uint8 or uint16 as stored, and otherwise float32."""
+        drawn: dict[int, np.ndarray] = {}
+
+        def work(start: int, stop: int) -> None:
+            for i, random in enumerate(randoms[start:stop], start):
+                image = self._image(int(random.integers(self._records.starts[-1])), random)
+                drawn[i] = cover(image, height, width, place=random.random())
+
+        threads.split(work, len(randoms), elements=1 << 62)
+        return [drawn[i] for i in range(len(randoms))]
 
     def _image(self, position: int, random: Random) -> np.ndarray:
         starts = self._records.starts

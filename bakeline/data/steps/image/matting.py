@@ -179,7 +179,7 @@ class CompositeBackground(MattingStep):
                 raise checks.wrong(self, "color", f"give none above the white level, {white:g}")
             return work.upload(np.array(self.color, np.float32))
         shape = work[F.image].shape
-        drawn = [self._backgrounds.draw(random, *shape[-3:-1]) for random in work.draws()]
+        drawn = self._backgrounds.draw(work.draws(), *shape[-3:-1])
         if len({pixels.dtype for pixels in drawn}) > 1:
             drawn = [_in_units(pixels, white) for pixels in drawn]
         return _in_units(work.upload(np.stack(drawn).reshape(shape)), white)
