@@ -4,9 +4,11 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from bakeline.bools import plain_bools
 from bakeline.data.core import keys
+from bakeline.data.core.column import Column
 from bakeline.data.core.plan import RecordSource
 from bakeline.data.core.specs import STRING, name_of
 from bakeline.data.engine.features import Features, Schema
@@ -27,6 +29,7 @@ _VOLUME_STRINGS = (
     *("volume/name", "image/dtype", "labels/dtype", volume.MASK_KEY),
     *("image/data", "labels/data", "skeleton/points", "skeleton/ids"),
 )
+_SMALL = 1 << 17  # bytes in a record, up to which a copy costs less than a few calls
 _OPTIONAL = (tensor.VERSION_KEY, volume.MASK_KEY)
 
 
@@ -43,10 +46,7 @@ class ArrayDecoder:
         self._is_string = {key: dtype is STRING for key, dtype in {**lists, **scalars}.items()}
 
     def __call__(self, read: Payloads) -> list[Arrays | DataError]:
-        features = Features(self._schema, read)
-        found = {
-            key: (features.counts(key).tolist(), features.table(key)) for key in self._is_string
-        }
+        features, found = self._parsed(read)
         results: list[Arrays | DataError] = []
         for i in range(len(read.spans)):
             try:
@@ -54,6 +54,35 @@ class ArrayDecoder:
             except DataError as error:
                 results.append(error)
         return results
+
+    def together(self, read: Payloads) -> dict[str, Column] | None:
+        """For small tensor records that differ only in their numbers. Otherwise None."""
+        if tensor.VERSION_KEY not in self._is_string or len(read.data) > _SMALL * len(read.spans):
+            return None
+        features, found = self._parsed(read)
+        lacks = any(0 in counts for key, (counts, _) in found.items() if key not in _OPTIONAL)
+        is_new = features.integer(tensor.VERSION_KEY).max() > tensor.VERSION
+        if features.issues.errors or lacks or is_new:
+            return None
+        try:
+            first = self._example(features, found, 0)
+        except DataError:
+            return None
+        stacks = {
+            key: _stack(features.data, found[key][1][:, 0], array)
+            if self._is_string[key]
+            else features.integer(key)
+            for key, array in first.items()
+        }
+        if any(stack is None for stack in stacks.values()):
+            return None
+        return {key: Column(None, stack) for key, stack in stacks.items()}
+
+    def _parsed(self, read: Payloads) -> tuple[Features, dict[str, Any]]:
+        features = Features(self._schema, read)
+        return features, {
+            key: (features.counts(key).tolist(), features.table(key)) for key in self._is_string
+        }
 
     def _example(self, features: Features, found: Mapping[str, Any], i: int) -> Arrays:
         if i in features.issues.errors:
@@ -69,6 +98,17 @@ class ArrayDecoder:
                 raise DataError(f'It lacks the key "{key}", which the other records have.')
         identity = {self._identity: values[self._identity].reshape(())} if self._identity else {}
         return identity | self._rule(values)
+
+
+def _stack(data: np.ndarray, spans: np.ndarray, first: np.ndarray) -> np.ndarray | None:
+    """Of serialized tensors that all have the first one's header, and then their numbers."""
+    lengths, size = spans[:, 1] - spans[:, 0], first.nbytes
+    header = np.frombuffer(tensors.serialize(first), np.uint8)[:-size]
+    is_plain = size and first.dtype.kind in "iufc" and (lengths == len(header) + size).all()
+    if not is_plain or (sliding_window_view(data, len(header))[spans[:, 0]] != header).any():
+        return None
+    rows = sliding_window_view(data, size)[spans[:, 1] - size]
+    return rows.view(first.dtype).reshape(len(spans), *first.shape)
 
 
 def decoder_of(source: RecordSource) -> ArrayDecoder | None:

@@ -1,5 +1,6 @@
 """The stage that reads and decodes records, with the image steps that follow."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -58,8 +59,7 @@ class RecordStage:
             isinstance(steps[0].step, KernelStep) if steps else not resources.plan.transform
         )
         if arrays := array_records.decoder_of(source):
-            work = self._singly(lambda read, _: arrays(read), cached_on_device=is_for_kernels)
-            return Stage(_READ, work, specs), steps
+            return Stage(_READ, self._of_arrays(arrays, is_for_kernels), specs), steps
         # Without a cache between them, decoding and the steps that follow are one call.
         joined = () if resources.plan.cache_bytes else graph_steps.leading(steps, specs)
         function = resources.fallback().decoder(source, joined, resources.log)
@@ -134,6 +134,19 @@ class RecordStage:
             key: merged([(hits, known.get(key)), (misses, arrays)], executor)
             for key, arrays in decoded.items()
         }
+
+    def _of_arrays(
+        self, decoder: array_records.ArrayDecoder, is_for_kernels: bool
+    ) -> Callable[[Chunk], Chunk]:
+        if self._resources.plan.cache_bytes:
+            return self._singly(lambda read, _: decoder(read), cached_on_device=is_for_kernels)
+
+        def work(chunk: Chunk) -> Chunk:
+            if columns := decoder.together(read := self._files.read(*chunk.origins[:, 2:].T)):
+                return dataclasses.replace(chunk, columns=columns)
+            return self._resources.bad.of_results(chunk, decoder(read))
+
+        return work
 
     def _singly(self, decode: Decode, *, cached_on_device: bool) -> Callable[[Chunk], Chunk]:
         """For a decoder that gives each example by itself."""

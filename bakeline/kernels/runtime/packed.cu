@@ -20,7 +20,7 @@ extern "C" __global__ void copy_padded(const Copy* __restrict__ copies, long lon
     const WORD* source = copy.source + (i * copy.shape[1] + j) * copy.shape[2];
     WORD* target = copy.target + row * length;
     for (long long k = threadIdx.x; k < length; k += blockDim.x) {
-      target[k] = k < own ? source[k] : WORD(fill);
+      target[k] = k < own ? source[k] : (WORD)fill;
     }
   }
 }
