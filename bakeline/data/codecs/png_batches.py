@@ -16,8 +16,8 @@ from bakeline.data.codecs.images import ImageOptions
 from bakeline.data.core.record_issues import RecordIssues
 from bakeline.errors import DataError
 from bakeline.kernels.runtime import packed, pinned, threads
-from bakeline.kernels.runtime.commands import call_c
-from bakeline.kernels.runtime.packed import Packed, memmove, pointer
+from bakeline.kernels.runtime.commands import call_c, memmove
+from bakeline.kernels.runtime.packed import Packed, pointer
 from bakeline.kernels.runtime.threads import cpu_inline, cpu_kernel
 
 RGB, VALUES, MASK = range(3)  # what to make: colours; the stored byte; whether that is above 0

@@ -111,6 +111,10 @@ class Workspace:
         """An array of the step's own, on the device."""
         return self._stream.upload(array)
 
+    def upload_each(self, arrays: Sequence[np.ndarray]) -> Array:
+        """Several of one shape and dtype, as a stack."""
+        return self._stream.gather(arrays)
+
     def parts_on_device(self, key: str, regions: Sequence[tuple[slice, ...]]) -> list[Array]:
         """A region of each example's array. The rest need not travel."""
         return [self._stream.window(self.nearest_device(key), regions[0])]

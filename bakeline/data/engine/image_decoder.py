@@ -11,7 +11,7 @@ from bakeline.data.codecs import images, png_batches, refusals
 from bakeline.data.codecs.images import ImageOptions
 from bakeline.errors import DataError, DeviceError
 from bakeline.kernels.images import jpeg_headers, nvjpeg
-from bakeline.kernels.runtime import packed, pinned, streams, threads
+from bakeline.kernels.runtime import packed, pinned, streams
 from bakeline.kernels.runtime.devices import OutOfMemoryError
 from bakeline.kernels.runtime.packed import Packed
 
@@ -79,19 +79,14 @@ class ImageDecoder:
         self, decode: Callable[[Any, ImageOptions], np.ndarray], items: Sequence[Any] | np.ndarray
     ) -> Decoded:
         """On all cores, since a few chunks at most are in work when their images are large."""
-        results: list[Any] = [None] * len(items)
-        pool, options = pinned.host_pool.get(), self.options
 
-        def work(start: int, stop: int) -> None:
-            pinned.host_pool.set(pool)
-            for i in range(start, stop):
-                try:
-                    results[i] = decode(items[i], options)
-                except DataError as error:
-                    results[i] = error
+        def decoded(item: Any) -> np.ndarray | DataError:
+            try:
+                return decode(item, self.options)
+            except DataError as error:
+                return error
 
-        threads.split(work, len(items), elements=1 << 62)
-        return results
+        return pinned.map_on_cores(decoded, items)
 
 
 def merged(parts: Sequence[tuple[np.ndarray, Decoded]], executor: streams.Executor) -> Decoded:

@@ -10,8 +10,9 @@ import numpy as np
 from bakeline.data.core.column import Column, size_of
 from bakeline.kernels.runtime import driver, pinned
 from bakeline.kernels.runtime.arrays import Array
+from bakeline.kernels.runtime.commands import memmove
 from bakeline.kernels.runtime.devices import import_cupy
-from bakeline.kernels.runtime.packed import Packed, address_of, memmove
+from bakeline.kernels.runtime.packed import Packed, address_of
 from bakeline.kernels.runtime.streams import ALIGNMENT
 from bakeline.kernels.runtime.threads import cpu_quick
 

@@ -92,6 +92,8 @@ class Run:
     def _thread(self) -> Iterator[None]:
         threads.own_pool.set(self._helpers)
         pinned.host_pool.set(self._pool)
+        if isinstance(self._batches.program.executor, streams.Gpu):
+            threads.least_share.set(threads.LARGE_SHARE)
         with self._batches.program.executor.on_thread():
             yield
 
@@ -99,7 +101,8 @@ class Run:
         chunk.records = len(chunk)
         fitting = _PREPARED_CHUNKS * self._chunk_bytes // (self._bytes_each * len(chunk))
         is_first = self._bytes_each == _CHUNK_BYTES  # which runs alone
-        threads.are_cores_busy.set(min(fitting, self._threads) >= self._cores and not is_first)
+        are_cores_busy = min(fitting, self._threads) >= self._cores and not is_first
+        threads.least_share.set(threads.NO_SHARING if are_cores_busy else threads.USUAL_SHARE)
         chunk = self._batches.program.prepare(chunk)
         self._bytes_each = chunk.nbytes // chunk.records + 1
         return chunk

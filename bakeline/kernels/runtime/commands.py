@@ -29,6 +29,10 @@ from bakeline.kernels.runtime.threads import cpu_kernel, cpu_quick
 LAUNCH, COPY, CLEAR, GATHER, WAIT, POLL = range(6)
 NOT_READY = 600
 
+memmove = numba.types.ExternalFunction(
+    "memmove", numba.int64(numba.int64, numba.int64, numba.int64)
+)
+
 _MOST_ARGUMENTS = 64
 _RELAXED = 2  # a CUstreamCaptureMode
 

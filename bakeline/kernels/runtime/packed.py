@@ -11,6 +11,7 @@ from numba.extending import intrinsic
 
 from bakeline.kernels.runtime import cuda, driver, pinned, threads
 from bakeline.kernels.runtime.arrays import Array, gpu_of
+from bakeline.kernels.runtime.commands import memmove
 from bakeline.kernels.runtime.devices import Gpu, import_cupy
 from bakeline.kernels.runtime.streams import ALIGNMENT, StreamContext
 from bakeline.kernels.runtime.threads import cpu_kernel
@@ -196,11 +197,6 @@ def pointer(_: Any, address: Any) -> Any:
         return builder.inttoptr(values[0], context.get_value_type(numba.types.voidptr))
 
     return numba.types.voidptr(numba.int64), generate
-
-
-memmove = numba.types.ExternalFunction(
-    "memmove", numba.int64(numba.int64, numba.int64, numba.int64)
-)
 
 
 @cpu_kernel

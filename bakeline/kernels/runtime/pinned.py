@@ -6,11 +6,12 @@ import contextvars
 import math
 import mmap
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from bakeline.kernels.runtime import threads
 from bakeline.kernels.runtime.devices import import_cupy
 from bakeline.kernels.runtime.driver import address
 from bakeline.kernels.runtime.loans import Loans
@@ -127,3 +128,16 @@ def host_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         return np.empty(shape, dtype)
     is_large = math.prod(shape) * dtype.itemsize >= _WORTH_POOLING
     return pool.empty(shape, dtype) if is_large else aligned_empty(shape, dtype)
+
+
+def map_on_cores(function: Callable[[Any], Any], items: Sequence[Any] | np.ndarray) -> list[Any]:
+    """For a function that spends its time without the GIL. It gets this thread's pool."""
+    results: list[Any] = [None] * len(items)
+    pool = host_pool.get()
+
+    def work(start: int, stop: int) -> None:
+        host_pool.set(pool)
+        results[start:stop] = map(function, items[start:stop])
+
+    threads.split(work, len(items), elements=1 << 62)
+    return results

@@ -19,13 +19,14 @@ from bakeline.kernels.runtime.devices import (
     make_current,
     use_gpu,
 )
+from bakeline.kernels.runtime.threads import cpu_kernel
 
 Result = TypeVar("Result")
 
 ALIGNMENT = 256  # of arrays on a GPU, as cudaMalloc gives. TensorFlow and XLA count on it.
 
 _WORTH_GATHERING = 4  # The link is this much faster than a copy on the host.
-_FEW_BYTES, _QUICK_BYTES = 1 << 16, 2 << 20
+_FEW_BYTES = 1 << 16
 _WORTH_SHARING = 1 << 20  # bytes; smaller arrays come from the stream's own pool, which is quicker
 _MOST_POOLED_BYTES = 6 << 30
 _OWN_POOL_SHARE = 24  # a stream's own pool may leave this fraction of the shared limit unused
@@ -128,14 +129,25 @@ def stack_rows(rows: Sequence[np.ndarray], fill: Any = 0) -> np.ndarray:
         return _fill(np.empty(shape, dtype), rows, b"")
     stack = pinned.aligned_for_host(shape, dtype)
     are_lists = len(shape) > 1 and all(row.shape[1:] == shape[2:] for row in rows)
-    if fill or not (are_lists and 0 < stack.nbytes <= _QUICK_BYTES):
+    if fill or not (are_lists and stack.size):
         return _fill(stack, rows, fill)
     # NumPy would give up the GIL for each row, and then wait for it.
-    size = stack[0].nbytes
-    stack.reshape(-1).view(np.uint8).data[:] = b"".join(
-        r.tobytes().ljust(size, b"\0") for r in rows
-    )
+    size, flat = stack[0].nbytes, stack.reshape(-1).view(np.uint8)
+    if stack.nbytes <= _FEW_BYTES:
+        flat.data[:] = b"".join(row.tobytes().ljust(size, b"\0") for row in rows)
+    elif all(row.flags.c_contiguous and row.dtype == dtype for row in rows):
+        sources = np.array([(driver.address(row), row.nbytes) for row in rows])
+        _copy_rows(sources, flat.reshape(len(rows), size))
+    else:
+        _fill(stack, rows)
     return stack
+
+
+@cpu_kernel
+def _copy_rows(sources: np.ndarray, targets: np.ndarray) -> None:
+    for i in range(len(sources)):
+        commands.memmove(np.int64(targets[i].ctypes.data), sources[i, 0], sources[i, 1])
+        targets[i, sources[i, 1] :] = 0
 
 
 def _stacked_shape(arrays: Sequence[Array]) -> tuple[int, ...]:

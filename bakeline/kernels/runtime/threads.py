@@ -43,10 +43,10 @@ own_pool: contextvars.ContextVar[futures.Executor | None] = contextvars.ContextV
 )
 """The workers for this thread's kernels, if its owner shuts them down. None is the process's."""
 
-are_cores_busy = contextvars.ContextVar("busy", default=False)
-"""Set where each core has a thread like this one, so that more would only wait for the GIL."""
+USUAL_SHARE, LARGE_SHARE, NO_SHARING = 1 << 17, 1 << 23, 1 << 62
+least_share = contextvars.ContextVar("share", default=USUAL_SHARE)
+"""So many elements repay waking a thread. More are needed where others wait for the GIL."""
 
-_ELEMENTS_PER_THREAD = 1 << 17  # Less work than this does not repay waking a thread.
 _PIECES_PER_THREAD = 4  # Foreground is spread unevenly, so threads take pieces as they finish.
 
 
@@ -55,8 +55,8 @@ def split(kernel: Callable[..., None], count: int, *arguments: Any, elements: in
 
     elements is the size of the whole job, in voxels or pixels. It limits the number of threads.
     """
-    wanted = min(parallel.cores(), count, elements // _ELEMENTS_PER_THREAD)
-    if wanted <= 1 or are_cores_busy.get():
+    wanted = min(count, elements // least_share.get())
+    if wanted <= 1 or (wanted := min(wanted, parallel.cores())) == 1:
         kernel(0, count, *arguments)
         return
 

@@ -12,7 +12,7 @@ extern "C" __global__ void claim_disks(const float* __restrict__ points,
                                        const float* __restrict__ reaches,
                                        const BITS* __restrict__ labels, long long batch,
                                        long long count, long long nx, long long ny, long long nz,
-                                       long long radius, long long flank_radius,
+                                       long long radius, long long flank_radius, long long shift,
                                        unsigned* claims, unsigned* bad_point) {
   const long long index = (long long)blockIdx.x * (blockDim.x / 32) + threadIdx.x / 32;
   if (index >= batch * count || ids[index] == 0) return;
@@ -20,7 +20,7 @@ extern "C" __global__ void claim_disks(const float* __restrict__ points,
   const unsigned row = index % count;
   long long low[3], high[3], first[3], length[3];
   for (int axis = 0; axis < 3; ++axis) {
-    const double at = points[3 * index + axis], reach = reaches[3 * sample + axis];
+    const double at = points[3 * index + axis] + float(shift), reach = reaches[3 * sample + axis];
     if (!(fabs(at) <= MAX_COORDINATE)) {
       *bad_point = 1;
       return;

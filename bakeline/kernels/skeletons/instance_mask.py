@@ -45,17 +45,17 @@ def instance_mask(
     """
     radii, gpu, (batch, *sizes) = check_radii(radius, flank_radius), gpu_of(labels), labels.shape
     points, ids = checks.check_point_table(points, ids)
-    own = ids.astype(labels.dtype)
-    own = bits_of(own * (own.astype(ids.dtype) == ids))  # An id that no label can be is padding.
+    if (own := ids.astype(labels.dtype, copy=False)) is not ids:
+        own *= own.astype(ids.dtype) == ids  # An id that no label can be is padding.
     reaches = (np.maximum(spacings - 1, 0) / 2).astype(np.float32)
-    tables = [move(table, gpu) for table in (points + np.float32(margin), own, reaches)]
+    tables = [move(table, gpu) for table in (points, bits_of(own), reaches)]
     claims, bad_point = empty(labels.shape, np.uint32, gpu), driver.Flag(gpu)
     mask = empty((batch, *(size - 2 * margin for size in sizes)), np.float32, gpu)
     if gpu is None:
         bits, work = read_only(bits_of(labels)), labels.size // 8 + 64 * ids.size
-        threads.split(
-            _claim, sizes[0], *tables, bits, *radii, claims, bad_point.word, elements=work
-        )
+        tables = list(map(read_only, tables))
+        arguments = (*tables, bits, *radii, margin, claims, bad_point.word)
+        threads.split(_claim, sizes[0], *arguments, elements=work)
         threads.split(
             _keep_apart, mask.shape[1], tables[1], claims, margin, mask, elements=mask.size
         )
@@ -65,7 +65,7 @@ def instance_mask(
             for name in ("claim_disks", "keep_apart")
         )
         driver.clear(claims)
-        arguments = (*tables, labels, *ids.shape, *sizes, *radii, claims, bad_point.address)
+        arguments = (*tables, labels, *ids.shape, *sizes, *radii, margin, claims, bad_point.address)
         cuda.launch(claim, 32 * ids.size, *arguments)
         arguments = (tables[1], ids.shape[1], claims, *labels.shape, margin, mask)
         cuda.launch(keep_apart, mask.size, *arguments)
@@ -84,6 +84,7 @@ def _claim(
     labels: Array,
     radius: int,
     flank_radius: int,
+    margin: int,
     claims: Array,
     bad_point: Array,
 ) -> None:
@@ -94,7 +95,7 @@ def _claim(
     for b in range(len(ids)):
         for n in np.flatnonzero(ids[b]):
             for axis in range(3):
-                at = np.float64(points[b, n, axis])
+                at = np.float64(points[b, n, axis] + np.float32(margin))
                 if not abs(at) <= MAX_COORDINATE:
                     bad_point[0] = 1
                     return

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import numpy as np
 from google.protobuf.message import DecodeError
-from PIL import Image
 
 from bakeline.data.codecs import images
 from bakeline.data.codecs.images import ImageOptions
@@ -15,7 +14,8 @@ from bakeline.data.layouts import tensor, volume
 from bakeline.data.storage import framing, record_files, tensors
 from bakeline.data.storage.random_access import IndexedFiles
 from bakeline.errors import ConfigError, DataError
-from bakeline.kernels.runtime import threads
+from bakeline.kernels.images.cover import cover
+from bakeline.kernels.runtime import pinned
 from bakeline.protos import record_pb2
 
 _GRAY_OF_16_BITS = b"\x10\x00"  # a PNG header's depth and colour type
@@ -41,55 +41,32 @@ class Backgrounds:
                 "Write the backgrounds without compression."
             )
         self._records = IndexedFiles(self._files, index_dir, WarningLog(), skips=False)
-        self._image(0, np.random.default_rng(0))  # so that records without images fail now
+        self.draw([np.random.default_rng(0)], 1, 1, first=True)  # so that wrong records fail now
 
-    def draw(self, randoms: Sequence[Random], height: int, width: int) -> list[np.ndarray]:
+    def draw(
+        self, randoms: Sequence[Random], height: int, width: int, *, first: bool = False
+    ) -> list[np.ndarray]:
         """Returns [height, width, 3] for each: uint8 or uint16 as stored, and otherwise float32."""
-        drawn: dict[int, np.ndarray] = {}
-
-        def work(start: int, stop: int) -> None:
-            for i, random in enumerate(randoms[start:stop], start):
-                image = self._image(int(random.integers(self._records.starts[-1])), random)
-                drawn[i] = cover(image, height, width, place=random.random())
-
-        threads.split(work, len(randoms), elements=1 << 62)
-        return [drawn[i] for i in range(len(randoms))]
-
-    def _image(self, position: int, random: Random) -> np.ndarray:
         starts = self._records.starts
-        number = starts.searchsorted(position, "right") - 1
-        file, record = self._files[number], position - starts[number]
-        data, spans, damage = self._records.read(np.array([number]), np.array([record]))
+        positions = np.array([random.integers(1 if first else starts[-1]) for random in randoms])
+        files = starts.searchsorted(positions, "right") - 1
+        data, spans, damage = self._records.read(files, records := positions - starts[files])
         if damage:
-            raise DataError(f"Background {damage[0]}")
-        payload = data[slice(*spans[0])].tobytes()
-        try:
-            return _as_rgb(_pixels(payload, random, self._options))
-        except (DecodeError, IndexError, ValueError) as cause:
-            raise DataError(
-                f"{file.path}, record {record} cannot be a background: {cause}"
-            ) from None
+            raise DataError(f"Background {damage[min(damage)]}")
 
+        def background(i: int) -> np.ndarray:
+            try:
+                image = _as_rgb(
+                    _pixels(data[slice(*spans[i])].tobytes(), randoms[i], self._options)
+                )
+            except (DecodeError, IndexError, ValueError) as cause:
+                path = self._files[files[i]].path
+                raise DataError(
+                    f"{path}, record {records[i]} cannot be a background: {cause}"
+                ) from None
+            return cover(image, height, width, place=randoms[i].random())
 
-def cover(image: np.ndarray, height: int, width: int, *, place: float) -> np.ndarray:
-    """Scales [H, W, 3] evenly until it just covers the size, and crops what is left over.
-
-    place, from 0 to 1, slides the crop from the top or left to the bottom or right.
-    """
-    rows, columns = image.shape[:2]
-    scale = min(rows / height, columns / width)
-    tall, wide = min(height * scale, rows), min(width * scale, columns)
-    top, left = (rows - tall) * place, (columns - wide) * place
-    box = (left, top, min(left + wide, columns), min(top + tall, rows))
-
-    def resized(pixels: np.ndarray) -> np.ndarray:
-        picture = Image.fromarray(pixels)
-        return np.asarray(picture.resize((width, height), Image.Resampling.BILINEAR, box))
-
-    if image.dtype == np.uint8:
-        return resized(image)
-    planes = np.stack([resized(image[..., c].astype(np.float32)) for c in range(3)], axis=-1)
-    return np.rint(planes).astype(np.uint16) if image.dtype == np.uint16 else planes
+        return pinned.map_on_cores(background, range(len(randoms)))
 
 
 def _pixels(payload: bytes, random: Random, options: ImageOptions) -> np.ndarray:

@@ -182,7 +182,7 @@ class CompositeBackground(MattingStep):
         drawn = self._backgrounds.draw(work.draws(), *shape[-3:-1])
         if len({pixels.dtype for pixels in drawn}) > 1:
             drawn = [_in_units(pixels, white) for pixels in drawn]
-        return _in_units(work.upload(np.stack(drawn).reshape(shape)), white)
+        return _in_units(work.upload_each(drawn).reshape(shape), white)
 
 
 def _white(work: Workspace, white_level: float | None) -> float:
