@@ -23,7 +23,7 @@ EXAMPLES = ROOT / "examples"
 
 # The test that runs each file, or the example that loads it.
 RUN_BY = {
-    "boxes.config": "examples/toy_data.py",
+    "boxes.config": "examples/keras_fit.py",
     "cohort.config": "examples/segment_cohort.py",
     "detector.config": "tests/docs/test_examples.py",
     "entropy.config": "tests/docs/test_image_examples.py",

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from bakeline.data.storage import catalogs
 from bakeline.scripts.main import main
 from tests.scripts.test_convert_datasets import box_list
 
@@ -22,7 +23,8 @@ def convert(output, *flags):
 
 
 def written():
-    return sorted(name for name in os.listdir() if name.startswith(("a", ".")))
+    """Apart from the folder's one catalog of shards."""
+    return sorted(n for n in os.listdir() if n.startswith(("a", ".")) and n != catalogs.NAME)
 
 
 def test_sets_shards_and_the_label_map_of_an_earlier_run_go():

@@ -123,7 +123,9 @@ def test_a_user_step_is_refused_and_can_be_removed(tmp_path, capsys):
     config = reader(write_numbered(tmp_path, [5]), text='step { user_step { name: "mine" } }')
     assert export(tmp_path / "c", str(config), tmp_path / "a.npz") == 1
     assert 'has the user_step "mine"' in capsys.readouterr().err
-    pipeline = f"""model {{ ssd {{ num_classes: 1 }} }} train_input_reader {{ shuffle: true }}
+    pipeline = f"""model {{ ssd {{ num_classes: 1 image_resizer {{ identity_resizer {{}} }}
+        feature_extractor {{ type: "ssd_mobilenet_v2_keras" }} }} }}
+        train_input_reader {{ shuffle: true }}
         train_config {{ data_augmentation_options {{ {config.step[0]} }} }}"""
     assert export(tmp_path / "d", pipeline, tmp_path / "a.npz") == 1
     assert 'has the user_step "mine"' in capsys.readouterr().err

@@ -66,6 +66,7 @@ class Workspace:
     """
 
     batch_shape: tuple[int, ...] = ()
+    jpeg_decoder: Any = None  # the reader's nvjpeg.Decoder, for a step that decodes_jpegs
 
     def __init__(
         self,
@@ -76,7 +77,7 @@ class Workspace:
     ) -> None:
         """origins has a row for each example."""
         self.device, self._log, self._origins = stream.device, log, origins
-        self._stream = stream
+        self.stream = stream
         self._arrays = dict(arrays)
         self._moved: dict[str, Array] = {}
         self._seed: Sequence[int] | None = None
@@ -104,20 +105,16 @@ class Workspace:
         if not isinstance(self._arrays[key], np.ndarray):
             return self._arrays[key]
         if key not in self._moved:
-            self._moved[key] = self._stream.upload(self._arrays[key])
+            self._moved[key] = self.stream.upload(self._arrays[key])
         return self._moved[key]
 
     def upload(self, array: np.ndarray) -> Array:
         """An array of the step's own, on the device."""
-        return self._stream.upload(array)
-
-    def upload_each(self, arrays: Sequence[np.ndarray]) -> Array:
-        """Several of one shape and dtype, as a stack."""
-        return self._stream.gather(arrays)
+        return self.stream.upload(array)
 
     def parts_on_device(self, key: str, regions: Sequence[tuple[slice, ...]]) -> list[Array]:
         """A region of each example's array. The rest need not travel."""
-        return [self._stream.window(self.nearest_device(key), regions[0])]
+        return [self.stream.window(self.nearest_device(key), regions[0])]
 
     def rows_on_host(self, key: str) -> list[np.ndarray]:
         """Each example's own array."""
@@ -133,7 +130,7 @@ class Workspace:
 
     def on_host(self, key: str) -> np.ndarray:
         array = self._arrays[key]
-        return array if isinstance(array, np.ndarray) else self._stream.download([array])[0]
+        return array if isinstance(array, np.ndarray) else self.stream.download([array])[0]
 
     def __getitem__(self, key: str) -> Array:
         """The array where it lies, for its shape or dtype."""
@@ -188,6 +185,10 @@ class KernelStep(Step, abc.ABC):
     # Whether its GPU work may go into a driver.CommandQueue. Of CuPy's own operations, it may
     # then use only those that allocate their result: none in place, and no `get`.
     deferrable: ClassVar[bool] = False
+
+    @property
+    def decodes_jpegs(self) -> bool:
+        return False
 
     @property
     def sees_batches(self) -> bool:

@@ -16,6 +16,7 @@ from bakeline.data.layouts import reviewed, tensor, volume
 from bakeline.data.storage import tensors
 from bakeline.data.storage.random_access import Payloads
 from bakeline.errors import DataError
+from bakeline.kernels.runtime import driver, pinned, streams
 
 Arrays = dict[str, np.ndarray]
 Values = Mapping[str, np.ndarray]  # of one record, by stored key: numbers, or a string's bytes
@@ -29,7 +30,6 @@ _VOLUME_STRINGS = (
     *("volume/name", "image/dtype", "labels/dtype", volume.MASK_KEY),
     *("image/data", "labels/data", "skeleton/points", "skeleton/ids"),
 )
-_SMALL = 1 << 17  # bytes in a record, up to which a copy costs less than a few calls
 _OPTIONAL = (tensor.VERSION_KEY, volume.MASK_KEY)
 
 
@@ -56,8 +56,8 @@ class ArrayDecoder:
         return results
 
     def together(self, read: Payloads) -> dict[str, Column] | None:
-        """For small tensor records that differ only in their numbers. Otherwise None."""
-        if tensor.VERSION_KEY not in self._is_string or len(read.data) > _SMALL * len(read.spans):
+        """For tensor records that differ only in their numbers. Otherwise None."""
+        if tensor.VERSION_KEY not in self._is_string:
             return None
         features, found = self._parsed(read)
         lacks = any(0 in counts for key, (counts, _) in found.items() if key not in _OPTIONAL)
@@ -102,13 +102,21 @@ class ArrayDecoder:
 
 def _stack(data: np.ndarray, spans: np.ndarray, first: np.ndarray) -> np.ndarray | None:
     """Of serialized tensors that all have the first one's header, and then their numbers."""
-    lengths, size = spans[:, 1] - spans[:, 0], first.nbytes
-    header = np.frombuffer(tensors.serialize(first), np.uint8)[:-size]
-    is_plain = size and first.dtype.kind in "iufc" and (lengths == len(header) + size).all()
-    if not is_plain or (sliding_window_view(data, len(header))[spans[:, 0]] != header).any():
+    start, size = driver.address(data), first.nbytes
+    header = data[spans[0, 0] : spans[0, 1] - size]
+    is_view = size and driver.address(first) == start + spans[0, 1] - size
+    is_alike = (
+        first.dtype.kind in "iufc" and (spans[:, 1] - spans[:, 0] == len(header) + size).all()
+    )
+    if not (
+        is_view
+        and is_alike
+        and (sliding_window_view(data, len(header))[spans[:, 0]] == header).all()
+    ):
         return None
-    rows = sliding_window_view(data, size)[spans[:, 1] - size]
-    return rows.view(first.dtype).reshape(len(spans), *first.shape)
+    stack = pinned.aligned_for_host((len(spans), *first.shape), first.dtype)
+    streams.copy_rows(np.column_stack([start + spans[:, 1] - size, [size] * len(spans)]), stack)
+    return stack
 
 
 def decoder_of(source: RecordSource) -> ArrayDecoder | None:

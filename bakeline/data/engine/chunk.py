@@ -1,6 +1,7 @@
 """Examples on their way through the engine, stored key by key."""
 
 import dataclasses
+import functools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -33,10 +34,14 @@ class Chunk:
     def __len__(self) -> int:
         return len(self.progress)
 
+    @functools.cached_property
+    def held_bytes(self) -> int:
+        """When it is first asked."""
+        return sum(column.nbytes for column in self.columns.values()) if len(self) else 0
+
     @property
     def nbytes(self) -> int:
-        columns = self.columns.values() if len(self) else ()
-        return max(sum(column.nbytes for column in columns), self.work_bytes)
+        return max(self.held_bytes, self.work_bytes)
 
     def origin(self, index: int) -> Origin:
         return Origin(*self.origins[index].tolist())

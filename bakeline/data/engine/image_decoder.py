@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from bakeline.data.codecs import images, png_batches, refusals
+from bakeline.data.codecs import gpu_jpegs, images, png_batches
 from bakeline.data.codecs.images import ImageOptions
 from bakeline.errors import DataError, DeviceError
-from bakeline.kernels.images import jpeg_headers, nvjpeg
+from bakeline.kernels.images import nvjpeg
 from bakeline.kernels.runtime import packed, pinned, streams
 from bakeline.kernels.runtime.devices import OutOfMemoryError
 from bakeline.kernels.runtime.packed import Packed
@@ -18,7 +18,6 @@ from bakeline.kernels.runtime.packed import Packed
 Decoded = Any  # Packed; or a list with an array for each file, or its DataError
 
 _LOG = logging.getLogger("bakeline")
-_MOST_JPEG_PIXELS = (refusals.JPEG_VALUES - 1) // 3
 
 
 @functools.cache  # so that AUTO warns once
@@ -47,22 +46,14 @@ class ImageDecoder:
     def __init__(
         self, on_gpu: nvjpeg.Decoder | None, options: ImageOptions, executor: streams.Executor
     ) -> None:
-        self._on_gpu, self.options = None if options.keep_16_bits else on_gpu, options
+        self._on_gpu, self.options = on_gpu, options
         self._executor = executor
 
     def images(self, data: np.ndarray, spans: np.ndarray) -> Decoded:
         """[H, W, 3] for each data[start:stop], on the host or the GPU."""
-        parts, is_left, options = list[Any](), np.ones(len(spans), bool), self.options
-        if self._on_gpu:
-            found = jpeg_headers.describe(data, spans)
-            suits = found[:, 0] == jpeg_headers.HARDWARE_OK
-            suits &= found[:, 1] * found[:, 2] <= min(options.max_pixels, _MOST_JPEG_PIXELS)
-            suits &= (found[:, 3] == 1) | (not options.apply_exif_orientation)
-            if len(chosen := suits.nonzero()[0]):
-                decoded = self._on_gpu.decode(data, spans[chosen], found[chosen, 1:3])
-                worked = decoded.addresses > 0
-                parts.append((chosen[worked], decoded.take(worked)))
-                is_left[parts[-1][0]] = False
+        is_left, options = np.ones(len(spans), bool), self.options
+        parts: list[Any] = [gpu_jpegs.decode(self._on_gpu, data, spans, options)]
+        is_left[parts[0][0]] = False
         if is_left.any():
             sizes = png_batches.plain_sizes(data, spans, png_batches.RGB, options)
             if len(chosen := sizes[:, 0].nonzero()[0]) and (

@@ -39,10 +39,10 @@ class BatchWorkspace(_DrawingWorkspace):
         self._stacked.add(key)
         if key not in self._moved:
             if column.is_packed:
-                rows = column.packed(self._stream)
-                self._moved[key] = packed.stacked(rows, len(rows), self._stream)[0]
+                rows = column.packed(self.stream)
+                self._moved[key] = packed.stacked(rows, len(rows), self.stream)[0]
             elif column.stack is None:
-                self._moved[key] = self._stream.gather(column.rows)
+                self._moved[key] = self.stream.gather(column.rows)
             else:
                 self._moved[key] = self.upload(column.stack)
         return self._moved[key]
@@ -64,7 +64,7 @@ class BatchWorkspace(_DrawingWorkspace):
         return self.columns[key].shapes
 
     def parts_on_device(self, key: str, regions: Sequence[tuple[slice, ...]]) -> list[Array]:
-        return list(map(self._stream.window, self.columns[key].rows, regions))
+        return list(map(self.stream.window, self.columns[key].rows, regions))
 
     def __getitem__(self, key: str) -> Any:
         return self.columns[key]
@@ -83,13 +83,20 @@ class BatchWorkspace(_DrawingWorkspace):
     def _to_host(self, arrays: list[Array]) -> list[np.ndarray]:
         if all(isinstance(array, np.ndarray) for array in arrays):
             return arrays
-        return self._stream.download(arrays)
+        return self.stream.download(arrays)
 
 
 class KernelSteps:
     """Neighbouring kernel steps, each with the draw id of its first member."""
 
-    def __init__(self, steps: Sequence[tuple[int, Any]], specs: Specs, log: WarningLog) -> None:
+    def __init__(
+        self,
+        steps: Sequence[tuple[int, Any]],
+        specs: Specs,
+        log: WarningLog,
+        jpeg_decoder: Any = None,
+    ) -> None:
+        self._jpeg_decoder = jpeg_decoder
         _, declared = kernel_step.signature([step for _, step in steps], specs)
         self._steps, self._log, self.specs = [], log, dict(specs)
         self.parts = [step for _, step in steps]
@@ -126,7 +133,7 @@ class KernelSteps:
         work: BatchWorkspace,
         chunk: Chunk,
     ) -> None:
-        work.draw_id = draw_id
+        work.draw_id, work.jpeg_decoder = draw_id, self._jpeg_decoder
         name = self._log.name_of(chunk.origin(0)) if len(chunk) == 1 else ""
         kernel_step.run_step(step, outputs, work, name)
 

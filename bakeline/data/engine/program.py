@@ -110,8 +110,10 @@ class Program:
 
     def _add_kernels(self, steps: Sequence[Numbered], specs: Specs) -> int:
         run = list(itertools.takewhile(lambda each: isinstance(each.step, KernelStep), steps))
-        kernels = KernelSteps(run, specs, self._resources.log)
         self._resources.use_device()
+        decodes = any(isinstance(step, KernelStep) and step.decodes_jpegs for _, step in run)
+        decoder = self._resources.gpu_decoder() if decodes else None
+        kernels = KernelSteps(run, specs, self._resources.log, decoder)
         if len(run) == len(steps) and not self._resources.plan.transform:
             self.last = kernels
         else:

@@ -104,7 +104,8 @@ class Run:
         are_cores_busy = min(fitting, self._threads) >= self._cores and not is_first
         threads.least_share.set(threads.NO_SHARING if are_cores_busy else threads.USUAL_SHARE)
         chunk = self._batches.program.prepare(chunk)
-        self._bytes_each = chunk.nbytes // chunk.records + 1
+        # What is needed only on the way may make a chunk twice as large, with fewer in work.
+        self._bytes_each = max(chunk.held_bytes, chunk.work_bytes // 2) // chunk.records + 1
         return chunk
 
     def _chunks(self) -> Iterator[Chunk]:

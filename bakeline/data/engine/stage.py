@@ -15,6 +15,7 @@ from bakeline.data.engine.bad_records import BadRecords
 from bakeline.data.engine.cache import Cache
 from bakeline.data.engine.chunk import Chunk
 from bakeline.data.engine.fallback import Fallback
+from bakeline.kernels.images import nvjpeg
 from bakeline.kernels.runtime import streams
 
 _MOST_RECORDS = 512
@@ -63,8 +64,11 @@ class Resources:
         self.executor = self.plan.kernel_device.executor()
         return self.executor
 
+    def gpu_decoder(self) -> nvjpeg.Decoder | None:
+        return image_decoder.gpu_decoder(self.use_device(), self.plan.jpeg_decoder)
+
     def decoder(self, options: ImageOptions) -> image_decoder.ImageDecoder:
-        on_gpu = image_decoder.gpu_decoder(self.use_device(), self.plan.jpeg_decoder)
+        on_gpu = self.gpu_decoder()
         self.group = on_gpu.group if on_gpu else _MOST_RECORDS
         return image_decoder.ImageDecoder(on_gpu, options, self.executor)
 

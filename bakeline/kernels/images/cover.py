@@ -1,29 +1,51 @@
-"""Resizes a background on the host, with Pillow's bilinear filter but in pooled memory."""
+"""Resizes backgrounds with Pillow's bilinear filter: the CPU twin of cover.cu, and its caller."""
 
+from collections.abc import Sequence
+
+import numba
 import numpy as np
 
-from bakeline.kernels.runtime import pinned
-from bakeline.kernels.runtime.arrays import read_only
+from bakeline.kernels.images import render
+from bakeline.kernels.runtime import cuda, packed, threads
+from bakeline.kernels.runtime.arrays import Array
+from bakeline.kernels.runtime.packed import pointer
+from bakeline.kernels.runtime.streams import StreamContext
 from bakeline.kernels.runtime.threads import cpu_kernel
 
 _WEIGHT_UNIT = 2.0**22  # 8-bit pixels get weights of so many bits, and are rounded after each axis
 
 
-def cover(image: np.ndarray, height: int, width: int, *, place: float) -> np.ndarray:
-    """Scales [H, W, 3] evenly until it just covers the size, and crops what is left over.
+def cover(
+    images: Sequence[Array], height: int, width: int, places: np.ndarray, stream: StreamContext
+) -> Array:
+    """Scales each [H, W, 3] evenly until it just covers the size, and crops what is left over.
 
-    place, from 0 to 1, slides the crop from the top or left to the bottom or right. The result is
-    uint8 or uint16 if the image is, and otherwise float32.
+    Its place, from 0 to 1, slides the crop from the top or left to the bottom or right. The images
+    are all uint8, uint16 or float32, and so is the resulting stack.
     """
-    rows, columns = image.shape[:2]
-    scale = min(rows / height, columns / width)
-    tall, wide = min(height * scale, rows), min(width * scale, columns)
-    top, left = (rows - tall) * place, (columns - wide) * place
-    box = np.array([[top, min(top + tall, rows)], [left, min(left + wide, columns)]], np.float32)
-    source = np.ascontiguousarray(image, np.uint8 if image.dtype == np.uint8 else np.float32)
-    narrow, result = (pinned.host_empty((n, width, 3), source.dtype) for n in (rows, height))
-    _resize(read_only(source), box, narrow, result)
-    return np.rint(result).astype(np.uint16) if image.dtype == np.uint16 else result
+    sources = packed.pack(images, stream)
+    sizes, wanted = sources.shapes[:, :2], np.array([height, width])
+    extents = np.minimum(wanted * (sizes / wanted).min(axis=1, keepdims=True), sizes)
+    corners = (sizes - extents) * places[:, None]
+    boxes = np.stack([corners, np.minimum(corners + extents, sizes)], axis=2).astype(np.float32)
+    table = np.column_stack([sources.addresses, sizes])
+    (_, stack), _ = render.allocate(
+        np.tile([height, width, 3], (len(table), 1)), sources.dtype, stream
+    )
+    if stream.device == "cpu":
+        threads.split(_cover, len(table), table, boxes, stack, elements=stack.size)
+        return stack
+    kernel = cuda.kernel("images/cover.cu", "cover", PIXEL=cuda.C_TYPES[sources.dtype])
+    stream.hold(tables := (stream.upload(table), stream.upload(boxes)))
+    cuda.launch(kernel, stack.size // 3, *tables, *stack.shape[:3], stack)
+    return stack
+
+
+@cpu_kernel
+def _cover(start: int, stop: int, table: np.ndarray, boxes: np.ndarray, stack: np.ndarray) -> None:
+    for i in range(start, stop):
+        source = numba.carray(pointer(table[i, 0]), (table[i, 1], table[i, 2], 3), stack.dtype)
+        _resize(source, boxes[i], stack[i])
 
 
 @cpu_kernel
@@ -47,9 +69,9 @@ def _taps(ends: np.ndarray, old: int, new: int, is_8_bit: bool) -> tuple[np.ndar
 
 
 @cpu_kernel
-def _resize(source: np.ndarray, box: np.ndarray, narrow: np.ndarray, result: np.ndarray) -> None:
+def _resize(source: np.ndarray, box: np.ndarray, result: np.ndarray) -> None:
     (height, width, _), is_8_bit = result.shape, source.itemsize == 1
-    half = 0.5 if is_8_bit else 0.0
+    half, narrow = 0.5 if is_8_bit else 0.0, np.empty((len(source), 3 * width), np.float32)
     down, shares = _taps(box[0], len(source), height, is_8_bit)
     across, weights = _taps(box[1], source.shape[1], width, is_8_bit)
     for y in range(down[0, 0], down[-1, 0] + down[-1, 1]):
@@ -60,14 +82,16 @@ def _resize(source: np.ndarray, box: np.ndarray, narrow: np.ndarray, result: np.
                 red += source[y, at, 0] * weight
                 green += source[y, at, 1] * weight
                 blue += source[y, at, 2] * weight
-            narrow[y, x, 0], narrow[y, x, 1], narrow[y, x, 2] = red, green, blue
+            if is_8_bit:
+                red, green, blue = np.floor(red), np.floor(green), np.floor(blue)
+            narrow[y, 3 * x], narrow[y, 3 * x + 1], narrow[y, 3 * x + 2] = red, green, blue
     sums = np.empty(3 * width)
     for y in range(height):
         sums[:] = half
         for k in range(down[y, 1]):
-            row, share = narrow[down[y, 0] + k].reshape(-1), shares[y, k]
+            row, share = narrow[down[y, 0] + k], shares[y, k]
             for x in range(len(sums)):
                 sums[x] += row[x] * share
         row = result[y].reshape(-1)
         for x in range(len(sums)):
-            row[x] = sums[x]
+            row[x] = np.rint(np.float32(sums[x])) if source.itemsize == 2 else sums[x]

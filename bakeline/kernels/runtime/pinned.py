@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import contextvars
+import functools
 import math
 import mmap
 import threading
@@ -49,8 +50,8 @@ class PinnedPool:
     def holds(self, array: np.ndarray) -> bool:
         """Whether an array is a view of one of this pool's buffers."""
         base: Any = array
-        while isinstance(base, np.ndarray):
-            base = base.base
+        while isinstance(base, np.ndarray | memoryview) and id(base) not in self._blocks:
+            base = base.base if isinstance(base, np.ndarray) else base.obj
         return id(base) in self._blocks
 
     def _take(self, capacity: int) -> Any:
@@ -81,13 +82,16 @@ def capacity_for(size: int) -> int:
 
 def reuse(unused: Mapping[int, collections.deque[Any]], capacity: int, largest: int = 0) -> Any:
     """Takes the smallest buffer that fits, up to twice the capacity or up to largest; or None."""
-    most = max(2 * capacity, largest)
-    while capacity <= most:
-        if buffers := unused.get(capacity):
+    for size in _capacities(capacity, max(2 * capacity, largest)):
+        if unused.get(size):
             with contextlib.suppress(IndexError):
-                return buffers.pop()
-        capacity = capacity_for(capacity + 1)
+                return unused[size].pop()
     return None
+
+
+@functools.lru_cache(maxsize=1024)
+def _capacities(least: int, most: int) -> tuple[int, ...]:
+    return (least, *_capacities(capacity_for(least + 1), most)) if least <= most else ()
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype, make: Any = np.empty) -> np.ndarray:

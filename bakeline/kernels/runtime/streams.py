@@ -132,15 +132,19 @@ def stack_rows(rows: Sequence[np.ndarray], fill: Any = 0) -> np.ndarray:
     if fill or not (are_lists and stack.size):
         return _fill(stack, rows, fill)
     # NumPy would give up the GIL for each row, and then wait for it.
-    size, flat = stack[0].nbytes, stack.reshape(-1).view(np.uint8)
     if stack.nbytes <= _FEW_BYTES:
+        size, flat = stack[0].nbytes, stack.reshape(-1).view(np.uint8)
         flat.data[:] = b"".join(row.tobytes().ljust(size, b"\0") for row in rows)
     elif all(row.flags.c_contiguous and row.dtype == dtype for row in rows):
-        sources = np.array([(driver.address(row), row.nbytes) for row in rows])
-        _copy_rows(sources, flat.reshape(len(rows), size))
+        copy_rows(np.array([(driver.address(row), row.nbytes) for row in rows]), stack)
     else:
         _fill(stack, rows)
     return stack
+
+
+def copy_rows(sources: np.ndarray, stack: np.ndarray) -> None:
+    """Fills a contiguous array from [rows, 2] addresses and numbers of bytes, and then with 0."""
+    _copy_rows(sources, stack.reshape(len(stack), -1).view(np.uint8))
 
 
 @cpu_kernel

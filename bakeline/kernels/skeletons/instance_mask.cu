@@ -31,41 +31,56 @@ extern "C" __global__ void claim_disks(const float* __restrict__ points,
     first[axis] = max(low[axis] - margin, 0ll);
     length[axis] = max(min(high[axis] + margin + 1, sizes[axis]) - first[axis], 0ll);
   }
-  const int height = length[1], depth = length[2], voxels = length[0] * height * depth;
-  for (int i = threadIdx.x % 32; i < voxels; i += 32) {
-    const long long x = first[0] + i / depth / height, y = first[1] + i / depth % height;
-    const long long z = first[2] + i % depth, voxel = ((sample * nx + x) * ny + y) * nz + z;
+  const unsigned height = length[1], columns = length[2] ? length[0] * height : 0;
+  const BITS id = ids[index];
+  for (unsigned i = threadIdx.x % 32; i < columns; i += 32) {
+    const long long x = first[0] + i / height, y = first[1] + i % height;
     const long long dx = max(max(low[0] - x, x - high[0]), 0ll);
-    const long long dy = max(max(low[1] - y, y - high[1]), 0ll);
-    const bool is_flank = z < low[2] || z > high[2];
-    const long long r = is_flank ? flank_radius : radius;
-    if (dx * dx + dy * dy > r * r) continue;
-    const unsigned rank = dx || dy || is_flank ? 1 : 2;
-    if (labels[voxel] == ids[index] || (rank == 2 && labels[voxel] == 0)) {
-      atomicMax(claims + voxel, rank << ROW_BITS | row);
+    const long long dy = max(max(low[1] - y, y - high[1]), 0ll), square = dx * dx + dy * dy;
+    const bool is_on_disk = square <= radius * radius;
+    const bool is_on_flank = square <= flank_radius * flank_radius;
+    const long long column = ((sample * nx + x) * ny + y) * nz;
+    for (long long z = first[2]; z < first[2] + length[2]; ++z) {
+      const bool is_flank = z < low[2] || z > high[2];
+      if (!(is_flank ? is_on_flank : is_on_disk)) continue;
+      const unsigned rank = square || is_flank ? 1 : 2;
+      const BITS label = labels[column + z];
+      if (label == id || (rank == 2 && label == 0)) {
+        atomicMax(claims + column + z, rank << ROW_BITS | row);
+      }
     }
   }
 }
 
-// A thread takes one voxel of the mask, around which the claims have a margin.
+// A thread takes one voxel of the mask, around which the claims have a margin. Each plane of Y and Z
+// has so many blocks.
 extern "C" __global__ void keep_apart(const BITS* __restrict__ ids, long long count,
-                                      const unsigned* __restrict__ claims, long long batch,
+                                      const unsigned* __restrict__ claims, long long blocks,
                                       long long nx, long long ny, long long nz, long long margin,
                                       float* __restrict__ mask) {
-  const long long index = (long long)blockIdx.x * blockDim.x + threadIdx.x;
-  const long long mx = nx - 2 * margin, my = ny - 2 * margin, mz = nz - 2 * margin;
-  const long long column = index / mz, plane = column / my, sample = plane / mx;
-  if (sample >= batch) return;
-  const long long x = plane % mx + margin, y = column % my + margin, z = index % mz + margin;
-  const unsigned claim = claims[((sample * nx + x) * ny + y) * nz + z], rank = claim >> ROW_BITS;
-  ids += sample * count;
+  const unsigned mx = nx - 2 * margin, my = ny - 2 * margin, mz = nz - 2 * margin;
+  const unsigned plane = blockIdx.x / unsigned(blocks), sample = plane / mx;
+  const unsigned at = blockIdx.x % unsigned(blocks) * blockDim.x + threadIdx.x;
+  if (at >= my * mz) return;
+  const int x = plane % mx + margin, y = at / mz + margin, z = at % mz + margin;
+  const unsigned* own = claims + ((sample * nx + x) * ny + y) * nz + z;
+  const unsigned claim = *own, rank = claim >> ROW_BITS;
   bool stays = rank != 0;
-  for (int n = 0; n < 27 && stays; ++n) {
-    const long long i = x + n / 9 - 1, j = y + n / 3 % 3 - 1, k = z + n % 3 - 1;
-    if (i < 0 || i >= nx || j < 0 || j >= ny || k < 0 || k >= nz) continue;
-    const unsigned other = claims[((sample * nx + i) * ny + j) * nz + k];
-    if (other >> ROW_BITS < rank || ids[other & ROWS] == ids[claim & ROWS]) continue;
-    stays = other >> ROW_BITS == rank && ids[claim & ROWS] < ids[other & ROWS];
+  if (stays) {
+    ids += sample * count;
+    const BITS id = ids[claim & ROWS];
+    const int width = nx, height = ny, depth = nz;
+    const long long area = ny * nz;
+#pragma unroll
+    for (int n = 0; n < 27; ++n) {
+      const int i = n / 9 - 1, j = n / 3 % 3 - 1, k = n % 3 - 1;
+      const bool is_inside = unsigned(x + i) < width && unsigned(y + j) < height &&
+                             unsigned(z + k) < depth;
+      const unsigned other = is_inside ? own[i * area + j * depth + k] : 0;
+      if (other >> ROW_BITS < rank || other == claim) continue;
+      const BITS theirs = ids[other & ROWS];
+      stays &= theirs == id || (other >> ROW_BITS == rank && id < theirs);
+    }
   }
-  mask[index] = stays;
+  mask[(long long)plane * my * mz + at] = stays;
 }

@@ -11,6 +11,7 @@ from bakeline.kernels.runtime.arrays import Array, bits_of, empty, gpu_of, move,
 from bakeline.kernels.runtime.threads import cpu_kernel
 from bakeline.kernels.skeletons.mask import check_radii
 
+_BLOCK = 256
 _ROW_BITS = 30  # of a claim on a voxel, which has its rank above them
 _ROWS = (1 << _ROW_BITS) - 1
 
@@ -67,8 +68,9 @@ def instance_mask(
         driver.clear(claims)
         arguments = (*tables, labels, *ids.shape, *sizes, *radii, margin, claims, bad_point.address)
         cuda.launch(claim, 32 * ids.size, *arguments)
-        arguments = (tables[1], ids.shape[1], claims, *labels.shape, margin, mask)
-        cuda.launch(keep_apart, mask.size, *arguments)
+        blocks = cuda.ceil_div(mask.shape[2] * mask.shape[3], _BLOCK)
+        arguments = (tables[1], ids.shape[1], claims, blocks, *sizes, margin, mask)
+        cuda.launch(keep_apart, batch * mask.shape[1] * blocks * _BLOCK, *arguments, block=_BLOCK)
     if bad_point.take():
         raise checks.bad_point_error(points, ids)
     return mask

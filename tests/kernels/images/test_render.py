@@ -259,7 +259,7 @@ def everything(stream, seed):
     rng = np.random.default_rng(seed)
     sizes, middles = rng.integers(3, 70, (2, 4, 2))
     sources = [rng.integers(0, 256, (*size, 3), np.uint8) for size in sizes]
-    sources[1], sources[2] = sources[1][..., :1], sources[2].astype(np.uint16)
+    sources[1] = sources[1][..., :1]
     factors, regions = rng.uniform(0.2, 2, 4), np.hstack([middles // 3, middles])
     matrices = np.eye(2, 3) + rng.uniform(-1, 1, (4, 2, 3)) * [0.4, 0.4, 5]
     later = [
@@ -281,7 +281,8 @@ def everything(stream, seed):
     canvases = [stream.upload(np.ones((80, 90, 3), np.float32)) for _ in range(3)]
     stencils = [stream.upload(rng.random((80, 90)) < 0.5), None, None, None]
     corners = np.array([[0, 0], [3, 9], [7, 1], [0, 0]])
-    render.draw(sources, ops, [*canvases, None], corners, stream, [1, 0.3, 1, 1], stencils)
+    typed = [source.astype([np.uint8, np.uint16, np.float32][seed % 3]) for source in sources]
+    render.draw(typed, ops, [*canvases, None], corners, stream, [1, 0.3, 1, 1], stencils)
     maps = [stream.upload(np.zeros((80, 90, 1), np.uint8)) for _ in range(4)]
     render.draw_maps(
         [None, *(s[..., :1] for s in sources[1:])], ops, middles, maps, corners, stream, 7

@@ -2,22 +2,26 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from bakeline.data.codecs import images
+from bakeline.data.codecs import gpu_jpegs, images
 from bakeline.data.codecs.images import ImageOptions
-from bakeline.data.core.kernel_step import Random
+from bakeline.data.core.kernel_step import Random, Workspace
 from bakeline.data.core.warning_log import WarningLog
 from bakeline.data.layouts import tensor, volume
-from bakeline.data.storage import framing, record_files, tensors
+from bakeline.data.storage import framing, record_files, tensors, wire
 from bakeline.data.storage.random_access import IndexedFiles
 from bakeline.errors import ConfigError, DataError
+from bakeline.kernels.images import nvjpeg
 from bakeline.kernels.images.cover import cover
 from bakeline.kernels.runtime import pinned
+from bakeline.kernels.runtime.arrays import Array
 from bakeline.protos import record_pb2
 
+_KEYS = wire.Keys(["image/encoded", "image", volume.VERSION_KEY])
 _GRAY_OF_16_BITS = b"\x10\x00"  # a PNG header's depth and colour type
 
 
@@ -41,32 +45,56 @@ class Backgrounds:
                 "Write the backgrounds without compression."
             )
         self._records = IndexedFiles(self._files, index_dir, WarningLog(), skips=False)
-        self.draw([np.random.default_rng(0)], 1, 1, first=True)  # so that wrong records fail now
+        first = np.zeros(1, np.int64)  # so that records without images fail now
+        self._decoded(first, [np.random.default_rng(0)], None)
 
-    def draw(
-        self, randoms: Sequence[Random], height: int, width: int, *, first: bool = False
-    ) -> list[np.ndarray]:
-        """Returns [height, width, 3] for each: uint8 or uint16 as stored, and otherwise float32."""
-        starts = self._records.starts
-        positions = np.array([random.integers(1 if first else starts[-1]) for random in randoms])
+    def draw(self, work: Workspace, height: int, width: int) -> list[tuple[np.ndarray, Array]]:
+        """One [height, width, 3] on the device for each example: uint8, uint16 or float32.
+
+        Returns a stack for each dtype, after its places among the examples.
+        """
+        randoms, count = work.draws(), self._records.starts[-1]
+        positions = np.array([random.integers(count) for random in randoms])
+        groups = self._decoded(positions, randoms, work.jpeg_decoder)
+        places = np.array([random.random() for random in randoms])
+        return [
+            (chosen, cover(images, height, width, places[chosen], work.stream))
+            for chosen, images in groups
+        ]
+
+    def _decoded(
+        self, positions: np.ndarray, randoms: Sequence[Random], on_gpu: nvjpeg.Decoder | None
+    ) -> list[tuple[np.ndarray, Sequence[Array]]]:
+        """Groups of one dtype and device, each after its places."""
+        starts, options = self._records.starts, self._options
         files = starts.searchsorted(positions, "right") - 1
         data, spans, damage = self._records.read(files, records := positions - starts[files])
         if damage:
             raise DataError(f"Background {damage[min(damage)]}")
 
-        def background(i: int) -> np.ndarray:
+        def decode(i: int) -> np.ndarray:
             try:
-                image = _as_rgb(
-                    _pixels(data[slice(*spans[i])].tobytes(), randoms[i], self._options)
-                )
+                return _as_rgb(_pixels(data[slice(*spans[i])].tobytes(), randoms[i], options))
             except (DecodeError, IndexError, ValueError) as cause:
                 path = self._files[files[i]].path
                 raise DataError(
                     f"{path}, record {records[i]} cannot be a background: {cause}"
                 ) from None
-            return cover(image, height, width, place=randoms[i].random())
 
-        return pinned.map_on_cores(background, range(len(randoms)))
+        groups: list[Any] = [gpu_jpegs.decode(on_gpu, data, _files(data, spans), options)]
+        rest = np.delete(np.arange(len(spans)), groups[0][0])
+        decoded = pinned.map_on_cores(decode, rest)
+        for dtype in {image.dtype for image in decoded}:
+            own = [i for i, image in enumerate(decoded) if image.dtype == dtype]
+            groups.append((rest[own], [decoded[i] for i in own]))
+        return [group for group in groups if len(group[0])]
+
+
+def _files(data: np.ndarray, spans: np.ndarray) -> np.ndarray:
+    """Where each record's image file is. That is empty if it may have its image in another form."""
+    parsed, lists, numbers = _KEYS.find(data, spans)
+    is_plain = parsed & (lists[:, 1:, 0] == wire.ABSENT).all(axis=1)
+    return wire.string_spans(numbers, lists[:, 0] * is_plain[:, None], 1)[:, 0]
 
 
 def _pixels(payload: bytes, random: Random, options: ImageOptions) -> np.ndarray:
@@ -104,5 +132,6 @@ def _as_rgb(pixels: np.ndarray) -> np.ndarray:
         raise DataError(f"its image is {pixels.dtype} {list(pixels.shape)}, not grey or colour.")
     if pixels.dtype.kind == "f" and not np.isfinite(pixels).all():
         raise DataError("its image has NaN or infinite values.")
-    pixels = np.atleast_3d(pixels)
+    is_kept = pixels.dtype in (np.uint8, np.uint16)
+    pixels = np.atleast_3d(pixels if is_kept else pixels.astype(np.float32))
     return pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., :1].repeat(3, axis=2)

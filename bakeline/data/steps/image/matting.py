@@ -132,6 +132,10 @@ class CompositeBackground(MattingStep):
     def is_random(self) -> bool:  # type: ignore[override]
         return bool(self.input_path)
 
+    @property
+    def decodes_jpegs(self) -> bool:
+        return bool(self.input_path)
+
     def problems(self, specs: Specs) -> Iterator[str]:
         yield from super().problems(specs)
         if FOREGROUND in specs and (earlier := specs[F.image].changed_by):
@@ -179,10 +183,13 @@ class CompositeBackground(MattingStep):
                 raise checks.wrong(self, "color", f"give none above the white level, {white:g}")
             return work.upload(np.array(self.color, np.float32))
         shape = work[F.image].shape
-        drawn = self._backgrounds.draw(work.draws(), *shape[-3:-1])
-        if len({pixels.dtype for pixels in drawn}) > 1:
-            drawn = [_in_units(pixels, white) for pixels in drawn]
-        return _in_units(work.upload_each(drawn).reshape(shape), white)
+        groups = self._backgrounds.draw(work, *shape[-3:-1])
+        if len(groups) == 1:
+            return _in_units(groups[0][1], white).reshape(shape)
+        colors = module_of(groups[0][1]).empty(shape, np.float32)
+        for places, stack in groups:
+            colors[places] = _in_units(stack, white)
+        return colors
 
 
 def _white(work: Workspace, white_level: float | None) -> float:

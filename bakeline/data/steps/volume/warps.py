@@ -173,8 +173,10 @@ def _random_point(warp: Warp, random: Random, *values: np.ndarray) -> list[float
 def _choose_row(points: Array, ids: Array, shape: tuple[int, int, int], seed: np.uint64) -> int:
     """Of the instance in the frame whose hash is least, the point whose hash is least; or -1."""
     chosen, least = -1, (np.uint64(0), np.uint64(0))
+    of_instance = np.uint64(0)
     for row in range(len(ids)):
-        of_instance = split_mix(seed, ids[row])
+        if row == 0 or ids[row] != ids[row - 1]:
+            of_instance = split_mix(seed, ids[row])
         if ids[row] == 0 or (chosen >= 0 and of_instance > least[0]):
             continue
         inside = True

@@ -11,7 +11,6 @@ from bakeline.builders import dataset_builder
 from bakeline.data.layouts import tensor
 from bakeline.data.steps.image import backgrounds
 from bakeline.errors import BakelineError, DataError
-from bakeline.kernels.images.cover import cover
 from tests import oracle, support
 
 RANDOM = np.random.default_rng(0)
@@ -137,14 +136,6 @@ def test_any_layout_with_images_gives_backgrounds(tmp_path, layout):
     path = support.write_records(tmp_path / "b", [background_record(layout)])
     background = one(tmp_path, over(path))["background"]
     np.testing.assert_allclose(background, np.broadcast_to(COLOR, IMAGE.shape), atol=1e-3)
-
-
-def test_a_background_is_cropped_and_never_squeezed():
-    wide = np.arange(2 * 6 * 3, dtype=np.uint8).reshape(2, 6, 3)
-    for place, left in [(0, 0), (0.5, 2), (1, 4)]:
-        covered = cover(wide, 2, 2, place=place)
-        np.testing.assert_array_equal(covered, wide[:, left : left + 2])
-    assert cover(wide[:1, :1], 7, 300, place=1).shape == (7, 300, 3)
 
 
 def test_a_corrupt_background_is_named(tmp_path):
