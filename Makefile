@@ -44,7 +44,7 @@ racecheck: $(VENV)/ready
 	$(call sanitized,racecheck,and not threads)
 
 # The figures of docs/performance.md. Without a GPU, the CPU's alone.
-BENCHMARKS ?= skeletons foreground entropy bridge chain volumes cohort detection breadth mosaic training ordering bucket growth soak
+BENCHMARKS ?= skeletons foreground entropy bridge chain volumes cohort detection breadth mosaic training ordering bucket startup growth soak
 
 bench: $(BENCH_VENV)/ready
 	for name in $(BENCHMARKS); do $(BENCH_VENV)/bin/python -m benchmarks.$$name || exit; done

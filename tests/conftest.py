@@ -1,5 +1,7 @@
+import contextlib
 import functools
 import gc
+import io
 import os
 import sys
 
@@ -7,6 +9,7 @@ import pytest
 from hypothesis import settings
 
 from bakeline.data.core import warning_log
+from bakeline.kernels.runtime import code_cache
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
@@ -24,6 +27,9 @@ _OPTIMIZED = (
     "tests/builders/detection/test_golden.py::test_case_matches[",
     "tests/docs/test_examples.py",
 )
+
+with contextlib.redirect_stderr(io.StringIO()):
+    code_cache.say_compiling()  # It speaks once, so no test depends on what is compiled already.
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")

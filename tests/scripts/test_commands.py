@@ -11,6 +11,7 @@ import pytest
 from PIL import Image
 
 from bakeline.builders import config_util, dataset_builder
+from bakeline.kernels.runtime import code_cache
 from bakeline.scripts import demo
 from bakeline.scripts.main import VERBS, main
 from bakeline.tools.timing import meter
@@ -173,7 +174,10 @@ def test_a_real_run_is_quiet_and_survives_a_narrow_encoding():
     command = [sys.executable, "-m", "bakeline", "check", "--config=empty.config"]
     result = subprocess.run(command, capture_output=True, text=True, env=environment)
     assert (result.returncode, "\\u732b" in result.stdout) == (1, True)
-    assert result.stderr == "bakeline check: training would fail or lose data.\n"
+    assert (
+        result.stderr.removeprefix(f"{code_cache.COMPILING}\n")
+        == "bakeline check: training would fail or lose data.\n"
+    )
 
 
 def test_a_config_needs_no_flag(capsys):

@@ -85,7 +85,8 @@ def _first_draws(origins: np.ndarray, index: int) -> tuple[np.ndarray, np.ndarra
         for word in origins[i]:
             key = split_mix(key ^ np.uint64(word), 1)
         keys[i] = split_mix(key ^ np.uint64(index), 1)
-        ready[i] = _fractions(keys[i], 0, _READY)
+        for slot in range(_READY):
+            ready[i, slot] = fraction(keys[i], slot)
     return keys, ready
 
 
@@ -101,7 +102,8 @@ def _fractions(key: int, first_slot: int, count: int) -> np.ndarray:
 def _rows(keys: np.ndarray, width: int) -> np.ndarray:
     rows = np.empty((len(keys), width))
     for i in range(len(keys)):
-        rows[i] = _fractions(keys[i], 0, width)
+        for slot in range(width):
+            rows[i, slot] = fraction(keys[i], slot)
     return rows
 
 

@@ -26,8 +26,8 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba.extending import intrinsic
 
+from bakeline.kernels.runtime.packed import pointer
 from bakeline.kernels.runtime.threads import cpu_inline, cpu_kernel
 
 NOTHING, WINDOW, AFFINE, HUE, SATURATION, GRAY, REVERSE, ROUND = range(8)
@@ -40,18 +40,10 @@ f32 = np.float32
 _ANY_LENGTH = 1 << 40
 
 
-@intrinsic
-def _pointer(_: Any, address: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.inttoptr(values[0], context.get_value_type(numba.types.voidptr))
-
-    return numba.types.voidptr(numba.int64), generate
-
-
 @cpu_inline
 def _at(address: int, dtype: Any) -> np.ndarray:
     """Addresses spare one compilation for each dtype of the source and of the target."""
-    return numba.carray(_pointer(address), _ANY_LENGTH, dtype)
+    return numba.carray(pointer(address), _ANY_LENGTH, dtype)
 
 
 @cpu_inline

@@ -6,6 +6,7 @@ constant from another one. It also loads damaged machine code, and raises on a f
 
 import contextlib
 import dis
+import functools
 import hashlib
 import inspect
 import pickle
@@ -16,6 +17,15 @@ from typing import Any
 
 import numpy as np
 from numba.core import caching, serialize
+
+COMPILING = (
+    "bakeline is compiling for this CPU, which can take a minute. Later runs reuse the code."
+)
+
+
+@functools.cache
+def say_compiling() -> None:
+    print(COMPILING, file=sys.stderr)
 
 
 def enable(dispatcher: Any) -> None:
@@ -43,7 +53,9 @@ class _Cache(caching.FunctionCache):
     def load_overload(self, signature: Any, context: Any) -> Any:
         self._cache_file = _CheckedFiles(self.cache_path, self._impl.filename_base, self._stamp())
         with contextlib.suppress(Exception):  # A damaged pickle can raise anything.
-            return super().load_overload(signature, context)
+            if (found := super().load_overload(signature, context)) is not None:
+                return found
+        say_compiling()
         return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:

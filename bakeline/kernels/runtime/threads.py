@@ -13,6 +13,7 @@ from concurrent import futures
 from typing import Any
 
 import numba
+from numba.core.types import unliteral
 
 from bakeline import parallel
 from bakeline.kernels.runtime import code_cache
@@ -20,7 +21,11 @@ from bakeline.kernels.runtime import code_cache
 
 def cpu_kernel(function: Any, **options: Any) -> Any:
     """Compiles a function that runs without the GIL, and keeps the machine code on disk."""
-    compiled = numba.njit(error_model="numpy", **{"nogil": True, **options})(function)
+    options = {"nogil": True, "no_cfunc_wrapper": True, **options}
+    compiled = numba.njit(error_model="numpy", **options)(function)
+    # Numba would compile it anew for each constant that another kernel passes.
+    find = compiled.get_call_template
+    compiled.get_call_template = lambda types, named: find(tuple(map(unliteral, types)), named)
     code_cache.enable(compiled)
     return compiled
 

@@ -121,3 +121,11 @@ def test_code_for_another_signature_is_not_taken(run, cache):
 def test_no_fingerprint_holds_an_address_which_the_next_process_would_miss(module):
     kernels = [value for value in vars(module).values() if hasattr(value, "py_func")]
     assert kernels and " at 0x" not in repr(list(code_cache._describe(kernels, set())))
+
+
+def test_compiling_is_announced_once_and_loading_never(run, capsys):
+    for said in (f"{code_cache.COMPILING}\n", ""):
+        code_cache.say_compiling.cache_clear()
+        run()
+        assert capsys.readouterr().err == said
+    code_cache.say_compiling()
