@@ -1,10 +1,11 @@
-"""A detector's predictions, back in the stored images and out as COCO results."""
+"""A model's predictions: back in the stored images, out as COCO results, and scored."""
 
+import collections
 import json
 import logging
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,10 @@ import numpy as np
 import pycocotools.mask
 from scipy import ndimage
 
-from bakeline.builders.planning import output_plan, source_labels
+from bakeline.builders import scores as figures
+from bakeline.builders import truth
+from bakeline.builders.planning import output_plan, segmentation_plan, source_labels
+from bakeline.data.core import keys
 from bakeline.data.standard_fields import InputDataFields as F
 from bakeline.data.steps.detection.model_inputs import HASH_KEY
 from bakeline.data.steps.image.pads import RandomSelfConcatImage
@@ -24,7 +28,7 @@ from bakeline.errors import ConfigError, DataError
 from bakeline.kernels.runtime.arrays import adopt, move
 from bakeline.protos.input_reader_pb2 import InputReader
 
-__all__ = ["Detections", "to_original", "write_coco"]
+__all__ = ["Detections", "LabelMap", "evaluate", "to_original", "write_coco"]
 
 _LOG = logging.getLogger("bakeline")
 
@@ -47,20 +51,30 @@ class Detections:
     id_is_text: bool = False  # whether the annotations have source_id as text, even if it is digits
 
 
+@dataclass(frozen=True)
+class LabelMap:
+    """The class of each pixel of one stored image."""
+
+    source_id: str  # its image_name
+    labels: np.ndarray  # uint8 [height, width]; the ignore label where a crop hid it from the model
+
+
 def to_original(
-    reader: InputReader,
+    reader: Any,
     batch: Any,
-    boxes: Any,
-    classes: Any,
+    boxes: Any = None,
+    classes: Any = None,
     scores: Any = None,
     *,
     masks: Any = None,
     keypoints: Any = None,
     masks_in_boxes: bool = False,
-) -> list[Detections]:
+    label_maps: Any = None,
+) -> list[Any]:
     """Undoes the reader's steps and its output block. Padding rows are left out.
 
-    The predictions are arrays of any library, or lists with one for each image.
+    The predictions are arrays of any library, or lists with one for each image. For each image,
+    boxes and classes give a `Detections`, and label_maps a `LabelMap`.
 
     Args:
         reader: the one that gave the batch.
@@ -72,6 +86,8 @@ def to_original(
         masks: [B, N, h, w], of any size, over the whole of the batch's image. They count from 0.5.
         keypoints: [B, N, K, 2], in the output's format.
         masks_in_boxes: whether each mask covers just its box, as Mask R-CNN's do.
+        label_maps: class ids [B, h, w] or [B, h, w, 1], of any size, over the whole of the batch's
+            image. They come in place of all other predictions.
     """
     output, frames = _frames(reader, batch)
     given = {
@@ -80,14 +96,26 @@ def to_original(
         "scores": scores,
         "masks": masks,
         "keypoints": keypoints,
+        "label_maps": label_maps,
     }
     given = {name: values for name, values in given.items() if values is not None}
+    wrong = not given.keys() >= {"boxes", "classes"} or "label_maps" in given
+    if wrong and given.keys() != {"label_maps"}:
+        raise ConfigError("to_original takes either boxes and classes, or label_maps= alone.")
+    if label_maps is None and keys.LABELS in batch and F.groundtruth_boxes not in batch:
+        raise ConfigError(
+            "These are segmentation records, which have no objects. Pass the predicted class ids "
+            "as label_maps=."
+        )
     for name, values in given.items():
         if (count := values.shape[0] if hasattr(values, "shape") else len(values)) != len(frames):
             raise DataError(f"The batch has {len(frames)} images, but {name} has {count}.")
     rows = (
         {name: _on_host(values[i]) for name, values in given.items()} for i in range(len(frames))
     )
+    if label_maps is not None:
+        fill = _ignore_labels(reader)[0]
+        return [_label_map(f, own["label_maps"], fill) for f, own in zip(frames, rows, strict=True)]
     source = source_labels.of_reader(reader)
     return [
         replace(
@@ -126,18 +154,137 @@ def write_coco(
             own = list(_coco_rows(image, category_offset, masks))
             kinds |= {frozenset(row): image.source_id for row in own[:1]}
             rows += own
-        if len(kinds) > 1:
-            first, second, *_ = kinds.values()
-            raise DataError(
-                f"Of the images {first!r} and {second!r}, only one has masks or keypoints. Give "
-                "them for all images or for none."
-            )
+        _require_one_kind(kinds)
         if image is None:
             _LOG.warning("%s is empty, as no image was given. pycocotools cannot load it.", path)
         elif not rows:
             nothing = {"category_id": _NO_CATEGORY, "bbox": [0, 0, 0, 0], "score": 0}
-            rows = [{"image_id": _image_id(image), **nothing}]
+            rows = [{"image_id": _image_id(image.source_id, image.id_is_text), **nothing}]
         draft.write_text(json.dumps(rows), "utf-8")
+
+
+def evaluate(
+    reader: Any,
+    found: Iterable[Detections | LabelMap],
+    *,
+    keypoint_sigmas: Sequence[float] | None = None,
+) -> dict[str, float]:
+    """Scores predictions against all of the reader's records, also those that have none.
+
+    Detections get pycocotools' figures: "AP", "AP50", "AP75", "APs", "APm", "APl", "AR1", "AR10",
+    "AR", "ARs", "ARm" and "ARl". If they have masks or keypoints, those get theirs too, after
+    "mask_" and "keypoint_". A figure is -1 where the records have no object of its size.
+
+    Label maps get "mIoU", "pixel_accuracy", and "IoU_0" and so on for each class that occurs.
+    Pixels whose true label is one of the reader's ignore labels do not count.
+
+    Args:
+        reader: the one that gave the batches.
+        found: what `to_original` gave, in any order, and at most once for each image.
+        keypoint_sigmas: how far off each keypoint may be, as COCO has them for its 17.
+    """
+    given: list[Any] = list(found)
+    if len(kinds := set(map(type, given))) > 1 or not kinds <= {Detections, LabelMap}:
+        raise DataError(
+            "evaluate takes one flat list of what to_original gives. Collect it with "
+            "found += results.to_original(...)."
+        )
+    if LabelMap in kinds or not isinstance(reader, InputReader):
+        return figures.overlaps(_label_pairs(reader, given), _ignore_labels(reader))
+    return _coco_figures(reader, given, keypoint_sigmas)
+
+
+def _coco_figures(
+    reader: InputReader, found: list[Detections], sigmas: Sequence[float] | None
+) -> dict[str, float]:
+    kinds = {
+        (
+            each.masks is not None,
+            0 if each.keypoints is None else each.keypoints.shape[1],
+        ): each.source_id
+        for each in [each for each in found if len(each.boxes)] or found[:1]
+    }
+    _require_one_kind(kinds)
+    has_masks, points = next(iter(kinds), (False, 0))
+    figures.require_sigmas(sigmas, points)
+    records = list(truth.objects(reader, masks=has_masks, keypoints=points))
+    are_text = source_labels.of_reader(reader).image_ids_are_text
+    ids = {name: _image_id(name, are_text) for name, _, _ in records}
+    _require_once([name for name, _, _ in records], "The records have", "Give each its own.")
+    _require_once([each.source_id for each in found], "found has", "Predict for one epoch.")
+    for name in (each.source_id for each in found if each.source_id not in ids):
+        raise _unknown_image(name)
+    # pycocotools breaks ties between scores by the order of the images' ids.
+    order = sorted(ids, key=lambda name: (isinstance(ids[name], str), ids[name]))
+    numbers, classes = {name: n for n, name in enumerate(order)}, output_plan.class_ids(reader)
+    images = [{"id": numbers[name], **size} for name, size, _ in records]
+    stored = [
+        row | {"image_id": numbers[name]}
+        for name, _, rows in records
+        for row in rows
+        if classes is None or row["category_id"] in classes
+    ]
+    result: dict[str, float] = {}
+    for kind in ["bbox", *["segm"] * has_masks, *["keypoints"] * bool(points)]:
+        rows = [
+            row | {"image_id": numbers[each.source_id]}
+            for each in found
+            for row in _coco_rows(each, 0, masks=kind == "segm")
+        ]
+        result |= figures.coco(images, stored, rows, kind, sigmas)
+    return result
+
+
+def _require_one_kind(kinds: Mapping[Any, str]) -> None:
+    """Takes the source id of one image of each kind."""
+    if len(kinds) > 1:
+        first, second, *_ = kinds.values()
+        raise DataError(
+            f"Of the images {first!r} and {second!r}, only one has masks or keypoints. Give them "
+            "for all images or for none."
+        )
+
+
+def _require_once(names: list[str], owner: str, cure: str) -> None:
+    for name, count in collections.Counter(names).most_common(1):
+        if count > 1:
+            raise DataError(f"{owner} the source id {name!r} {count} times. {cure}")
+
+
+def _unknown_image(name: str) -> DataError:
+    return DataError(
+        f"The reader has no record left for a prediction for the image {name!r}. Pass the reader "
+        "that gave the batches, and predict for one epoch."
+    )
+
+
+def _label_pairs(reader: Any, found: list[LabelMap]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Images of one name, as from several folders, are paired in their order."""
+    waiting, seen = collections.defaultdict[str, list[np.ndarray]](list), set[str]()
+    for each in found[::-1]:
+        waiting[each.source_id].append(each.labels)
+    for name, true in truth.label_maps(reader):
+        if name in seen and reader.shuffle:
+            raise ConfigError(
+                f"Several records have the name {name!r}, so only their order tells them apart. "
+                "Set shuffle: false in the reader."
+            )
+        seen.add(name)
+        labels = waiting[name].pop() if waiting[name] else 0 * true + _ignore_labels(reader)[0]
+        if labels.shape != true.shape:
+            raise DataError(
+                f"Image {name!r} has labels of {list(true.shape)}, but a prediction of "
+                f"{list(labels.shape)}. Take the predictions from to_original."
+            )
+        yield true, labels
+    for name in (name for name in waiting if waiting[name]):
+        raise _unknown_image(name)
+
+
+def _ignore_labels(reader: Any) -> list[int]:
+    """The one that pads comes first."""
+    listed = getattr(reader, "ignore_label", ())
+    return [segmentation_plan.padding_label(listed), *listed]
 
 
 @dataclass(frozen=True)
@@ -148,12 +295,27 @@ class _Frame:
     padded: np.ndarray  # that of the batch's images
     corners: np.ndarray
 
+    @property
+    def forward(self) -> np.ndarray:
+        """[2, 2]: what the steps did to the stored image's y and x."""
+        return ((self.corners[[2, 1]] - self.corners[0].astype(float)) / self.original[:, None]).T
+
+    def sampled(self, plane: np.ndarray, start: Any, extent: Any, **options: Any) -> np.ndarray:
+        """The stored image's part of a plane that covers extent, from start, of the batch's."""
+        steps = plane.shape / np.maximum(extent, 1e-6)
+        matrix = self.forward * steps[:, None]
+        offset = (self.corners[0] - start) * steps + matrix.sum(axis=1) / 2 - 0.5
+        shape = tuple(self.original)
+        return ndimage.affine_transform(
+            plane, matrix, offset, shape, mode="grid-constant", **options
+        )
+
 
 def _is_target(value: Any) -> bool:
     return isinstance(value, Mapping) and value.keys() >= set(PLACE_KEYS)
 
 
-def _frames(reader: InputReader, batch: Any) -> tuple[OutputBlock, list[_Frame]]:
+def _frames(reader: Any, batch: Any) -> tuple[OutputBlock, list[_Frame]]:
     for step in source_labels.steps_of(reader, MixingStep, RandomSelfConcatImage):
         raise ConfigError(f"{step.name} joins several images, so there is no way back to one.")
     if isinstance(batch, list | tuple) and all(_is_target(each) for each in batch):
@@ -161,23 +323,30 @@ def _frames(reader: InputReader, batch: Any) -> tuple[OutputBlock, list[_Frame]]
         batch[F.source_id] = [
             _on_host(name).astype(np.uint8).tobytes() for name in batch[F.source_id]
         ]
-    keys = batch.keys() if isinstance(batch, Mapping) else set()
-    if F.true_image_shape in keys and len(getattr(batch[F.true_image_shape], "shape", ())) == 1:
+    given = batch.keys() if isinstance(batch, Mapping) else set()
+    if F.true_image_shape in given and len(getattr(batch[F.true_image_shape], "shape", ())) == 1:
         raise ConfigError("to_original takes a batch. Give the reader a batch_size, such as 1.")
-    if reader.HasField("output") and keys >= set(PLACE_KEYS):
+    if reader.HasField("output") and given >= set(PLACE_KEYS) - {F.source_id}:
         output = output_plan.build(reader)
-    elif HASH_KEY in keys and not reader.step:
+    elif HASH_KEY in given and not reader.step:
         output = OutputBlock(dense_classes=True, padding_class=-1)
+    elif output_plan.changes_examples(reader):
+        raise ConfigError(
+            "to_original needs the keys that tell where each stored image has gone, and the batch "
+            "lacks them. Give the output block form: DICT and no x or y, and pass the whole batch. "
+            "A detector's TORCHVISION targets have those keys too."
+        )
     else:
         raise ConfigError(
-            "to_original needs the dict or the TORCHVISION targets of a reader with an output "
-            "block, which may be empty, or the features of eval_input for a reader with no steps."
+            "to_original needs a reader with an output block: add output {} to it. The features of "
+            "eval_input need none, if their reader has no steps."
         )
     frames, start = [], 2 if output.channels_first else 1
+    names = batch.get(F.source_id, batch.get(truth.IMAGE_NAME))
     for i, shape in enumerate(batch[F.true_image_shape]):
         true, original = _on_host(shape)[:2], _on_host(batch[F.original_image_spatial_shape][i])
         padded = np.array(batch[F.image].shape[start : start + 2]) if F.image in batch else true
-        name = np.asarray(batch[F.source_id][i]).item() if F.source_id in batch else b""
+        name = b"" if names is None else np.asarray(names[i]).item()
         if ORIGINAL_CORNERS in batch:
             unit, corners = true, _on_host(batch[ORIGINAL_CORNERS][i])
         else:
@@ -235,8 +404,7 @@ def _of_image(
     in_boxes: bool,
 ) -> Detections:
     rows = _real_rows(output, rows, f"Image {frame.source_id!r}")
-    origin = frame.corners[0].astype(float)
-    forward = ((frame.corners[[2, 1]] - origin) / frame.original[:, None]).T
+    origin, forward = frame.corners[0].astype(float), frame.forward
     back = np.linalg.inv(forward).T
     boxes = output.plain_boxes(rows["boxes"], frame.unit)
     corners = ((boxes[:, [[0, 1], [0, 3], [2, 1], [2, 3]]] - origin) @ back).clip(0, frame.original)
@@ -249,26 +417,31 @@ def _of_image(
         masks = np.zeros((len(boxes), *frame.original), bool)
         for result, mask, box in zip(masks, rows["masks"], boxes, strict=True):
             start, extent = (box[:2], box[2:] - box[:2]) if in_boxes else (0, frame.padded)
-            steps = mask.shape / np.maximum(extent, 1e-6)
-            matrix = forward * steps[:, None]
-            offset = (origin - start) * steps + matrix.sum(axis=1) / 2 - 0.5
-            moved = ndimage.affine_transform(
-                mask.astype(np.float32), matrix, offset, result.shape, order=1, mode="grid-constant"
-            )
-            result[:] = moved >= 0.5
+            result[:] = frame.sampled(mask.astype(np.float32), start, extent, order=1) >= 0.5
     plain = np.hstack([corners.min(axis=1)[:, ::-1], corners.max(axis=1)[:, ::-1]])
     return Detections(
         frame.source_id, plain, output.plain_classes(rows["classes"]), rows["scores"], masks, points
     )
 
 
-def _image_id(image: Detections) -> int | str:
-    if not (name := image.source_id):
+def _label_map(frame: _Frame, labels: np.ndarray, fill: int) -> LabelMap:
+    plane = labels[..., 0] if labels.shape[2:] == (1,) else labels
+    if plane.ndim != 2 or not plane.size or (plane != plane.astype(np.uint8)).any():
+        raise DataError(
+            f"Image {frame.source_id!r} has a label map of {labels.dtype} {list(labels.shape)}. "
+            "Give [height, width] of class ids from 0 to 255, such as the argmax of the scores."
+        )
+    moved = frame.sampled(plane.astype(np.uint8), 0, frame.padded, order=0, cval=fill)
+    return LabelMap(frame.source_id, moved)
+
+
+def _image_id(name: str, is_text: bool) -> int | str:
+    if not name:
         raise DataError(
             "An image has no source id, by which COCO results name it. Store image/source_id in "
             "the records, and for eval_input, set include_source_id in the reader."
         )
-    return int(name) if re.fullmatch("0|-?[1-9][0-9]*", name) and not image.id_is_text else name
+    return int(name) if re.fullmatch("0|-?[1-9][0-9]*", name) and not is_text else name
 
 
 def _category_id(image: Detections, class_id: int) -> int | str:
@@ -284,7 +457,7 @@ def _category_id(image: Detections, class_id: int) -> int | str:
 
 
 def _coco_rows(image: Detections, offset: int | None, masks: bool) -> Iterable[dict[str, Any]]:
-    image_id = _image_id(image)
+    image_id = _image_id(image.source_id, image.id_is_text)
     if not (np.isfinite(image.boxes).all() and np.isfinite(image.scores).all()):
         raise DataError(f"Image {image.source_id!r} has NaN or infinite boxes or scores.")
     for i, (left, top, right, bottom) in enumerate(image.boxes.tolist()):

@@ -79,6 +79,28 @@ class RandomCopyPaste(_message.Message):
     probability: float
     def __init__(self, object_probability: _Optional[float] = ..., probability: _Optional[float] = ...) -> None: ...
 
+class RandomCutmix(_message.Message):
+    __slots__ = ["alpha", "probability"]
+    ALPHA_FIELD_NUMBER: _ClassVar[int]
+    PROBABILITY_FIELD_NUMBER: _ClassVar[int]
+    alpha: float
+    probability: float
+    def __init__(self, alpha: _Optional[float] = ..., probability: _Optional[float] = ...) -> None: ...
+
+class RandomErasing(_message.Message):
+    __slots__ = ["color", "max_area", "max_aspect_ratio", "min_area", "min_aspect_ratio"]
+    COLOR_FIELD_NUMBER: _ClassVar[int]
+    MAX_AREA_FIELD_NUMBER: _ClassVar[int]
+    MAX_ASPECT_RATIO_FIELD_NUMBER: _ClassVar[int]
+    MIN_AREA_FIELD_NUMBER: _ClassVar[int]
+    MIN_ASPECT_RATIO_FIELD_NUMBER: _ClassVar[int]
+    color: _containers.RepeatedScalarFieldContainer[float]
+    max_area: float
+    max_aspect_ratio: float
+    min_area: float
+    min_aspect_ratio: float
+    def __init__(self, min_area: _Optional[float] = ..., max_area: _Optional[float] = ..., min_aspect_ratio: _Optional[float] = ..., max_aspect_ratio: _Optional[float] = ..., color: _Optional[_Iterable[float]] = ...) -> None: ...
+
 class RandomMixup(_message.Message):
     __slots__ = ["alpha", "probability"]
     ALPHA_FIELD_NUMBER: _ClassVar[int]
@@ -104,6 +126,26 @@ class RandomMosaic(_message.Message):
     probability: float
     width: int
     def __init__(self, height: _Optional[int] = ..., width: _Optional[int] = ..., min_scale: _Optional[float] = ..., max_scale: _Optional[float] = ..., pad_color: _Optional[_Iterable[float]] = ..., min_visible: _Optional[float] = ..., probability: _Optional[float] = ...) -> None: ...
+
+class RandomResizedCrop(_message.Message):
+    __slots__ = ["antialias", "height", "max_area", "max_aspect_ratio", "min_area", "min_aspect_ratio", "min_visible", "width"]
+    ANTIALIAS_FIELD_NUMBER: _ClassVar[int]
+    HEIGHT_FIELD_NUMBER: _ClassVar[int]
+    MAX_AREA_FIELD_NUMBER: _ClassVar[int]
+    MAX_ASPECT_RATIO_FIELD_NUMBER: _ClassVar[int]
+    MIN_AREA_FIELD_NUMBER: _ClassVar[int]
+    MIN_ASPECT_RATIO_FIELD_NUMBER: _ClassVar[int]
+    MIN_VISIBLE_FIELD_NUMBER: _ClassVar[int]
+    WIDTH_FIELD_NUMBER: _ClassVar[int]
+    antialias: bool
+    height: int
+    max_area: float
+    max_aspect_ratio: float
+    min_area: float
+    min_aspect_ratio: float
+    min_visible: float
+    width: int
+    def __init__(self, height: _Optional[int] = ..., width: _Optional[int] = ..., min_area: _Optional[float] = ..., max_area: _Optional[float] = ..., min_aspect_ratio: _Optional[float] = ..., max_aspect_ratio: _Optional[float] = ..., antialias: bool = ..., min_visible: _Optional[float] = ...) -> None: ...
 
 class RemapClasses(_message.Message):
     __slots__ = ["drop_others", "rule"]

@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Optional as _Op
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Output(_message.Message):
-    __slots__ = ["box_format", "channels_first", "dense_classes", "drop_crowd", "form", "image_dtype", "max_number_of_boxes", "mean", "min_box_size", "pad_to_multiple", "padding_class", "pixel_boxes", "pixel_mask", "sample_weight", "stddev", "x", "y"]
+    __slots__ = ["box_format", "channels_first", "dense_classes", "drop_crowd", "form", "image_dtype", "label_offset", "label_smoothing", "mask_step_padding", "max_number_of_boxes", "mean", "min_box_size", "one_hot_classes", "pad_to_multiple", "padding_class", "pixel_boxes", "pixel_mask", "sample_weight", "stddev", "x", "y"]
     class BoxFormat(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = []
     class Form(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
@@ -25,9 +25,13 @@ class Output(_message.Message):
     FORM_FIELD_NUMBER: _ClassVar[int]
     IMAGE_DTYPE_FIELD_NUMBER: _ClassVar[int]
     KERAS: Output.Form
+    LABEL_OFFSET_FIELD_NUMBER: _ClassVar[int]
+    LABEL_SMOOTHING_FIELD_NUMBER: _ClassVar[int]
+    MASK_STEP_PADDING_FIELD_NUMBER: _ClassVar[int]
     MAX_NUMBER_OF_BOXES_FIELD_NUMBER: _ClassVar[int]
     MEAN_FIELD_NUMBER: _ClassVar[int]
     MIN_BOX_SIZE_FIELD_NUMBER: _ClassVar[int]
+    ONE_HOT_CLASSES_FIELD_NUMBER: _ClassVar[int]
     PADDING_CLASS_FIELD_NUMBER: _ClassVar[int]
     PAD_TO_MULTIPLE_FIELD_NUMBER: _ClassVar[int]
     PIXEL_BOXES_FIELD_NUMBER: _ClassVar[int]
@@ -47,9 +51,13 @@ class Output(_message.Message):
     drop_crowd: bool
     form: Output.Form
     image_dtype: Output.ImageDtype
+    label_offset: int
+    label_smoothing: float
+    mask_step_padding: bool
     max_number_of_boxes: int
     mean: _containers.RepeatedScalarFieldContainer[float]
     min_box_size: float
+    one_hot_classes: int
     pad_to_multiple: int
     padding_class: int
     pixel_boxes: bool
@@ -58,4 +66,4 @@ class Output(_message.Message):
     stddev: _containers.RepeatedScalarFieldContainer[float]
     x: _containers.RepeatedScalarFieldContainer[str]
     y: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, form: _Optional[_Union[Output.Form, str]] = ..., box_format: _Optional[_Union[Output.BoxFormat, str]] = ..., pixel_boxes: bool = ..., dense_classes: bool = ..., padding_class: _Optional[int] = ..., max_number_of_boxes: _Optional[int] = ..., drop_crowd: bool = ..., min_box_size: _Optional[float] = ..., channels_first: bool = ..., image_dtype: _Optional[_Union[Output.ImageDtype, str]] = ..., mean: _Optional[_Iterable[float]] = ..., stddev: _Optional[_Iterable[float]] = ..., pad_to_multiple: _Optional[int] = ..., pixel_mask: bool = ..., x: _Optional[_Iterable[str]] = ..., y: _Optional[_Iterable[str]] = ..., sample_weight: _Optional[_Iterable[str]] = ...) -> None: ...
+    def __init__(self, form: _Optional[_Union[Output.Form, str]] = ..., box_format: _Optional[_Union[Output.BoxFormat, str]] = ..., pixel_boxes: bool = ..., dense_classes: bool = ..., padding_class: _Optional[int] = ..., max_number_of_boxes: _Optional[int] = ..., drop_crowd: bool = ..., min_box_size: _Optional[float] = ..., label_offset: _Optional[int] = ..., one_hot_classes: _Optional[int] = ..., label_smoothing: _Optional[float] = ..., channels_first: bool = ..., image_dtype: _Optional[_Union[Output.ImageDtype, str]] = ..., mean: _Optional[_Iterable[float]] = ..., stddev: _Optional[_Iterable[float]] = ..., pad_to_multiple: _Optional[int] = ..., pixel_mask: bool = ..., mask_step_padding: bool = ..., x: _Optional[_Iterable[str]] = ..., y: _Optional[_Iterable[str]] = ..., sample_weight: _Optional[_Iterable[str]] = ...) -> None: ...

@@ -24,7 +24,7 @@ def engine_of(reader: Any, steps: Iterable[Step], batch_only: Iterable[str] = ()
     """Takes a reader of either dialect, all steps of its pipeline, and further fields."""
     needs = [name for name in (*_BATCH_FIELDS, *batch_only) if getattr(reader, name)]
     needs += [field.name for field, on in reader.ListFields() if on and field.name in _BATCH_INPUTS]
-    needs += ["output"] * (isinstance(reader, InputReader) and output_plan.changes_examples(reader))
+    needs += ["output"] * output_plan.changes_examples(reader)
     needs += [need for step in steps for need in step.batch_only_parts()]
     needs += [
         "step user_step" for each in getattr(reader, "step", ()) if each.HasField("user_step")

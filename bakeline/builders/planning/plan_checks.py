@@ -9,9 +9,11 @@ from bakeline.data.core import keys
 from bakeline.data.core.keys import Kind
 from bakeline.data.core.plan import Plan
 from bakeline.data.core.specs import Specs
+from bakeline.data.core.step import Step
 from bakeline.data.core.warning_log import OnBadAnnotation
 from bakeline.data.standard_fields import InputDataFields as F
 from bakeline.data.steps import true_shape
+from bakeline.data.steps.image.mixes import RandomCutmix
 from bakeline.data.steps.keras_inputs import KerasInputs
 from bakeline.data.steps.output import OutputBlock
 from bakeline.data.steps.volume import volume_pass
@@ -42,10 +44,23 @@ def problems(plan: Plan) -> list[str]:
         before, specs = specs, step.specs(specs)
         found += step.problems(before)
     found += _unmoved_keys(plan.source.own_shapes, plan.steps)
+    if not specs.keys() & {keys.LABELS, keys.MASK}:
+        found += _changed_shares(plan.steps)
     if isinstance(plan.form, KerasInputs):
         plan.form.arrange(specs)
         found += _unlocated(plan, plan.form, specs)
     return list(dict.fromkeys([*found, *record_checks.problems(plan)]))
+
+
+def _changed_shares(steps: Sequence[Step]) -> Iterator[str]:
+    """A label can match the two images' shares only while all of their pixels stay."""
+    cutmix = next((i for i, s in enumerate(steps) if isinstance(s, RandomCutmix)), len(steps))
+    for step in steps[cutmix + 1 :]:
+        if step.covers_pixels or (step.moves_pixels and not step.keeps_boxes):
+            yield (
+                f"{step.name} would change the images' shares, by which random_cutmix has weighed "
+                "their labels. Put it before random_cutmix, and keep only one of those."
+            )
 
 
 def _unlocated(plan: Plan, form: KerasInputs, specs: Specs) -> Iterator[str]:

@@ -34,7 +34,7 @@ from bakeline.data.core.plan import (
 from bakeline.data.core.records import RecordFile
 from bakeline.data.core.step import FilterStep, SplitStep, Step
 from bakeline.data.core.warning_log import OnBadAnnotation
-from bakeline.data.layouts import declared, segmentation, tensor, volume
+from bakeline.data.layouts import declared, imagenet, segmentation, tensor, volume
 from bakeline.data.layouts.sequence import SequenceLayout
 from bakeline.data.storage import record_files, sampling
 from bakeline.errors import ConfigError, did_you_mean
@@ -295,6 +295,8 @@ def _layout(
             layout = input_reader_pb2.SEGMENTATION
         elif tensor.describes(samples[0].features[0]):
             layout = input_reader_pb2.TENSOR
+        elif record_checks.are_for_a_classifier(reader, files):
+            return declared.DeclaredLayout(imagenet.FEATURES, image_options.of_reader(reader))
     if layout == input_reader_pb2.SEGMENTATION:
         return _segmentation_layout(reader, samples)
     if layout in (input_reader_pb2.TENSOR, input_reader_pb2.VOLUME):

@@ -4,10 +4,11 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from bakeline.builders.planning import output_plan
 from bakeline.data.core.plan import Layout, Plan, RecordSource, Source
 from bakeline.data.core.records import RecordFile
 from bakeline.data.core.warning_log import Finding, OnBadAnnotation
-from bakeline.data.layouts import detection, keypoints
+from bakeline.data.layouts import detection, imagenet, keypoints
 from bakeline.data.layouts.detection import DetectionLayout
 from bakeline.data.layouts.sequence import SequenceLayout
 from bakeline.data.layouts.vocabulary import Vocabulary
@@ -41,6 +42,15 @@ def require_use(reader: InputReader, layout: Layout) -> None:
     for field, value in reader.ListFields():
         if value and field.name in unread:
             raise ConfigError(f"{field.name} would have no effect on these records. {cure}")
+
+
+def are_for_a_classifier(reader: InputReader, files: Sequence[RecordFile]) -> bool:
+    """Whether they are like ImageNet's, and the output block can use only their labels."""
+    if not reader.HasField("output"):
+        return False
+    found = {key for _, features in sampling.head(files) for key in features}
+    would_lack_classes = _BOXES in found and output_plan.changes_examples(reader)
+    return imagenet.recognizes(found) and (output_plan.asks_for_label(reader) or would_lack_classes)
 
 
 def has_key(files: Sequence[RecordFile], key: str) -> bool:

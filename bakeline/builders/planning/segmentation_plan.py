@@ -91,7 +91,7 @@ def to_plan(
     sizes = tuple(block.size for block in blocks for _ in block.source.files)
     epochs = int(reader.num_epochs if num_epoch is None else num_epoch)
     renames = reader.key_names == INPUT_IMAGE
-    if (named := output_plan.only_names(reader, "a segmentation reader")) and renames:
+    if reader.HasField("output") and renames:
         raise ConfigError("With an output block, leave key_names unset.")
     layout = segmentation.SegmentationLayout.from_samples([s for b in blocks for s in b.samples])
     engine = engine_options.engine_of(reader, (), segmentation_config.BATCH_ONLY)
@@ -108,7 +108,7 @@ def to_plan(
         ),
         shard=input_context and _shard(input_context, sources),
         batching=batching and dataclasses.replace(batching, ignore_label=ignore_label),
-        form=named or (segmentation.InputImageNames() if renames else None),
+        form=segmentation.InputImageNames() if renames else None,
         seed=reader.seed if reader.HasField("seed") else None,
         strict=reader.strict,
         parallelism=_first_set(reader, "num_parallel_calls", "num_readers") or reader.num_readers,
@@ -125,7 +125,10 @@ def to_plan(
             "start_step needs engine: BATCH in a segmentation reader. Or save the iterator in a "
             "tf.train.Checkpoint."
         )
-    plan = plan_checks.checked(draw_ids.with_steps(plan, (FitToBlock(sizes), *later)))
+    plan = draw_ids.with_steps(plan, (FitToBlock(sizes), *later))
+    if reader.HasField("output"):
+        plan = output_plan.added_to(plan, reader, ignore_label)
+    plan = plan_checks.checked(plan)
     return engine_options.with_state(reader_plan.started_at(plan, start_step), state)
 
 

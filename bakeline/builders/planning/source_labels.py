@@ -30,7 +30,7 @@ class Source(NamedTuple):
 
 def of_reader(reader: InputReader) -> Source:
     """Goes by the first record of each input_path, the label map and the steps that remap."""
-    records = list(_first_records(reader))
+    records = list(first_records(reader))
     tables = [
         SourceIds.decode(each[source_ids.KEY].bytes_list.value[0])
         for each in records
@@ -90,19 +90,23 @@ def keypoint_order(reader: InputReader, forward: np.ndarray, count: int) -> np.n
     return np.argsort(orders.pop())
 
 
-def steps_of(reader: InputReader, *kinds: type[Step]) -> list[Any]:
+def steps_of(reader: Any, *kinds: type[Step]) -> list[Any]:
     """Builds only those of the reader's steps that are of these classes."""
     names = {name for name, step in step_builder.STEPS.items() if issubclass(step, kinds)}
-    chosen = (each for each in reader.step if each.WhichOneof("preprocessing_step") in names)
+    chosen = (
+        each
+        for each in getattr(reader, "step", ())
+        if each.WhichOneof("preprocessing_step") in names
+    )
     return list(map(step_builder.build, chosen))
 
 
-def remaps_of(reader: InputReader) -> list[Any]:
+def remaps_of(reader: Any) -> list[Any]:
     """The steps that change class ids. Each has a `new_id`."""
     return steps_of(reader, RemapLabels, RemapClasses)
 
 
-def _first_records(reader: InputReader) -> Iterator[Any]:
+def first_records(reader: InputReader) -> Iterator[Any]:
     """The features of each, if they are Examples."""
     for pattern in reader.tf_record_input_reader.input_path:
         paths = record_files.expand(pattern)[:_FILES_TRIED]

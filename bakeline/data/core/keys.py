@@ -17,9 +17,11 @@ MASK = "mask"  # of tensor records
 VALID_MASK = "valid_mask"  # of volumes: uint8 [X, Y, Z], 0 on padding and on ignored voxels
 INTENSITY_RANGE = "intensity_range"  # of a whole volume: float32 [C, 2], what becomes 0 and 1
 LABELS = "labels_class"  # of segmentation
+LABEL = "label"  # of classification
 # For a reader's output block, from its first step on:
 COVERAGE = "bakeline/coverage"  # uint8 [H, W, 1]: 0 on padding
 CORNERS = "bakeline/corners"  # the stored image's top left, top right and bottom left
+SHARES = "bakeline/shares"  # float32 [C]: each class's share of the image, which becomes LABEL
 
 IGNORE_LABEL = 255  # pads a label map, unless its reader names another; 0 would be a class
 

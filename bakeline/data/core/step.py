@@ -20,6 +20,7 @@ class Step:
     drops_boxes = False  # whatever their place
     keeps_boxes = False  # all of them, though it moves pixels
     adds_boxes = False
+    covers_pixels = False  # it paints over a part of the image
 
     # The graph engine gains no steps. A config with any other, or with one of these fields set,
     # runs on the batch engine.

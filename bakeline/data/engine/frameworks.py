@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from bakeline.data.core import keys
 from bakeline.data.core.specs import BFLOAT16
 from bakeline.data.engine.parts import Part
 from bakeline.data.order.stream import seed_of_epoch
@@ -97,6 +98,8 @@ class Torch(Framework):
         else:
             tensor = torch.empty(0, dtype=own, device=device)
             tensor.set_(storage, part.start // dtype.itemsize, part.shape)
+        if key == keys.LABELS and dtype == np.uint8:  # Its losses take no other integers.
+            return tensor.to(torch.int64)
         is_wide = dtype.kind == "u" and dtype.itemsize > 1 and not is_bfloat16
         return self._signed(tensor, key) if is_wide and key != "image" else tensor
 

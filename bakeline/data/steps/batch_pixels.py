@@ -193,7 +193,8 @@ def rendered(
         maps = packed.pack(batch.pixels[key], stream)
         first, shapes = np.zeros((len(batch), 1), int), np.insert(batch.sizes, 0, 1, axis=1)
         planes, dtype = maps.reshaped(maps.shapes[:, [2, 0, 1]]), specs[key].dtype
-        made = render.planes(planes, first, shapes, batch.ops, dtype, stream, fill_of(batch, key))
+        ops = batch.ops[batch.first_ops.get(key, 0) :]
+        made = render.planes(planes, first, shapes, ops, dtype, stream, fill_of(batch, key))
         results[key] = _with_shapes(made, shapes[:, [1, 2, 0][: specs[key].rank]])
     return results
 

@@ -52,6 +52,7 @@ class ImageBatch:
         mends: whether the reader drops the objects that cannot be used.
         pixels: the sources by key, an array for each image. A map of None is all ones.
         copies: further images by key, as the ops that make them of the sources.
+        first_ops: for a map that a step has added, the number of the ops that came before it.
     """
 
     def __init__(
@@ -72,6 +73,7 @@ class ImageBatch:
             columns = {**columns, MASKS: Column(None, numbers, lengths=counts)}
         self.ops: list[render_ops.Op] = []
         self.copies: dict[str, list[render_ops.Op]] = {}
+        self.first_ops: dict[str, int] = {}
         self.label_fill = keys.IGNORE_LABEL
         self.columns, self.rows, self.has_rows = dict(columns), dict[str, Any](), dict[str, Any]()
         counts = columns[BOXES].lengths if BOXES in columns else np.zeros(len(sizes), int)

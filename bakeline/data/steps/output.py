@@ -16,6 +16,7 @@ from bakeline.data.order.draws import BatchDraws
 from bakeline.data.standard_fields import InputDataFields as F
 from bakeline.data.steps import checks, range_checks
 from bakeline.data.steps.image.entropy import ENTROPY
+from bakeline.data.steps.image.mixes import SECOND
 from bakeline.data.steps.image_batch import BOXES, KEYPOINTS, MASKS, SCORES, ImageBatch
 from bakeline.data.steps.image_step import ImageStep, check_channels, with_image
 from bakeline.errors import ConfigError
@@ -26,7 +27,9 @@ PIXEL_MASK, ORIGINAL_CORNERS = "pixel_mask", "original_corners"
 PLACE_KEYS = (F.source_id, F.original_image_spatial_shape, F.true_image_shape, ORIGINAL_CORNERS)
 
 _CLASSES, _COUNT = F.groundtruth_classes, F.num_groundtruth_boxes
+_STORED_SIZE = F.original_image_spatial_shape
 _CORNERS = np.array([[0, 0], [0, 1], [1, 0]], np.float32)
+_SECOND_LABEL = SECOND + keys.LABEL
 _TARGETS = {"boxes": BOXES, "labels": _CLASSES, "masks": MASKS, "keypoints": KEYPOINTS}
 _STRAYS = WarningKind(
     "box(es) with a class id for which dense_classes has no place",
@@ -61,6 +64,8 @@ class MarkOriginal(ImageStep):
 
     def specs(self, specs: Specs) -> Specs:
         specs, added = super().specs(specs), {keys.CORNERS: Spec([3, 2])}
+        if not specs.keys() & {_STORED_SIZE, keys.LABEL}:  # A classifier needs no way back.
+            added[_STORED_SIZE] = Spec([2], np.int32)
         if self.coverage:
             added[keys.COVERAGE] = Spec([*specs[F.image].shape[:2], 1], np.uint8)
         if MASKS in specs:
@@ -69,6 +74,7 @@ class MarkOriginal(ImageStep):
 
     def apply(self, batch: ImageBatch, draws: BatchDraws) -> None:
         batch.columns[keys.CORNERS] = Column(None, np.tile(_CORNERS, (len(batch), 1, 1)))
+        batch.columns.setdefault(_STORED_SIZE, Column(None, batch.sizes.astype(np.int32)))
         if self.coverage:
             batch.pixels[keys.COVERAGE] = packed.nones(len(batch))
 
@@ -89,6 +95,8 @@ class OutputBlock(ImageStep):
     stddev: tuple[float, ...] = (1.0,)
     pad_to_multiple: int = 1
     pixel_mask: bool = False
+    mask_step_padding: bool = False
+    ignore_label: int = keys.IGNORE_LABEL  # the reader's
     class_ids: tuple[int, ...] | None = None  # rising; None is 1, 2, 3 and so on
 
     def __post_init__(self) -> None:
@@ -104,6 +112,8 @@ class OutputBlock(ImageStep):
             raise checks.wrong(self, "image_dtype", "with a mean or stddev, give a float type")
         if self.pixel_mask and self.form != "DICT":
             raise checks.wrong(self, "form", "pixel_mask needs DICT")
+        if self.mask_step_padding and not self.pixel_mask:
+            raise checks.wrong(self, "mask_step_padding", "set pixel_mask too")
         if self.dense_classes and 0 <= self.padding_class < len(self.class_ids or (1,)):
             raise checks.wrong(
                 self, "padding_class", "that is a class, so give another, such as -1"
@@ -118,7 +128,7 @@ class OutputBlock(ImageStep):
         return any(self.mean) or set(self.stddev) != {1}
 
     def specs(self, specs: Specs) -> Specs:
-        if keys.CORNERS not in specs or (self.pixel_mask and keys.COVERAGE not in specs):
+        if keys.CORNERS not in specs or (self.mask_step_padding and keys.COVERAGE not in specs):
             raise ConfigError(
                 'The output block needs the keys that start with "bakeline/". Let your user_step '
                 "pass on the keys that it does not know."
@@ -136,8 +146,14 @@ class OutputBlock(ImageStep):
         result = dict(with_image(specs, (height, width), dtype.lower()))
         if self.channels_first:
             result[F.image] = Spec([channels, height, width], dtype.lower())
-        if result.pop(keys.COVERAGE, None):
+        if self.pixel_mask:
+            result.pop(keys.COVERAGE, None)
             result[PIXEL_MASK] = Spec([height, width], np.uint8)
+        if keys.SHARES in specs:
+            result.pop(_SECOND_LABEL, None)
+            result[keys.LABEL] = result.pop(keys.SHARES)
+        if keys.LABELS in specs and self.form == "TORCHVISION":
+            result[keys.LABELS] = Spec([height, width], specs[keys.LABELS].dtype)
         result[ORIGINAL_CORNERS] = result.pop(keys.CORNERS)
         result[F.true_image_shape] = Spec([3], np.int32)
         if KEYPOINTS in specs and self.form == "TORCHVISION":
@@ -174,10 +190,15 @@ class OutputBlock(ImageStep):
         elif self.image_dtype == "UINT8":
             batch.recolor(render_ops.affine(count, 1, 0, clip=True))
             batch.recolor(render_ops.round_values(count))
-        batch.pad_pixels(batch.sizes + -batch.sizes % self.pad_to_multiple)
-        batch.channels_first = self.channels_first
-        if self.pixel_mask:
+        if keys.SHARES in batch.columns:
+            batch.columns[keys.LABEL] = batch.columns.pop(keys.SHARES)
+        if self.mask_step_padding:
             batch.pixels[PIXEL_MASK] = batch.pixels.pop(keys.COVERAGE)
+        elif self.pixel_mask:
+            batch.pixels[PIXEL_MASK] = packed.nones(count)
+            batch.first_ops[PIXEL_MASK] = len(batch.ops)
+        batch.pad_pixels(batch.sizes + -batch.sizes % self.pad_to_multiple)
+        batch.channels_first, batch.label_fill = self.channels_first, self.ignore_label
 
     def _objects(self, batch: ImageBatch, sizes: np.ndarray) -> None:
         rows, unit = batch.rows, sizes if self.pixel_boxes else np.ones_like(sizes)
@@ -261,11 +282,19 @@ class ImagesAndTargets(Form):
 
     def arrange(self, batch: Mapping[str, Any]) -> tuple[Any, Any]:
         if BOXES not in batch:
-            if "label" not in batch:
-                raise ConfigError(f'form: {self.form} needs boxes, or a feature named "label".')
-            if "mixup_label" in batch:
-                raise ConfigError(f"form: {self.form} has no place for mixup_label. Use DICT.")
-            return batch[F.image], batch["label"]
+            if keys.LABELS in batch:
+                return batch[F.image], batch[keys.LABELS]
+            if keys.LABEL not in batch:
+                raise ConfigError(
+                    f'form: {self.form} needs boxes, or a feature named "{keys.LABEL}" or '
+                    f'"{keys.LABELS}".'
+                )
+            if _SECOND_LABEL in batch:
+                raise ConfigError(
+                    f"form: {self.form} has no place for {_SECOND_LABEL}. For soft labels, set the "
+                    "output's one_hot_classes. For both labels, use form: DICT."
+                )
+            return batch[F.image], batch[keys.LABEL]
         targets = {name: batch[key] for name, key in _TARGETS.items() if key in batch}
         if self.form == "TORCHVISION":
             targets |= {key: batch[key] for key in (_COUNT, *PLACE_KEYS) if key in batch}

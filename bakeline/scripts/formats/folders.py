@@ -27,7 +27,7 @@ _CLASSES_SHOWN = 10
 _FEATURES = """\
 feature { key: "image" type: IMAGE }
 feature { key: "label" type: INT64 }
-# For batches, give the images one size: step { resize_image { new_height: 224 new_width: 224 } }
+# For batches, give the images one size: step { random_resized_crop { height: 224 width: 224 } }
 """
 
 

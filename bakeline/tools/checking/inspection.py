@@ -35,7 +35,8 @@ _OTHER_ID = Advice(
 _UNNAMED = Advice("box(es) with an id that the label map lacks", "Add these ids to the label map.")
 _NO_CLASS = Advice(
     "box(es) without a class",
-    "Store image/object/class/label; or image/object/class/text, and set label_map_path.",
+    "Store image/object/class/label; or image/object/class/text, and set label_map_path. To "
+    "classify whole images, declare image/class/label as a feature.",
 )
 _NOT_FINITE = Advice("tensor(s) with NaN or infinite values", "They can make a loss NaN.")
 

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from bakeline.data.layouts import segmentation, tensor, volume
+from bakeline.data.layouts import imagenet, segmentation, tensor, volume
 from bakeline.tools.checking.contents import Contents, Key
 
 
@@ -22,6 +22,8 @@ def propose(patterns: Sequence[str], contents: Contents, *, is_compressed: bool)
     label_map = None
     if layout == "declared":
         lines += _declarations(contents)
+    elif layout == "classification":
+        lines += _classification_options(contents.keys[imagenet.LABEL_KEY])
     elif layout in ("detection", "sequence"):
         label_map = _label_map(contents)
         lines += _detection_options(contents, layout) if label_map else ()
@@ -33,10 +35,22 @@ def _layout(keys: dict[str, Key]) -> str:
         "volume": volume.VERSION_KEY in keys,
         "sequence": "image/encoded" in keys and keys["image/encoded"].per_frame,
         "segmentation": segmentation.recognizes(keys),
+        "classification": imagenet.recognizes(keys) and _is_one_integer(keys[imagenet.LABEL_KEY]),
         "detection": any(name.startswith("image/object/") for name in keys),
         "tensor": tensor.VERSION_KEY in keys or all(key.tensor_shapes for key in keys.values()),
     }
     return next((layout for layout, applies in signs.items() if applies), "declared")
+
+
+def _is_one_integer(key: Key) -> bool:
+    return key.types == {"INT64"} and key.lengths.least == key.lengths.most == 1
+
+
+def _classification_options(label: Key) -> Iterator[str]:
+    for each in imagenet.FEATURES:
+        yield f'feature {{ key: "{each.key}" name: "{each.name}" type: {each.type} }}'
+    if label.values.least == 1:
+        yield "# The labels count from 1. For classes from 0: output { label_offset: -1 }"
 
 
 def _detection_options(contents: Contents, layout: str) -> Iterator[str]:

@@ -20,6 +20,7 @@ _SETTINGS = {
     "random_image_crop": "crop_height: 4 crop_width: 5",
     "random_mosaic": _SIZE,
     "random_resize_method": "target_height: 20 target_width: 24",
+    "random_resized_crop": _SIZE,
     "random_rgb_to_gray": "probability: 0.5",
     "random_rotation90": "keypoint_rot_permutation: [1, 0]",
     "random_scale_crop_and_pad_to_square": "output_size: 32",

@@ -64,6 +64,8 @@ class RandomAffine(PaddingStep):
             np.tan(np.radians([shear_y, shear_x])),
             sizes * (0.5 + np.transpose(shifts)),
         )
+        unblurred = (sizes - batch.sizes) // 2 + batch.sizes / 2
+        centres = np.where(chosen[:, None], centres, unblurred)
         matrices = affine(degrees, shears[0], shears[1], scales, batch.sizes / 2, centres)
         batch.warp(matrices, sizes, self.pad_color, self.min_visible)
 

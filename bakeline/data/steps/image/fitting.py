@@ -19,9 +19,10 @@ def check_size(step: Any, least: int = 1) -> None:
     checks.within(step, least, MOST_SIDE, "height", "width")
 
 
-def check_color(step: Any) -> None:
-    if len(step.pad_color) not in (1, 3) or not all(map(math.isfinite, step.pad_color)):
-        raise checks.wrong(step, "pad_color", "give one value, or red, green and blue")
+def check_color(step: Any, field: str = "pad_color") -> None:
+    color = getattr(step, field)
+    if len(color) not in (1, 3) or not all(map(math.isfinite, color)):
+        raise checks.wrong(step, field, "give one value, or red, green and blue")
 
 
 def fitted(sizes: np.ndarray, room: Any, most_scale: float = math.inf) -> np.ndarray:

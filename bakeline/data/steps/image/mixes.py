@@ -23,7 +23,7 @@ from bakeline.kernels.runtime.streams import StreamContext
 
 Columns = dict[str, Column]
 
-_WEIGHT, _SECOND = "mixup_weight", "mixup_"
+WEIGHT, SECOND = "mixup_weight", "mixup_"  # the latter starts the keys of a second image
 _SIDES = np.array([[0, 0], [0, 1], [1, 0], [1, 1]])  # of the centre, for each of a mosaic's tiles
 
 
@@ -52,7 +52,7 @@ class RandomMosaic(MixingStep, PaddingStep):
         if not specs.keys() & {BOXES, keys.LABELS, keys.MASK}:
             raise ConfigError(
                 "random_mosaic needs boxes or a label map, since other labels would describe only "
-                "one of its images. For classification, use random_mixup."
+                "one of its images. For classification, use random_mixup or random_cutmix."
             )
         return super().specs(specs)
 
@@ -87,12 +87,10 @@ class RandomMosaic(MixingStep, PaddingStep):
         return _joined(parts, 4, _masks(parts, specs, stream)) | pixels
 
 
-@dataclass(frozen=True)
-class RandomMixup(MixingStep):
-    """Of Zhang et al. 2018."""
+class LabelMix(MixingStep):
+    """Gives two images a share each, and their labels the same."""
 
-    alpha: float = 32.0
-    probability: float = 1.0
+    alpha: float
 
     copies: ClassVar[int] = 2
 
@@ -101,13 +99,48 @@ class RandomMixup(MixingStep):
         checks.fraction(self, "probability")
 
     def specs(self, specs: Specs) -> Specs:
-        _refuse_label_maps("random_mixup", specs)
-        if _WEIGHT in specs:
-            raise ConfigError(f"The example has a {_WEIGHT} already. Keep one random_mixup.")
+        if WEIGHT in specs and keys.SHARES not in specs:
+            raise ConfigError(
+                f"The example has a {WEIGHT} already. Keep one random_mixup or random_cutmix, "
+                "put them in a one_of, or set the output's one_hot_classes."
+            )
         labels = specs.keys() & {F.groundtruth_image_classes}
-        labels |= set() if BOXES in specs else specs.keys() - keys.KINDS.keys()
-        seconds = {_SECOND + key: specs[key] for key in sorted(labels)}
-        return {**super().specs(specs), **seconds, _WEIGHT: Spec([], np.float32)}
+        labels |= set() if BOXES in specs else specs.keys() - {*keys.KINDS, keys.SHARES}
+        seconds = {SECOND + key: specs[key] for key in sorted(labels) if not key.startswith(SECOND)}
+        return {**super().specs(specs), **seconds, WEIGHT: Spec([], np.float32)}
+
+    def _drawn_shares(self, draws: BatchDraws) -> np.ndarray:
+        from scipy import special  # which is slow to import
+
+        return special.betaincinv(self.alpha, self.alpha, draws.random())
+
+    @staticmethod
+    def _labels(parts: ImageBatch, weights: np.ndarray, specs: Specs) -> Columns:
+        """weights are the first images' shares."""
+        weights = weights.astype(np.float32)
+        added = {WEIGHT: Column(None, weights)}
+        for key, column in parts.columns.items():
+            if SECOND + key in specs:
+                added[SECOND + key] = column.take(range(1, len(parts), 2))
+        if keys.SHARES in specs:
+            shares = parts.columns[keys.SHARES].padded()
+            blend = shares[::2] + (shares[1::2] - shares[::2]) * (1 - weights[:, None])
+            added[keys.SHARES] = Column(None, blend)
+        return added
+
+
+@dataclass(frozen=True)
+class RandomMixup(LabelMix):
+    """Of Zhang et al. 2018."""
+
+    alpha: float = 32.0
+    probability: float = 1.0
+
+    keeps_boxes = True
+
+    def specs(self, specs: Specs) -> Specs:
+        _refuse_label_maps("random_mixup", specs)
+        return super().specs(specs)
 
     def mix(
         self,
@@ -117,17 +150,50 @@ class RandomMixup(MixingStep):
         specs: Specs,
         stream: StreamContext,
     ) -> Columns:
-        from scipy import special  # which is slow to import
-
-        weights = np.where(chosen, special.betaincinv(self.alpha, self.alpha, draws.random()), 1)
-        added = {_WEIGHT: Column(None, weights.astype(np.float32))}
-        for key, column in parts.columns.items():
-            if _SECOND + key in specs:
-                added[_SECOND + key] = column.take(range(1, len(parts), 2))
-        pixels, canvases = _first_drawn(parts, stream)
+        weights = np.where(chosen, self._drawn_shares(draws), 1)
+        added = self._labels(parts, weights, specs)
+        pixels, canvases = _first_drawn(parts, stream, stretch=keys.SHARES in specs)
         parts.kept &= _used(chosen, 2)[:, None]
         _draw_seconds(parts, canvases, chosen, stream, np.repeat(1 - weights, 2))
+        if keys.COVERAGE in pixels:
+            pixels[keys.COVERAGE] = _coverage_of_both(parts, stream)
         return _joined(parts, 2, _masks(parts, specs, stream)) | pixels | added
+
+
+@dataclass(frozen=True)
+class RandomCutmix(LabelMix):
+    """Of Yun et al. 2019."""
+
+    alpha: float = 1.0
+    probability: float = 1.0
+
+    def specs(self, specs: Specs) -> Specs:
+        if BOXES in specs:
+            raise ConfigError(
+                "random_cutmix cannot mix boxes; random_mosaic and random_copy_paste can. For "
+                "classification, set the output's one_hot_classes, or declare the features."
+            )
+        return super().specs(specs)
+
+    def mix(
+        self,
+        parts: ImageBatch,
+        chosen: np.ndarray,
+        draws: BatchDraws,
+        specs: Specs,
+        stream: StreamContext,
+    ) -> Columns:
+        sizes = parts.sizes[::2]
+        halves = (np.sqrt(chosen * self._drawn_shares(draws))[:, None] * sizes / 2).astype(np.int64)
+        centres = draws.pair(0, sizes)
+        corners = (centres - halves).clip(0)
+        sides = (centres + halves).clip(max=sizes) - corners
+        added = self._labels(parts, 1 - sides.prod(axis=1) / sizes.prod(axis=1), specs)
+        pixels, _ = _first_drawn(parts, stream, stretch=True)
+        corners, seconds = corners.repeat(2, axis=0), _seconds(sides.all(axis=1))
+        parts.crop(corners, sides.clip(1).repeat(2, axis=0), skip=~seconds)
+        _draw(parts, pixels, seconds, corners, stream)
+        return _joined(parts, 2, []) | pixels | added
 
 
 @dataclass(frozen=True)
@@ -172,6 +238,8 @@ class RandomCopyPaste(MixingStep):
         chosen = np.asarray(parts.kept[1::2].any(axis=1))
         for own in (2 * np.flatnonzero(chosen)).tolist():
             stencils[own + 1] = masks[own + 1].any(axis=0)
+            if keys.COVERAGE in pixels:
+                pixels[keys.COVERAGE].rows[own // 2][..., 0] |= stencils[own + 1]
         _draw_seconds(parts, canvases, chosen, stream, stencils=stencils)
         _cover(parts, masks, stencils, stream)
         return _joined(parts, 2, masks) | pixels
@@ -187,6 +255,11 @@ def _used(chosen: np.ndarray, count: int) -> np.ndarray:
     return (chosen[:, None] | (np.arange(count) == 0)).ravel()
 
 
+def _seconds(chosen: np.ndarray) -> np.ndarray:
+    """Which parts are the second of a chosen pair."""
+    return (chosen[:, None] & [False, True]).ravel()
+
+
 def _drawn(
     parts: ImageBatch,
     used: np.ndarray,
@@ -195,11 +268,20 @@ def _drawn(
     stream: StreamContext,
 ) -> tuple[Columns, Packed]:
     """New images and maps of these sizes, which the used parts fill, and the images again."""
-    results, count = {}, len(parts) // len(sizes)
+    results = {}
     for key in parts.pixels.keys() - {MASKS}:
         channels, dtype = (3, np.float32) if key == F.image else (1, np.uint8)
         made, _ = render.allocate(np.insert(sizes, 2, channels, axis=1), np.dtype(dtype), stream)
-        results[key], canvases = Column(*made), _for_parts(made.packed(), count, used)
+        results[key] = Column(*made)
+    _draw(parts, results, used, corners, stream)
+    return results, results[F.image].packed(stream)
+
+
+def _draw(
+    parts: ImageBatch, onto: Columns, used: np.ndarray, corners: np.ndarray, stream: StreamContext
+) -> None:
+    for key, column in onto.items():
+        canvases = _for_parts(column.packed(stream), len(parts) // column.shape[0], used)
         if key == F.image:
             render.draw(parts.pixels[key], parts.ops, canvases, corners, stream)
         else:
@@ -207,7 +289,6 @@ def _drawn(
             render.draw_maps(
                 parts.pixels[key], parts.ops, parts.sizes, canvases, corners, stream, fill
             )
-    return results, results[F.image].packed(stream)
 
 
 def _for_parts(canvases: Packed, count: int, used: np.ndarray) -> Packed:
@@ -217,10 +298,12 @@ def _for_parts(canvases: Packed, count: int, used: np.ndarray) -> Packed:
     return repeated
 
 
-def _first_drawn(parts: ImageBatch, stream: StreamContext) -> tuple[Columns, Packed]:
-    """Of pairs, whose second parts it letterboxes to the size of the first."""
+def _first_drawn(
+    parts: ImageBatch, stream: StreamContext, *, stretch: bool = False
+) -> tuple[Columns, Packed]:
+    """Of pairs, whose second parts it letterboxes, or stretches, to the size of the first."""
     sizes = np.repeat(parts.sizes[::2], 2, axis=0)
-    parts.resample(fitting.fitted(parts.sizes, sizes), antialias=True)
+    parts.resample(sizes if stretch else fitting.fitted(parts.sizes, sizes), antialias=True)
     parts.pad((sizes - parts.sizes) // 2, sizes)  # 0 suits any units
     return _drawn(parts, np.arange(len(parts)) % 2 == 0, 0 * sizes, sizes[::2], stream)
 
@@ -233,10 +316,22 @@ def _draw_seconds(
     opacities: Any = 1,
     stencils: Sequence[Array] = (),
 ) -> None:
-    targets = _for_parts(canvases, 2, (chosen[:, None] & [False, True]).ravel())
+    targets = _for_parts(canvases, 2, _seconds(chosen))
     render.draw(
         parts.pixels[F.image], parts.ops, targets, 0 * parts.sizes, stream, opacities, stencils
     )
+
+
+def _coverage_of_both(parts: ImageBatch, stream: StreamContext) -> Column:
+    """Of pairs of one size. Where a pair was not chosen, the first part is the second too."""
+    shapes, flats = np.insert(parts.sizes[::2], 2, 1, axis=1), []
+    for side in range(2):
+        made, _ = render.allocate(shapes, np.dtype(np.uint8), stream)
+        used = np.arange(len(parts)) % 2 == side
+        _draw(parts, {keys.COVERAGE: Column(*made)}, used, 0 * parts.sizes, stream)
+        flats.append(made.rows.owners[0] if made.rows else made.stack)
+    flats[1] |= flats[0]
+    return Column(*made)
 
 
 def _masks(parts: ImageBatch, specs: Specs, stream: StreamContext) -> list[Array]:

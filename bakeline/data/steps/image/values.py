@@ -106,7 +106,7 @@ class RandomBlackPatches(ColorStep):
     probability: float = 0.5
     size_to_image_ratio: float = 0.1
 
-    on_graph = is_random = True
+    on_graph = is_random = covers_pixels = True
     clips = False
 
     def __post_init__(self) -> None:

@@ -42,7 +42,7 @@ def _check_channels(step: Any, specs: Specs) -> None:
 
 def _pad_batch(batch: ImageBatch, least: Any, ignore_label: int) -> None:
     batch.label_fill = ignore_label
-    batch.pad_pixels(np.maximum(batch.sizes, least))
+    batch.pad(0, np.maximum(batch.sizes, least))
 
 
 @dataclass(frozen=True)
