@@ -44,7 +44,7 @@ racecheck: $(VENV)/ready
 	$(call sanitized,racecheck,and not threads)
 
 # The figures of docs/performance.md. Without a GPU, the CPU's alone.
-BENCHMARKS ?= skeletons foreground entropy bridge chain volumes cohort detection mosaic training ordering bucket growth soak
+BENCHMARKS ?= skeletons foreground entropy bridge chain volumes cohort detection mosaic classification training ordering bucket growth soak
 
 bench: $(BENCH_VENV)/ready
 	for name in $(BENCHMARKS); do $(BENCH_VENV)/bin/python -m benchmarks.$$name || exit; done

@@ -93,6 +93,7 @@ def _flags() -> flags.FlagValues:
 
 def _legend(chosen: Input, plan: Plan) -> Legend:
     from bakeline.builders import label_map_util
+    from bakeline.data.steps.class_label import ClassLabel
     from bakeline.data.steps.detection.normalizing import Preprocess
     from bakeline.data.steps.image.boxes import ScaleBoxesToPixelCoordinates
     from bakeline.data.steps.output import OutputBlock
@@ -102,8 +103,11 @@ def _legend(chosen: Input, plan: Plan) -> Legend:
     path = getattr(reader, "label_map_path", "")  # the segmentation dialect lacks it
     classes = label_map_util.create_categories_from_labelmap(path) if path else []
     preprocess = detection and detection.transform.preprocess
+    names = {category["id"]: category["name"] for category in classes}
+    for step in (step for step in plan.steps if isinstance(step, ClassLabel)):
+        names = {step.new_id(stored): name for stored, name in names.items()}
     return Legend(
-        class_names={category["id"]: category["name"] for category in classes},
+        class_names=names,
         ignore_label=chosen.ignore_label,
         normalizations=preprocess.normalizations if isinstance(preprocess, Preprocess) else (),
         boxes_in_pixels=not detection

@@ -100,6 +100,31 @@ def test_the_pixel_mask_marks_the_padding_of_every_step(tmp_path, device):
     np.testing.assert_array_equal(batch["pixel_mask"], batch["image"][..., 0] < 255)
 
 
+@pytest.mark.parametrize("device", KERNEL_DEVICES)
+@pytest.mark.parametrize("step", ["random_mixup {}", "random_copy_paste { object_probability: 1 }"])
+@pytest.mark.parametrize("size", ["letterbox { height: 64 width: 64 }", "random_affine {}"])
+def test_the_pixel_mask_covers_what_is_mixed_in(tmp_path, device, step, size):
+    text = f"kernel_device: {device} output {{ pixel_mask: true }}"
+    batch = next(
+        dataset_builder.build(painted.config(tmp_path, text, size, step), 12).as_numpy_iterator()
+    )
+    objects = batch["groundtruth_instance_masks"].any(axis=1)
+    assert objects.any() and batch["pixel_mask"][objects].all()
+    assert batch["pixel_mask"][:, :50, :50].mean() < 0.99
+
+
+@pytest.mark.parametrize("device", KERNEL_DEVICES)
+@pytest.mark.parametrize("text", ["box_format: CXCYWH", "mask_step_padding: false"])
+def test_detrs_pixel_mask_is_what_the_boxes_are_fractions_of(two, text, device):
+    output = f"output {{ pixel_mask: true pad_to_multiple: 8 {text} }}"
+    batch = first_batch(
+        two(f"kernel_device: {device} step {{ letterbox {{ height: 13 width: 14 }} }} {output}")
+    )
+    np.testing.assert_array_equal(
+        batch["pixel_mask"], [np.pad(np.ones((13, 14)), [(0, 3), (0, 2)])] * 2
+    )
+
+
 def test_the_keras_form_pads_to_the_batchs_longest(two):
     dataset = dataset_builder.build(
         two("output { form: KERAS } step { letterbox { height: 20 width: 20 } }"), 2

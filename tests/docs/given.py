@@ -148,6 +148,20 @@ def detectors():
     }
 
 
+def classification():
+    import keras
+
+    for number in range(10):
+        photo = detection_records.pixels(seed=number)
+        Image.fromarray(photo).save(_new(f"flowers/{['rose', 'tulip'][number % 2]}/{number}.png"))
+    values = {"image/encoded": detection_records.jpeg(photo), "image/class/label": [3]}
+    features = {key: detection_records.feature(value) for key, value in values.items()}
+    record = tf.train.Example(features={"feature": features}).SerializeToString()
+    support.write_records(_new("imagenet/train-0"), [record])
+    layers = keras.layers.GlobalAveragePooling2D(), keras.layers.Dense(2, "softmax")
+    return {"model": keras.Sequential(layers)}
+
+
 def engines():
     _detection_records("train.record")
     return {"train_step": lambda image, boxes: None}
@@ -202,6 +216,7 @@ def segmentation():
         "train_config { preprocessor_step { random_horizontal_flip {} } }"
     )
     Path("data.config").write_text('tf_record_input_reader { input_path: "val.tfrecord" }')
+    return {"model": lambda images: images}
 
 
 def steps():
@@ -261,6 +276,7 @@ def cohorts():
 BY_PAGE = {
     "README.md": readme,
     "training.md": training,
+    "classification.md": classification,
     "cohorts.md": cohorts,
     "commands.md": detection_project,
     "converting.md": converting,

@@ -24,6 +24,7 @@ EXAMPLES = ROOT / "examples"
 # The test that runs each file, or the example that loads it.
 RUN_BY = {
     "boxes.config": "examples/toy_data.py",
+    "classify.py": "tests/docs/test_examples.py",
     "cohort.config": "examples/segment_cohort.py",
     "detector.config": "tests/docs/test_examples.py",
     "entropy.config": "tests/docs/test_image_examples.py",
@@ -129,6 +130,12 @@ def test_a_detector_learns_from_the_batches_as_they_are(run_example, capsys, scr
     run_example(script, "--steps=25")
     first, *_, last = map(float, capsys.readouterr().out.split("Loss:")[1].split())
     assert last < first
+
+
+def test_a_classifier_learns_from_the_recipe(run_example, capsys):
+    pytest.importorskip("torch")
+    run_example("classify.py", "--epochs=6")
+    assert float(capsys.readouterr().out.split("Accuracy:")[1]) > 0.8
 
 
 def test_a_network_learns_from_a_transformed_dataset(run_example, capsys):

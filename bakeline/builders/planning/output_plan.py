@@ -66,7 +66,7 @@ def _label_steps(reader: Any, output: OutputBlock, specs: Specs) -> list[ClassLa
 def asks_for_label(reader: InputReader) -> bool:
     """Whether the output block would give a classifier's label, if there were no boxes."""
     output = reader.output
-    has_settings = any(map(output.HasField, _OF_THE_LABEL))
+    has_settings = output.dense_classes or any(map(output.HasField, _OF_THE_LABEL))
     return has_settings or output.form != output.DICT or keys.LABEL in output.y
 
 

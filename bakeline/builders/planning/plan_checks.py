@@ -6,6 +6,7 @@ from typing import Any
 
 from bakeline.builders.planning import record_checks
 from bakeline.data.core import keys
+from bakeline.data.core.choice import leaves
 from bakeline.data.core.keys import Kind
 from bakeline.data.core.plan import Plan
 from bakeline.data.core.specs import Specs
@@ -54,8 +55,8 @@ def problems(plan: Plan) -> list[str]:
 
 def _changed_shares(steps: Sequence[Step]) -> Iterator[str]:
     """A label can match the two images' shares only while all of their pixels stay."""
-    cutmix = next((i for i, s in enumerate(steps) if isinstance(s, RandomCutmix)), len(steps))
-    for step in steps[cutmix + 1 :]:
+    places = (i for i, s in enumerate(steps) if RandomCutmix in map(type, leaves([s])))
+    for step in leaves(steps[next(places, len(steps)) + 1 :]):
         if step.covers_pixels or (step.moves_pixels and not step.keeps_boxes):
             yield (
                 f"{step.name} would change the images' shares, by which random_cutmix has weighed "

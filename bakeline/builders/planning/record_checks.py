@@ -1,10 +1,10 @@
 """Compares a config with its records, to find the fields and steps that could never act on them."""
 
-import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from bakeline.builders.planning import output_plan
+from bakeline.data.core.choice import Choice, leaves
 from bakeline.data.core.plan import Layout, Plan, RecordSource, Source
 from bakeline.data.core.records import RecordFile
 from bakeline.data.core.warning_log import Finding, OnBadAnnotation
@@ -63,13 +63,18 @@ def with_crops_that_act(steps: tuple[Any, ...], source: Source) -> tuple[Any, ..
     def needs_all(step: Any) -> bool:
         return isinstance(step, crops.CropRule) and step.min_object_covered == 1
 
-    if not any(map(needs_all, steps)) or _has_boxes(source):
+    def acting(step: Any) -> Any:
+        if isinstance(step, Choice):
+            return step.but(step=tuple(map(acting, step.step)))
+        return step.but(min_object_covered=0) if needs_all(step) else step
+
+    if not any(map(needs_all, leaves(steps))) or _has_boxes(source):
         return steps
-    return tuple(dataclasses.replace(s, min_object_covered=0) if needs_all(s) else s for s in steps)
+    return tuple(map(acting, steps))
 
 
 def problems(plan: Plan) -> Iterator[str]:
-    for step in plan.steps:
+    for step in leaves(plan.steps):
         is_stuck = isinstance(step, crops.CropRule) and step.min_object_covered > step.max_area
         if (is_stuck or step.needs_boxes) and not _has_boxes(plan.source):
             cure = "Set min_object_covered: 0." if is_stuck else "Remove it."

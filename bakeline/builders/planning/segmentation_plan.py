@@ -141,6 +141,12 @@ def padding_label(ignore_labels: Sequence[int]) -> int:
     return ignore_labels[0]
 
 
+def ignore_labels(reader: Any) -> list[int]:
+    """Of a reader of either dialect. The one that pads comes first."""
+    listed = getattr(reader, "ignore_label", ())
+    return [padding_label(listed), *listed]
+
+
 def _check(reader: InputReader, num_epoch: Any) -> None:
     if num_epoch is not None and not isinstance(num_epoch, numbers.Integral):
         raise ConfigError(f"num_epoch is {num_epoch!r}; give an integer, where 0 is endless.")

@@ -91,14 +91,20 @@ def keypoint_order(reader: InputReader, forward: np.ndarray, count: int) -> np.n
 
 
 def steps_of(reader: Any, *kinds: type[Step]) -> list[Any]:
-    """Builds only those of the reader's steps that are of these classes."""
+    """Builds only those of the reader's steps that are of these classes, also from a one_of."""
     names = {name for name, step in step_builder.STEPS.items() if issubclass(step, kinds)}
-    chosen = (
-        each
-        for each in getattr(reader, "step", ())
-        if each.WhichOneof("preprocessing_step") in names
-    )
-    return list(map(step_builder.build, chosen))
+    found = []
+    for each in getattr(reader, "step", ()):
+        if each.WhichOneof("preprocessing_step") in names:
+            found.append(step_builder.build(each))
+        found += map(_as_optional, steps_of(each.one_of, *kinds))
+    return found
+
+
+def _as_optional(step: Any) -> Any:
+    """Of a flip or a turn, it matters whether it is drawn always, sometimes or never."""
+    is_turn = isinstance(step, RandomFlip | RandomRotation90)
+    return step.but(probability=step.probability / 2) if is_turn else step
 
 
 def remaps_of(reader: Any) -> list[Any]:

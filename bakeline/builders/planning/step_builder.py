@@ -8,10 +8,12 @@ from typing import Any, TypeAlias
 
 from google.protobuf.message import Message
 
+from bakeline.builders.planning import choice_builder
 from bakeline.data.core.keys import IGNORE_LABEL
 from bakeline.data.core.step import Step
 from bakeline.data.steps.image import (
     boxes,
+    choices,
     colors,
     crops,
     distortions,
@@ -34,6 +36,7 @@ from bakeline.protos.segmentation_steps_pb2 import PreprocessorStep
 
 # None stands for a command, which cannot be given any and leaves them out.
 UserSteps: TypeAlias = Mapping[str, Callable[..., Any]] | None
+Inherited: TypeAlias = Mapping[str, Mapping[str, Any]] | None
 
 # Each step takes its message's fields as keyword arguments.
 _CLASSES: tuple[type[Step], ...] = (
@@ -43,6 +46,7 @@ _CLASSES: tuple[type[Step], ...] = (
     boxes.RemapClasses,
     boxes.RemapLabels,
     boxes.ScaleBoxesToPixelCoordinates,
+    choices.OneOf,
     colors.AdjustGamma,
     colors.RandomAdjustBrightness,
     colors.RandomAdjustContrast,
@@ -134,7 +138,7 @@ _LOG = logging.getLogger("bakeline")
 
 def build_all(
     configs: Iterable[Any],
-    inherited: Mapping[str, Mapping[str, Any]] | None = None,
+    inherited: Inherited = None,
     user_steps: UserSteps = None,
 ) -> list[Step]:
     """A reader's steps. A filter by entropy gets the step that computes it, if none came before.
@@ -147,8 +151,7 @@ def build_all(
         if config.HasField("user_step"):
             steps += _user_step(config.user_step.name, user_steps)
             continue
-        name, make, settings = read(config)
-        step = make(**{**settings, **(inherited or {}).get(name, {})})
+        step = build(config, inherited=inherited)
         has_entropy |= isinstance(step, entropy.ComputeEntropy)
         if isinstance(step, entropy.FilterByEntropy) and not has_entropy:
             steps.append(entropy.ComputeEntropy())
@@ -205,13 +208,13 @@ def build_for_segmentation(configs: Iterable[Message], ignore_label: int) -> tup
     return (*built, label_maps.ImageToFloat()) if built else ()
 
 
-def build(config: Message, ignore_label: int = IGNORE_LABEL) -> Any:
-    _, make, settings = read(config, ignore_label)
+def build(config: Message, ignore_label: int = IGNORE_LABEL, inherited: Inherited = None) -> Any:
+    _, make, settings = read(config, ignore_label, inherited)
     return make(**settings)
 
 
 def read(
-    config: Message, ignore_label: int = IGNORE_LABEL
+    config: Any, ignore_label: int = IGNORE_LABEL, inherited: Inherited = None
 ) -> tuple[str, Callable[..., Any], dict[str, Any]]:
     """A step message's name, the function that makes its step from settings, and its settings."""
     table = SEGMENTATION_STEPS if isinstance(config, PreprocessorStep) else STEPS
@@ -219,8 +222,15 @@ def read(
     if name is None:
         raise ConfigError(f"A step is empty. It needs one of: {', '.join(sorted(table))}.")
     if name == "user_step":
-        raise ConfigError("A user_step is for a reader or an input function, with user_steps=.")
-    settings = plain_fields(getattr(config, name))
+        raise ConfigError(
+            "A user_step is for a reader or an input function, with user_steps=, and cannot be in "
+            "a one_of. To make it optional, let its function draw from its seed."
+        )
+    settings = {**plain_fields(getattr(config, name)), **(inherited or {}).get(name, {})}
+    kind: Callable[..., Any] = table[name]
+    if kind is choices.OneOf:
+        kind = choice_builder.build
+        settings["step"] = tuple(build(each, inherited=inherited) for each in config.one_of.step)
     if settings.pop("int_seed", None) is not None:
         _LOG.warning("int_seed has no effect. The reader's seed replaces it.")
     if "ignore_label" in inspect.signature(table[name]).parameters:
@@ -228,7 +238,7 @@ def read(
 
     def make(**settings: Any) -> Any:
         try:
-            return table[name](**settings)
+            return kind(**settings)
         except ConfigError as error:
             raise ConfigError(f"In step {name}: {error}") from None
 

@@ -4,17 +4,18 @@ So a position is still all the state, and no value depends on the batch size.
 """
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from bakeline.data.core.column import Column
+from bakeline.data.core.column import Column, joined
 from bakeline.data.core.plan import Plan
 from bakeline.data.core.records import BORROWED
 from bakeline.data.core.specs import Specs
 from bakeline.data.engine.chunk import Chunk, of_origins
 from bakeline.data.order.draws import BatchDraws
 from bakeline.data.steps import batch_pixels
+from bakeline.data.steps.image.choices import OneOfMixes
 from bakeline.data.steps.image_step import MixingStep
 from bakeline.kernels.runtime.streams import Executor, StreamContext
 
@@ -65,14 +66,24 @@ class Mixing:
     def members(self, hosts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For origins [B, 4]: those to mix, [B, copies, 4], and which of them are read."""
         origins = np.repeat(hosts[:, None], self._step.copies, axis=1)
-        wanted = np.ones(origins.shape[:2], bool)
-        wanted[:, 1:] = self._chosen(draws := BatchDraws(hosts, self._draw_id))[:, None]
+        wanted = np.tile(np.arange(self._step.copies) == 0, (len(hosts), 1))
+        for step, places, draws in self._ways(hosts):
+            wanted[places, 1 : step.copies] = _chosen(step, draws)[:, None]
         if self._ends[-1]:
-            origins[:, 1:] = self._borrowed(draws.keys, self._step.copies - 1)
+            keys = BatchDraws(hosts, self._draw_id).keys
+            origins[:, 1:] = self._borrowed(keys, self._step.copies - 1)
         return origins, wanted
 
-    def _chosen(self, draws: BatchDraws) -> np.ndarray:
-        return draws.random() < self._step.probability
+    def _ways(self, hosts: np.ndarray) -> Iterator[tuple[MixingStep, np.ndarray, BatchDraws]]:
+        """Each step that some of the hosts get, with their places and their draws."""
+        draws = BatchDraws(hosts, self._draw_id)
+        if not isinstance(self._step, OneOfMixes):
+            yield self._step, np.arange(len(hosts)), draws
+            return
+        picks = self._step.picks(draws.random())
+        for number, step in enumerate(self._step.ways):
+            if len(places := np.flatnonzero(picks == number)):
+                yield step, places, BatchDraws(hosts[places], self._draw_id).branch(number)
 
     def _borrowed(self, keys: np.ndarray, count: int) -> np.ndarray:
         """Origins [B, count, 4], of sets drawn by their weights."""
@@ -86,10 +97,22 @@ class Mixing:
         return np.column_stack(columns).reshape(len(keys), count, 4)
 
     def _mixed(self, parts: Chunk, result: Chunk, stream: StreamContext) -> dict[str, Column]:
-        batch = batch_pixels.batch_of(
-            parts.columns, self._before, parts.origins[:, 2], self._policy
-        )
-        draws = BatchDraws(result.origins, self._draw_id)
-        with np.errstate(all="ignore"):
-            columns = self._step.mix(batch, self._chosen(draws), draws, self.specs, stream)
-        return {key: columns[key] for key in self.specs}
+        made, order = [], []
+        for step, places, draws in self._ways(result.origins):
+            members = (places[:, None] * self._step.copies + np.arange(step.copies)).ravel()
+            own = parts if len(members) == len(parts) else parts.take(members.tolist())
+            batch = batch_pixels.batch_of(
+                own.columns, self._before, own.origins[:, 2], self._policy
+            )
+            with np.errstate(all="ignore"):
+                columns = step.mix(batch, _chosen(step, draws), draws, self.specs, stream)
+            made.append(OneOfMixes.completed(columns, self.specs))
+            order.append(places)
+        if len(made) == 1:
+            return {key: made[0][key] for key in self.specs}
+        back = np.concatenate(order).argsort().tolist()
+        return {key: joined([each[key] for each in made]).take(back) for key in self.specs}
+
+
+def _chosen(step: MixingStep, draws: BatchDraws) -> np.ndarray:
+    return draws.random() < step.probability

@@ -70,6 +70,10 @@ class BatchDraws:
     def index(self, count: int) -> np.ndarray:
         return (self.random() * count).astype(np.int64)
 
+    def branch(self, number: int) -> "BatchDraws":
+        """Independent draws for a part of the step. It takes no slot."""
+        return BatchDraws(self.keys.reshape(-1, 1), number)
+
 
 def for_step(origins: np.ndarray, index: int) -> list[Draws]:
     """Takes int64 [B, 4] origins, and the step's index in the config."""

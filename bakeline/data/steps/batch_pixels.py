@@ -225,6 +225,7 @@ def _background_ops(
             to_mean = [*ops[:k], render_ops.window(old, -1, np.ones_like(old), None)]
             _, means = render.images(batch.pixels[F.image], to_mean, np.dtype(np.float32), stream)
             ops[k] = render_ops.window(old, corners, op.sizes, stream.download([means])[0][:, 0, 0])
+            ops[k].words[:, 0] = op.words[:, 0]  # A one_of may have left some images out.
     ops = render_ops.for_layer(ops, like_image=True)
     if dtype.kind == "u":  # A fill beyond its range would wrap around.
         unit = np.iinfo(dtype).max / 255

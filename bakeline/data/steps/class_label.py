@@ -50,6 +50,9 @@ class ClassLabel(ImageStep):
         shares = {SHARES: Spec([self.one_hot_classes])} if self.one_hot_classes else {}
         return {**super().specs(specs), LABEL: label.but(dtype=np.int64), **shares}
 
+    def new_id(self, stored: int) -> int:
+        return self.class_ids.index(stored) if self.class_ids else stored + self.label_offset
+
     def apply(self, batch: ImageBatch, draws: BatchDraws) -> None:
         given = batch.columns[LABEL].padded()
         stored, count = given.ravel().astype(np.int64), self.one_hot_classes

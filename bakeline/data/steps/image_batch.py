@@ -5,6 +5,7 @@ annotations, and note ops for kernels/images/render.py. Sizes and corners are in
 first.
 """
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -128,6 +129,38 @@ class ImageBatch:
         shapes = np.full((len(self), 3), self.channels, np.int32)
         shapes[:, :2] = self.sizes
         return Column(None, shapes)
+
+    def fork(self) -> "ImageBatch":
+        """A batch in the same state, but without ops, on which to try a step for `adopt`."""
+        trial = copy.copy(self)
+        trial.columns, trial.rows, trial.kept = (
+            dict(self.columns),
+            dict(self.rows),
+            self.kept.copy(),
+        )
+        trial.ops, trial.cut = [], None
+        return trial
+
+    def adopt(self, trial: "ImageBatch", chosen: np.ndarray) -> None:
+        """Takes what was done to a fork, for the images for which bool [B] chosen is true."""
+
+        def merged(new: np.ndarray, old: np.ndarray) -> np.ndarray:
+            return (
+                old if new is old else np.where(chosen.reshape(-1, *[1] * (old.ndim - 1)), new, old)
+            )
+
+        before, self.channels = self.sizes, trial.channels
+        for op in trial.ops:
+            sizes = None if op.sizes is None else merged(op.sizes, before)
+            if (op := op.only(chosen)._replace(sizes=sizes)).words[:, 0].any():
+                self.ops.append(op)
+        self.sizes, self.kept = merged(trial.sizes, before), merged(trial.kept, self.kept)
+        self.rows = {key: merged(trial.rows[key], rows) for key, rows in self.rows.items()}
+        if corners := self.columns.get(keys.CORNERS):
+            moved = merged(trial.columns[keys.CORNERS].padded(), corners.padded())
+            self.columns[keys.CORNERS] = Column(None, moved)
+        if (cut := trial.cut) is not None:
+            self._note_cut(lambda: cut & chosen[:, None])
 
     def recolor(self, op: render_ops.Op) -> None:
         self.ops.append(op)

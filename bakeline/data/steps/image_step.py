@@ -1,6 +1,5 @@
 """What the steps for 2D images have in common."""
 
-import abc
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
@@ -89,7 +88,7 @@ class PaddingStep(ImageStep):
         yield from range_checks.color(specs[F.image].range, setting, self.pad_color)
 
 
-class MixingStep(ImageStep, abc.ABC):
+class MixingStep(ImageStep):
     """Makes one example of `copies`: itself and others. It has `mix` in place of `apply`."""
 
     probability: float
@@ -108,7 +107,6 @@ class MixingStep(ImageStep, abc.ABC):
             )
         return super().specs(specs)
 
-    @abc.abstractmethod
     def mix(
         self,
         parts: ImageBatch,
@@ -118,6 +116,7 @@ class MixingStep(ImageStep, abc.ABC):
         stream: StreamContext,
     ) -> dict[str, Column]:
         """parts has each example and then its others, which count only where bool [B] chosen."""
+        raise NotImplementedError
 
 
 class CheckRows(ImageStep):

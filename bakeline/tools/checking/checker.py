@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from bakeline.builders import label_map_util
 from bakeline.builders.planning import plan_checks
+from bakeline.data.core.choice import leaves
 from bakeline.data.core.plan import Plan
 from bakeline.data.core.records import RecordFile
 from bakeline.data.core.warning_log import Finding, WarningKind
@@ -141,7 +142,8 @@ def _expectations(item: config_file.Input, plan: Plan, names: dict[int, str]) ->
     reader = item.reader
     if item.detection:
         relabels = any(
-            isinstance(step, RemapLabels | DropLabelProbabilistically) for step in plan.steps
+            isinstance(step, RemapLabels | DropLabelProbabilistically)
+            for step in leaves(plan.steps)
         )
         num_classes = None if relabels else item.detection.transform.num_classes
         sizes = item.detection.shapes.sizes

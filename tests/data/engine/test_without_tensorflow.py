@@ -26,6 +26,12 @@ CONFIGS = {
     + """feature { key: "picture" type: IMAGE name: "image" }
     feature { key: "label" type: INT64 }"""
     + steps("random_horizontal_flip; rand_augment"),
+    "recipe": pinned.records("classes")
+    + """feature { key: "picture" type: IMAGE name: "image" }
+    feature { key: "label" type: INT64 } output { one_hot_classes: 6 }
+    step { random_resized_crop { height: 5 width: 5 } }
+    step { one_of { probability: 0.5 step { random_erasing {} } } }
+    step { one_of { step { random_cutmix {} } step { random_mixup {} } } }""",
     "matting": pinned.MATTING,
     "volume_records": pinned.CASES["volume_records"],
     "stored_volume": pinned.STORED_VOLUME.replace("/proc/self/cwd/", ""),

@@ -11,6 +11,7 @@ _SETTINGS = {
     "filter_by_entropy": "minimum: 0",
     "letterbox": _SIZE,
     "normalize_image": "original_maxval: 255",
+    "one_of": "probability: 0.7 step { random_crop_image {} } step { random_adjust_hue {} }",
     "one_hot_labels": "num_classes: 4",
     "random_absolute_pad_image": "max_height_padding: 9 max_width_padding: 5",
     "random_black_patches": "size_to_image_ratio: 0.3",

@@ -59,6 +59,8 @@ def plan_of(name, is_segmentation, is_sized, paths):
         path, first = paths["volumes"], "random_crop_volume { shape: [6, 6, 3] }"
     elif issubclass(kind, MattingStep):
         path = paths["subjects"]
+    elif name == "random_cutmix":
+        path = paths["labels"]
     else:
         text += f"{painted.ANNOTATED} load_multiclass_scores: {not issubclass(kind, MixingStep)} "
     text += f"step {{ {first} }} " * is_sized + f"step {{ {text_of(name)} }}"

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from bakeline.data.codecs.images import DEFAULT_OPTIONS
 from bakeline.data.core.plan import Plan
 from bakeline.data.core.step import Numbered, Step
+from bakeline.data.steps.class_label import ClassLabel
 from bakeline.data.steps.detection.model_steps import DecodePixels, MakeTargets, PrepareLabels
 from bakeline.data.steps.volume import volume_pass
 from bakeline.data.tf.steps import view
@@ -13,8 +14,11 @@ from bakeline.data.tf.steps.fast_path import FastTransform
 
 
 def fused(plan: Plan) -> list[Numbered]:
-    groups = itertools.groupby(volume_pass.fold(plan.numbered), lambda each: each.draw_id)
-    return [Numbered(draw_id, _as_one([s for _, s in group], plan)) for draw_id, group in groups]
+    groups = itertools.groupby(
+        volume_pass.fold(plan.numbered),
+        lambda each: (each.draw_id, isinstance(each.step, ClassLabel)),  # which only borrows its id
+    )
+    return [Numbered(key[0], _as_one([s for _, s in group], plan)) for key, group in groups]
 
 
 def _as_one(steps: Sequence[Step], plan: Plan) -> Step:

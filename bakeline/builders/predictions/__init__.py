@@ -1,0 +1,1 @@
+"""What `results` does with a model's predictions."""
