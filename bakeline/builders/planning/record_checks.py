@@ -1,13 +1,14 @@
 """Compares a config with its records, to find the fields and steps that could never act on them."""
 
-import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from bakeline.builders.planning import output_plan
+from bakeline.data.core.choice import Choice, leaves
 from bakeline.data.core.plan import Layout, Plan, RecordSource, Source
 from bakeline.data.core.records import RecordFile
 from bakeline.data.core.warning_log import Finding, OnBadAnnotation
-from bakeline.data.layouts import detection, keypoints
+from bakeline.data.layouts import detection, imagenet, keypoints
 from bakeline.data.layouts.detection import DetectionLayout
 from bakeline.data.layouts.sequence import SequenceLayout
 from bakeline.data.layouts.vocabulary import Vocabulary
@@ -43,6 +44,15 @@ def require_use(reader: InputReader, layout: Layout) -> None:
             raise ConfigError(f"{field.name} would have no effect on these records. {cure}")
 
 
+def are_for_a_classifier(reader: InputReader, files: Sequence[RecordFile]) -> bool:
+    """Whether they are like ImageNet's, and the output block can use only their labels."""
+    if not reader.HasField("output"):
+        return False
+    found = {key for _, features in sampling.head(files) for key in features}
+    would_lack_classes = _BOXES in found and output_plan.changes_examples(reader)
+    return imagenet.recognizes(found) and (output_plan.asks_for_label(reader) or would_lack_classes)
+
+
 def has_key(files: Sequence[RecordFile], key: str) -> bool:
     return sampling.any_record(files, lambda features: key in features, f'"{key}"')
 
@@ -53,13 +63,18 @@ def with_crops_that_act(steps: tuple[Any, ...], source: Source) -> tuple[Any, ..
     def needs_all(step: Any) -> bool:
         return isinstance(step, crops.CropRule) and step.min_object_covered == 1
 
-    if not any(map(needs_all, steps)) or _has_boxes(source):
+    def acting(step: Any) -> Any:
+        if isinstance(step, Choice):
+            return step.but(step=tuple(map(acting, step.step)))
+        return step.but(min_object_covered=0) if needs_all(step) else step
+
+    if not any(map(needs_all, leaves(steps))) or _has_boxes(source):
         return steps
-    return tuple(dataclasses.replace(s, min_object_covered=0) if needs_all(s) else s for s in steps)
+    return tuple(map(acting, steps))
 
 
 def problems(plan: Plan) -> Iterator[str]:
-    for step in plan.steps:
+    for step in leaves(plan.steps):
         is_stuck = isinstance(step, crops.CropRule) and step.min_object_covered > step.max_area
         if (is_stuck or step.needs_boxes) and not _has_boxes(plan.source):
             cure = "Set min_object_covered: 0." if is_stuck else "Remove it."

@@ -30,7 +30,7 @@ class Source(NamedTuple):
 
 def of_reader(reader: InputReader) -> Source:
     """Goes by the first record of each input_path, the label map and the steps that remap."""
-    records = list(_first_records(reader))
+    records = list(first_records(reader))
     tables = [
         SourceIds.decode(each[source_ids.KEY].bytes_list.value[0])
         for each in records
@@ -90,19 +90,29 @@ def keypoint_order(reader: InputReader, forward: np.ndarray, count: int) -> np.n
     return np.argsort(orders.pop())
 
 
-def steps_of(reader: InputReader, *kinds: type[Step]) -> list[Any]:
-    """Builds only those of the reader's steps that are of these classes."""
+def steps_of(reader: Any, *kinds: type[Step]) -> list[Any]:
+    """Builds only those of the reader's steps that are of these classes, also from a one_of."""
     names = {name for name, step in step_builder.STEPS.items() if issubclass(step, kinds)}
-    chosen = (each for each in reader.step if each.WhichOneof("preprocessing_step") in names)
-    return list(map(step_builder.build, chosen))
+    found = []
+    for each in getattr(reader, "step", ()):
+        if each.WhichOneof("preprocessing_step") in names:
+            found.append(step_builder.build(each))
+        found += map(_as_optional, steps_of(each.one_of, *kinds))
+    return found
 
 
-def remaps_of(reader: InputReader) -> list[Any]:
+def _as_optional(step: Any) -> Any:
+    """Of a flip or a turn, it matters whether it is drawn always, sometimes or never."""
+    is_turn = isinstance(step, RandomFlip | RandomRotation90)
+    return step.but(probability=step.probability / 2) if is_turn else step
+
+
+def remaps_of(reader: Any) -> list[Any]:
     """The steps that change class ids. Each has a `new_id`."""
     return steps_of(reader, RemapLabels, RemapClasses)
 
 
-def _first_records(reader: InputReader) -> Iterator[Any]:
+def first_records(reader: InputReader) -> Iterator[Any]:
     """The features of each, if they are Examples."""
     for pattern in reader.tf_record_input_reader.input_path:
         paths = record_files.expand(pattern)[:_FILES_TRIED]

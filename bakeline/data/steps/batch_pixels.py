@@ -193,7 +193,8 @@ def rendered(
         maps = packed.pack(batch.pixels[key], stream)
         first, shapes = np.zeros((len(batch), 1), int), np.insert(batch.sizes, 0, 1, axis=1)
         planes, dtype = maps.reshaped(maps.shapes[:, [2, 0, 1]]), specs[key].dtype
-        made = render.planes(planes, first, shapes, batch.ops, dtype, stream, fill_of(batch, key))
+        ops = batch.ops[batch.first_ops.get(key, 0) :]
+        made = render.planes(planes, first, shapes, ops, dtype, stream, fill_of(batch, key))
         results[key] = _with_shapes(made, shapes[:, [1, 2, 0][: specs[key].rank]])
     return results
 
@@ -224,6 +225,7 @@ def _background_ops(
             to_mean = [*ops[:k], render_ops.window(old, -1, np.ones_like(old), None)]
             _, means = render.images(batch.pixels[F.image], to_mean, np.dtype(np.float32), stream)
             ops[k] = render_ops.window(old, corners, op.sizes, stream.download([means])[0][:, 0, 0])
+            ops[k].words[:, 0] = op.words[:, 0]  # A one_of may have left some images out.
     ops = render_ops.for_layer(ops, like_image=True)
     if dtype.kind == "u":  # A fill beyond its range would wrap around.
         unit = np.iinfo(dtype).max / 255
