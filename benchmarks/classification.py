@@ -163,7 +163,7 @@ def torchvision_loader(files, mixes):
         [v2.CutMix(num_classes=CLASSES), v2.MixUp(alpha=0.2, num_classes=CLASSES)]
     )
     # Where shared memory is small, the workers do all the work, but send only a few images.
-    is_roomy = shutil.disk_usage("/dev/shm").free > 3 * parallel.cores() * BATCH_SIZE * 12 * SIZE**2
+    is_roomy = shutil.disk_usage("/dev/shm").free > 4 * parallel.cores() * BATCH_SIZE * 12 * SIZE**2
     if not is_roomy:
         print("/dev/shm is small, so torchvision is spared the copy between processes.")
 
@@ -207,13 +207,11 @@ def summary(batches, count, mixes):
 
 def in_rounds(batches, mixes):
     """All of a DataLoader's workers finish at about the same time, so whole rounds are timed."""
-    seen, count = summary(batches, parallel.cores(), mixes), 3 * parallel.cores()
-    for _ in range(2 * parallel.cores()):  # those that it may have made meanwhile
-        next(batches)
+    first, count = list(itertools.islice(batches, parallel.cores())), 2 * parallel.cores()
     start = time.perf_counter()
     for _ in range(count):
         next(batches)
-    return count * BATCH_SIZE / (time.perf_counter() - start), seen
+    return count * BATCH_SIZE / (time.perf_counter() - start), summary(first, len(first), mixes)
 
 
 def steadily(batches, mixes):
@@ -271,7 +269,8 @@ def main():
             if rates := [results[name][0] for name in results if name.startswith(peer)]:
                 print(f"{'With' if mixes else 'Without'} mixing: {rate / max(rates):.2f}x {peer}")
         for name, (_, theirs) in results.items():
-            if (abs(np.subtract(seen, theirs)) > (0.15, 0.1, 0.025)).any():
+            # torchvision draws one way of mixing for a whole batch, and MixUp hides what is erased.
+            if (abs(np.subtract(seen, theirs)) > (0.15, 0.1, 0.06 if mixes else 0.02)).any():
                 print(f"The pixels of {name} differ from ours.")
                 has_failed = True
     sys.exit(has_failed)
