@@ -11,11 +11,16 @@ from numba.extending import intrinsic
 
 from bakeline.kernels.runtime import cuda, driver, pinned, threads
 from bakeline.kernels.runtime.arrays import Array, gpu_of
+from bakeline.kernels.runtime.commands import memmove
 from bakeline.kernels.runtime.devices import Gpu, import_cupy
 from bakeline.kernels.runtime.streams import ALIGNMENT, StreamContext
 from bakeline.kernels.runtime.threads import cpu_kernel
 
 _BLOCK, _ROWS_FOR_A_BLOCK, _MOST_BLOCKS = 256, 4, 256
+
+
+class Lasting(list[Array]):
+    """A cache's blocks, as one owner."""
 
 
 class Packed(Sequence[Array]):
@@ -49,6 +54,12 @@ class Packed(Sequence[Array]):
         """In bytes."""
         return self.shapes.prod(axis=1) * self.dtype.itemsize
 
+    @property
+    def nbytes(self) -> int:
+        """What it keeps alive that would not be there anyway."""
+        is_lasting = all(type(owner) is Lasting for owner in self.owners)
+        return 0 if is_lasting else int(self.sizes.sum())
+
     def take(self, indices: Any) -> "Packed":
         """Takes a slice, or an array of indices."""
         taken = self.addresses[indices], self.shapes[indices]
@@ -61,7 +72,7 @@ class Packed(Sequence[Array]):
         """On the stream's device, where it stays alive until the stream's work is done."""
         moved = self
         if self.gpu is None and stream.device != "cpu" and self.addresses.any():
-            if len(self.owners) > 1:
+            if len(self.owners) > 1 or not self.addresses.all():
                 return pack(list(self), stream)
             first, whole = int(self.addresses.min()), self.owners[0].reshape(-1).view(np.uint8)
             start, stop = first, int((self.addresses + self.sizes).max())
@@ -186,11 +197,6 @@ def pointer(_: Any, address: Any) -> Any:
         return builder.inttoptr(values[0], context.get_value_type(numba.types.voidptr))
 
     return numba.types.voidptr(numba.int64), generate
-
-
-memmove = numba.types.ExternalFunction(
-    "memmove", numba.int64(numba.int64, numba.int64, numba.int64)
-)
 
 
 @cpu_kernel

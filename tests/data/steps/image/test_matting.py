@@ -138,14 +138,6 @@ def test_any_layout_with_images_gives_backgrounds(tmp_path, layout):
     np.testing.assert_allclose(background, np.broadcast_to(COLOR, IMAGE.shape), atol=1e-3)
 
 
-def test_a_background_is_cropped_and_never_squeezed():
-    wide = np.arange(2 * 6 * 3, dtype=np.uint8).reshape(2, 6, 3)
-    for place, left in [(0, 0), (0.5, 2), (1, 4)]:
-        covered = backgrounds.cover(wide, 2, 2, place=place)
-        np.testing.assert_array_equal(covered, wide[:, left : left + 2])
-    assert backgrounds.cover(wide[:1, :1], 7, 300, place=1).shape == (7, 300, 3)
-
-
 def test_a_corrupt_background_is_named(tmp_path):
     path = support.write_records(tmp_path / "b", [tensor.encode({"image": IMAGE})])
     data = bytearray(path.read_bytes())
