@@ -1,4 +1,8 @@
-"""Loads config files: a bare InputReader or a whole pipeline, for detection or segmentation."""
+"""Loads config files: a bare InputReader or a whole pipeline, for detection or segmentation.
+
+A config may have 64 MiB, nested 64 deep. Unlike the Object Detection API's, overrides may name a
+field that the file has not set, and num_classes changes a CenterNet too.
+"""
 
 import os
 from collections.abc import Mapping, Sequence

@@ -19,6 +19,11 @@ def build(config: Any) -> list[Loader]:
     """Returns one loader for a dict, or one for each dict of a list.
 
     A config has a `sampler`, or else a `dataset`, all of which is read in order.
+
+    With a dataset, batch_size is 10 and drop_last is false by default. num_workers counts threads,
+    and never changes the result. pin_memory has no effect. In a mixed batch, a missing value is -1
+    for integers and head_size, NaN for coordinates, 255 for masks, 0 for images and empty for
+    paths.
     """
     if isinstance(config, list | tuple):
         return [_loader(Options(part, f"loader[{n}]")) for n, part in enumerate(config)]

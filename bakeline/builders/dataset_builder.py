@@ -67,6 +67,11 @@ def build(input_reader_config: Any, *arguments: Any, **options: Any) -> tf.data.
         build(reader, num_epoch, *, batch_size, steps, eval_input_type, pad_to_shape,
               input_context, start_step, state)
 
+    On GRAPH, an iterator checkpoint holds the shuffle buffer, so GLOBAL makes it much smaller. Near
+    an iteration's end it loses that iteration's number, so prefer num_epochs to `repeat`.
+    strategy.experimental_distribute_dataset works too, but every worker then reads everything, and
+    the parts are disjoint only with a seed.
+
     Args:
         input_reader_config: an InputReader.
         batch_size: None gives single examples. With input_context, the size over all replicas.

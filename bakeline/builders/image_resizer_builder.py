@@ -1,4 +1,7 @@
-"""ImageResizer messages to resizers."""
+"""ImageResizer messages to resizers.
+
+Unlike the Object Detection API's, all of them take batches, whose true shape ends in the channels.
+"""
 
 from bakeline.builders.planning.step_builder import plain_fields
 from bakeline.data.steps.detection import resizers

@@ -1,4 +1,13 @@
-"""The Object Detection API's input functions: from a pipeline's configs to (features, labels)."""
+"""The Object Detection API's input functions: from a pipeline's configs to (features, labels).
+
+`original_image` is taken after the reader's steps and before the augmentations, and is uint8 and
+resized. On GRAPH, the datasets turn tf.data's autotuning off, because it times every op. Set
+autotune.enabled in a with_options of your own to tune stages that you add.
+
+Unlike in the Object Detection API, a record without a source id gets a hash of its bytes, and
+force_no_resize leaves the caller's config alone. A class id of 0 or above num_classes is an error,
+unless 0 is the label map's background. Images of varied sizes are padded within their batch.
+"""
 
 import contextlib
 import dataclasses

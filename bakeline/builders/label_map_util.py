@@ -1,4 +1,8 @@
-"""Reads label maps, which pair class names with ids."""
+"""Reads label maps, which pair class names with ids.
+
+Unlike in the Object Detection API, an item with several ids is an error, and so is the id 0 in
+get_label_map_hierarchy_lut.
+"""
 
 import logging
 import os

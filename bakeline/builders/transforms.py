@@ -25,6 +25,14 @@ def transform(
 ) -> "Transform":
     """Returns a reader's steps as a function, for `Dataset.map`, `Dataset.apply` or a direct call.
 
+    Beside steps, the config may set kernel_device, strict, and an output block's x, y and
+    sample_weight. New keys join the element's dict. A tuple has no room for them, so name its parts
+    in an output block.
+
+    In a padded batch without num_groundtruth_boxes, the last boxes are padding if all four of their
+    values are equal. Results of varied sizes are padded, and get a true_image_shape if they have
+    boxes. A direct call's `seed` is an integer, a stateless seed [2], or for a batch [size, 2].
+
     Args:
         config: the text of a reader that has only steps, a `Path` of such a text, such an
             InputReader, step messages, or a `kernel_step`.
@@ -71,6 +79,9 @@ def kernel_step(
     The function gets CuPy arrays on the GPU, on a pooled stream that is already current, and NumPy
     arrays on the CPU. It must not write to them, and it may be called from several threads at
     once. It returns an array, a tuple in the order of outputs, or a dict.
+
+    Nor may it write to an array that it has returned. It may be called again for the same example,
+    when the GPU runs out of memory or a later step fails. np.zeros and np.asarray stay on the host.
 
     Args:
         function: the array function.

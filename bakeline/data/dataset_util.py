@@ -1,4 +1,8 @@
-"""Helpers for writing tf.train.Example records, and for iterating in a TF1 graph."""
+"""Helpers for writing tf.train.Example records, and for iterating in a TF1 graph.
+
+Unlike the Object Detection API's, read_examples_list skips blank lines and splits at tabs too, and
+recursive_parse_xml_to_dict warns when it keeps only the last of a repeated tag.
+"""
 
 import functools
 import logging

@@ -2,6 +2,12 @@
 
 NumPy arrays run on the CPU. CuPy arrays, and CUDA arrays of any library that speaks DLPack, run on
 the GPU and stay there. Importing this package needs neither a GPU nor TensorFlow.
+
+A `device` argument moves the work, and the result still comes back to the input's device. GPU work
+runs on CuPy's current stream and allocator, and a call waits at most for that stream. Threads may
+call at once. Any memory order is accepted, at the cost of one copy. The GPU reads a float32 under
+1e-38 as zero. Entropy, and an image's own mean and deviation, may differ in the last bits between
+the devices, but each device repeats itself exactly.
 """
 
 from bakeline.kernels.focus.image_entropy import (

@@ -6,6 +6,10 @@ The config is a reader or a pipeline file. The report has examples a second, the
 batch, peak memory, and what each stage adds: reading, decoding, each step, batching. It times the
 other engine too, and names the steps that have no batch form. The data is repeated as needed, and
 no model runs.
+
+The pipeline is timed whole, and then cut short after each stage. A stage costs what its cut adds,
+and shows as 0 if that is less than the noise. With all cores busy, the bottleneck is the stage that
+adds most CPU time, and otherwise most wall time. A data_service block is ignored.
 """
 
 import json

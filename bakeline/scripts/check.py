@@ -5,6 +5,12 @@
 
 The config is a reader or a pipeline file. With --input_path in its place, the records are described
 and a config is proposed. The status is 1 if training would fail or lose data, and 0 for warnings.
+
+Random steps get one draw for each record, so a failure that needs a rare draw can be missed.
+
+--json prints ok, errors, warnings, the findings about the whole file, and readers, each with its
+name, findings, counts and sizes. A finding has severity, kind, message, count, records, places
+(file and record), values, details and cure.
 """
 
 import json

@@ -3,6 +3,10 @@
   bakeline convert --format=volume --images=a.h5:raw --labels=a.h5:label --output=a.tfrecord
 
 Flags may also be kept in a file, one on each line: --flagfile=FILE.
+
+An annotation file may hold 4 GiB as COCO or CSV, 1 GiB as labelme or CVAT, and 64 MiB otherwise. An
+image may have 1 GiB, 2^28 pixels and 1,000,000 a side, and an object 10,000 keypoints. Annotations
+are held in memory, and images are streamed.
 """
 
 import contextlib

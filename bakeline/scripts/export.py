@@ -4,6 +4,12 @@
 
 The config is a reader, a pipeline file, or a person dataset or loader in JSON. An endless reader is
 read for one epoch, unless --num_batches is given. The last short batch is kept.
+
+Each key becomes one array. Text is stored as bytes, and bfloat16 as float32. Shapes that vary are
+padded at the end, with the ignore label, the padding class or zeros, and KEY.shape has each row's
+sizes. Bytes that may end in a zero byte become uint8, with KEY.length. A key that would act as a
+path is percent-encoded. A loader that mixes datasets adds the key "dataset". The disk must hold the
+result twice while it is written.
 """
 
 import dataclasses

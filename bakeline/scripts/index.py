@@ -3,6 +3,8 @@
   bakeline index --input_path='s3://bucket/train-*'
 
 Local files may be indexed before they are uploaded, together with the hidden file that this writes.
+
+Run it again when the records change. A reader scans any file that the index lacks or does not fit.
 """
 
 from collections.abc import Sequence

@@ -5,6 +5,9 @@
 The config is a reader or a pipeline file. The sheet shows boxes with their class names, masks,
 keypoints, label maps, mattes, sequence frames, complex images, and slices of volumes with their
 baked vectors. A model's normalisation is undone, and each picture's true range is written above it.
+
+NaN pixels are magenta, and ignored labels are hatched. Counts in warnings include records that were
+read ahead; `bakeline check` gives exact ones.
 """
 
 from __future__ import annotations

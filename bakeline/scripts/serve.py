@@ -5,6 +5,9 @@
 
 The service has no authentication, and runs any graph that it is sent. So it accepts only this
 machine's connections, unless --listen=all is given.
+
+TensorFlow binds every address, and the socket is tied to the loopback interface a few milliseconds
+after it opens, which needs Linux.
 """
 
 import contextlib

@@ -52,7 +52,23 @@ def merge_external_params_with_configs(
     kwargs_dict: Mapping[str, Any] | None = None,
     **kwargs: Any,
 ) -> dict[str, Any]:
-    """Edits configs in place, and returns it. docs/input-functions.md lists the keys.
+    """Edits configs in place, and returns it.
+
+    These are the keys:
+
+    - batch_size, train_steps, use_bfloat16: in train_config.
+    - eval_steps, retain_original_images_in_eval, retain_original_image_additional_channels_in_eval:
+      in eval_config.
+    - num_classes: the model's.
+    - train_input_path, append_train_input_path, train_shuffle, sample_from_datasets_weights: the
+      training reader's.
+    - eval_input_path, append_eval_input_path, eval_shuffle: the only evaluation reader's.
+    - eval_num_epochs, sample_1_of_n_eval_examples: every evaluation reader's.
+    - label_map_path, mask_type: every reader's.
+    - eval_input_configs:NAME:FIELD, train_input_config:NAME:FIELD: a field of a named reader.
+    - A dotted path to any field, such as model.ssd.num_classes. A list is replaced.
+
+    If a key is refused, those before it have been applied.
 
     Args:
         configs: from `get_configs_from_pipeline_file` or `get_configs_from_multiple_files`.

@@ -1,4 +1,10 @@
-"""Changes a message by lines such as `step[0].probability=0.2`, as people type them in a shell."""
+"""Changes a message by lines such as `step[0].probability=0.2`, as people type them in a shell.
+
+A path may leave out tf_record_input_reader, the kind of a step or a model, and the index of a
+list's only item. An index may be negative, an item's name or key, or a step's kind. A path never
+adds an item, and never changes the kind of a step, a model or a source. Bools and enums may be in
+any case. A backslash is no escape, and an item with a comma needs double quotes.
+"""
 
 import contextlib
 import csv
@@ -19,7 +25,7 @@ _BOOLS = {"true": True, "false": False, "yes": True, "no": False, "1": True, "0"
 
 
 def applied(message: M, settings: Iterable[str]) -> M:
-    """Edits message. docs/flags.md describes the settings."""
+    """Edits message. docs/commands.md shows the settings."""
     for setting in [settings] if isinstance(settings, str) else settings:
         try:
             if not (match := _SETTING.match(setting)):

@@ -1,4 +1,11 @@
-"""From a dict, or a list of them, to a person dataset."""
+"""From a dict, or a list of them, to a person dataset.
+
+A list gives (item, dataset name) pairs. Re-identification sets join only each other, and get
+disjoint ranges of pid. filter_fn, pid_limit and limit apply in that order. "filter_junk" drops pid
+-1 and, outside test sets, Market-1501's distractors. query_file lists a test set's queries, and
+valid_file MPII's validation images. Every loader_fn reads RGB with Pillow, whose limit is twice
+PIL.Image.MAX_IMAGE_PIXELS.
+"""
 
 import functools
 import os

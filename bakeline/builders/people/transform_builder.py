@@ -1,4 +1,9 @@
-"""From the `transform` of a person dataset's config to its steps."""
+"""From the `transform` of a person dataset's config to its steps.
+
+fliplrwithpairs and randomhorizontalflip are other names of fliplr, and zoom is affine with only a
+scale. rotate is in degrees, clockwise. resize is linear with backend: torchvision, and debug: True
+turns normalization off.
+"""
 
 import dataclasses
 from collections.abc import Mapping

@@ -40,6 +40,8 @@ def to_original(
     The predictions are arrays of any library, or lists with one for each image. For each image,
     boxes and classes give a `Detections`, and label_maps a `LabelMap`.
 
+    A step that mixes examples, or a user_step, cannot be undone. Keypoints get their sides back.
+
     Args:
         reader: the one that gave the batch.
         batch: its dict, its TORCHVISION targets, or the features of `eval_input`.

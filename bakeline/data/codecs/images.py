@@ -2,6 +2,9 @@
 
 The bytes choose the codec. Pixels and refusals are those of the graph forms in data/tf/codecs.
 Every failure is a DataError, and an image above the size limit is refused before it is allocated.
+
+Gray is repeated, alpha is dropped, palettes and CMYK are converted, and an animation gives its
+first frame. Lossless and 12-bit JPEGs are refused.
 """
 
 from dataclasses import dataclass

@@ -2,6 +2,12 @@
 
 Shapes use N for boxes, K for keypoints, P for DensePose points and C for classes. Keys that are not
 listed pass through every step unchanged.
+
+To add a kind that holds pixels, give it a member of Kind and a row in GRIDS. A kind that holds
+coordinates goes in COORDINATE_KINDS, and needs a case in ImageBatch.move and, in tf/steps/, in
+geometry.move, geometry.clip and labels.scale_coordinates. A kind with a row for each box also goes
+in PER_BOX_KINDS, and one that follows a volume's voxels in PER_PIXEL_KINDS. Until `accepts` in
+steps/batch_pixels.py lists a new key of pixels or coordinates, its examples take the fallback.
 """
 
 import enum

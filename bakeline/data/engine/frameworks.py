@@ -1,4 +1,7 @@
-"""What differs among the libraries that take batches. TensorFlow's is in `data/tf/handover.py`."""
+"""What differs among the libraries that take batches. TensorFlow's is in `data/tf/handover.py`.
+
+Strings stay on the host. For PyTorch, uint16 labels become int32, and wider ones int64.
+"""
 
 import functools
 import logging

@@ -1,4 +1,8 @@
-"""A plan as a Python iterable, each of whose iterations is the next epoch."""
+"""A plan as a Python iterable, each of whose iterations is the next epoch.
+
+An iteration that takes at most one of several batches is a peek, and counts as no epoch. Ranks use
+the GPU that is current at their first batch.
+"""
 
 import logging
 import numbers

@@ -1,6 +1,7 @@
 """The Object Detection API's tf.Example: one image with its boxes.
 
-docs/records.md lists the keys. A list that a record lacks has length 0.
+docs/records.md lists the keys. A list that a record lacks has length 0. If image/format is "raw",
+the bytes are bare uint8 pixels of image/height by image/width, with 1 to 4 channels.
 """
 
 import enum

@@ -1,4 +1,9 @@
-"""The Object Detection API's tf.SequenceExample: T frames, each with up to B boxes."""
+"""The Object Detection API's tf.SequenceExample: T frames, each with up to B boxes.
+
+Frames stay encoded. Boxes are [T, B, 4], padded with 0, and classes [T, B], padded with -1. The
+context may hold image/context_features, image/context_feature_length and
+image/context_features_image_id_list.
+"""
 
 from dataclasses import dataclass
 

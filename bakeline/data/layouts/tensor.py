@@ -1,6 +1,9 @@
 """The tensor layout: a record_pb2.Example in which each key holds one serialized tensor.
 
 docs/records.md describes it, and credits osc, whose records have no version.
+
+The first record of up to 32 files gives the keys, dtypes and ranks, and a key that none of those
+has is not read. A bool mask is read as uint8.
 """
 
 import logging

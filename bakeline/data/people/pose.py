@@ -1,4 +1,8 @@
-"""What pose datasets share: the 16 joints, and how their coordinates are given."""
+"""What pose datasets share: the 16 joints, and how their coordinates are given.
+
+Pixel coordinates are read as 0-based, so joints of a file that counts from 1 lie one pixel too far
+right and down. A hidden joint keeps its place. bbox, center and head_size are in the file's pixels.
+"""
 
 from dataclasses import dataclass
 from types import SimpleNamespace

@@ -1,4 +1,8 @@
-"""The back end of files.py for s3:// and gs://: obstore, with its errors as OSError."""
+"""The back end of files.py for s3:// and gs://: obstore, with its errors as OSError.
+
+obstore retries a failed request 10 times, for up to 3 minutes. After that the iteration fails, even
+under SKIP. A process that is forked after its parent has used a bucket cannot use one.
+"""
 
 import collections
 import contextlib

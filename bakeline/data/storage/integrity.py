@@ -1,4 +1,9 @@
-"""Notices what TensorFlow's reader passes over: a changed file, a cut-off end, a huge length."""
+"""Notices what TensorFlow's reader passes over: a changed file, a cut-off end, a huge length.
+
+A changed file is reported when its end is reached, or sooner by a reader that seeks. One that
+shrinks is an error. To tell an unfinished compressed stream, the file is read once more, the first
+time only. Service workers cannot make these checks, so `build` spends up to 10 s on them.
+"""
 
 import logging
 import threading

@@ -3,6 +3,9 @@
 A prefetching iterator runs on TensorFlow's threads. If one of them asks for the GIL while the
 interpreter shuts down, it never returns, and the iterator's destructor waits for it forever. So
 once a callback has been traced, live iterators are stopped before shutdown begins.
+
+A user's atexit handler that needs an iterator or a TF1 session must be registered after this module
+is imported, which building a dataset does.
 """
 
 import atexit

@@ -1,4 +1,7 @@
-"""Opens an MRC file: MRC2014, or the older ones that IMOD's mrc_format.txt describes."""
+"""Opens an MRC file: MRC2014, or the older ones that IMOD's mrc_format.txt describes.
+
+Bytes are signed, unless IMOD's flag or the header's own range says otherwise.
+"""
 
 import math
 import os

@@ -1,4 +1,8 @@
-"""Reads and writes NIfTI-1 and NIfTI-2, as nifti1.h describes them. Nibabel handles the header."""
+"""Reads and writes NIfTI-1 and NIfTI-2, as nifti1.h describes them. Nibabel handles the header.
+
+The slope and intercept are applied, which gives float32, and labels that they moved off a whole
+number are put back. The fourth axis is time if the header has a time unit or a time step.
+"""
 
 import gzip
 import math

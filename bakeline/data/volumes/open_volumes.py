@@ -1,4 +1,7 @@
-"""Bounds the open files, the memory and the disk that any number of volumes take."""
+"""Bounds the open files, the memory and the disk that any number of volumes take.
+
+The last 64 volumes stay open. Only HDF5 holds a file open between reads.
+"""
 
 import collections
 import logging

@@ -1,4 +1,7 @@
-"""Writes a new volume to Zarr, HDF5 or NIfTI, a part at a time."""
+"""Writes a new volume to Zarr, HDF5 or NIfTI, a part at a time.
+
+An HDF5 file is copied to add a dataset beside its others, so the disk must hold it twice.
+"""
 
 import contextlib
 import gzip

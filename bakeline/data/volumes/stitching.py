@@ -36,6 +36,10 @@ class Stitcher:
     values are float32, or float64 if the predictions need it. An output gets its name only once
     every voxel has a prediction.
 
+    With on_source_grid, values are interpolated linearly but not changed, so offsets keep the
+    model's voxels and axes. Outside a cohort, {case} is the image's file name. A Stitcher needs all
+    crops of a case.
+
     Args:
         path: "a.zarr" or "a.h5:dataset", with the axes C, Z, Y, X; or "a.nii" or "a.nii.gz", with
             the channels on the fifth axis. For several volumes, put {case} in it.

@@ -2,6 +2,20 @@
 
 The sources, in order of priority: a flag, the file's metadata, the other file's, and a default.
 Records are always [X, Y, Z, C], so everything here ends in that order.
+
+These metadata are read:
+
+- ImageJ TIFF: the hyperstack's axes, and the resolution, spacing and unit.
+- OME-TIFF: the dimension order, and PhysicalSizeX, Y and Z.
+- HDF5: the attributes axes, axis_order or axistags, or dimension labels; and element_size_um.
+- Zarr and N5: axes or dimension names; and the level's scale, COSEM's transform, or resolution or
+  pixelResolution times any downsamplingFactors.
+- NIfTI and MRC: the header. NIfTI's affine wins over pixdim, and its default unit is the
+  millimetre.
+
+Other unknown units are taken for microns. An axis without a size gets the smallest that is given.
+Many programs write 1, 1, 1 when they do not know the size, so the other file's metadata wins over
+that. A record does not say whether its voxel size was read or assumed.
 """
 
 import math

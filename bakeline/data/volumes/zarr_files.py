@@ -1,4 +1,8 @@
-"""Opens a Zarr 2, Zarr 3, OME-Zarr or N5 array through TensorStore."""
+"""Opens a Zarr 2, Zarr 3, OME-Zarr or N5 array through TensorStore.
+
+A codec that TensorStore lacks needs the zarr package. Absent chunks of labels are not reported,
+since writers leave empty chunks out. In a sharded Zarr, only whole shards are counted.
+"""
 
 import contextlib
 import importlib

@@ -37,6 +37,9 @@ def estimate_foreground(
     Floats run from 0 to 1, uint8 to 255 and uint16 to 65535. A float may overshoot by up to 0.5,
     as after a cubic resize; anything further out, or NaN, is a DataError.
 
+    The options have the names of PyMatting's CuPy function. That discards the last sweep of each
+    level, so its 10 and 2 iterations equal 9 and 1 here. An image may have up to 2^30 pixels.
+
     Args:
         image: [H, W, 3], or a batch [B, H, W, 3].
         alpha: [H, W] or [B, H, W]. It may have a last axis of one channel, or of three equal ones.

@@ -1,4 +1,9 @@
-"""Baking: each voxel of an instance gets the coordinates of its skeleton's nearest point."""
+"""Baking: each voxel of an instance gets the coordinates of its skeleton's nearest point.
+
+It packs the skeletons into trees (tree.py), searches those (search.py), and turns point indices
+into coordinates (fill.py). Both devices do the same float32 operations in the same order, without
+fused multiply-adds, so their results are equal.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -38,6 +43,13 @@ def bake_skeleton(
     """Gives each voxel the nearest point of its own instance's skeleton. Background gets 0.
 
     The search is exact, and the first of tied points wins. Points may lie outside the volume.
+
+    Points in physical units cannot be told from points outside a crop, so divide them by the voxel
+    size first. Points may lie within 1e9, and an axis may have 2^24 voxels. The search needs 4
+    bytes of scratch memory for each voxel.
+
+    Distances weigh squared offsets by the squared anisotropy, as SKOOTS does on the CPU. On the
+    GPU, SKOOTS does not square the anisotropy, and mixes the axes of tied points.
 
     Args:
         masks: Labels [X, Y, Z] or [1, X, Y, Z], or [B, X, Y, Z] for a batch. 0 is background.

@@ -3,6 +3,9 @@
 Decoding takes a connected piece of skeleton for an instance. Where thin instances touch, their
 skeletons do too, and cutting those voxels out would split the instance. So a skeleton takes a
 detour through its own instance, and is cut only where neither of the two can.
+
+A fragment within 32 voxels of its instance's largest piece loses its points, so that its voxels
+point at that piece.
 """
 
 import itertools

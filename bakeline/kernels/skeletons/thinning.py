@@ -1,4 +1,7 @@
-"""Skeletonises instances by thinning (Lee, Kashyap and Chu, 1994), through scikit-image."""
+"""Skeletonises instances by thinning (Lee, Kashyap and Chu, 1994), through scikit-image.
+
+Thinning works on the voxel grid, whatever the voxel size. Small holes are filled first.
+"""
 
 import collections
 import logging

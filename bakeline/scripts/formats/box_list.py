@@ -1,4 +1,8 @@
-"""Detection records from lists such as filename,width,height,class,xmin,ymin,xmax,ymax."""
+"""Detection records from lists such as filename,width,height,class,xmin,ymin,xmax,ymax.
+
+Commas, semicolons, tabs, bars or spaces separate the cells. A row with only a file name is an image
+without boxes. Class ids count from 1, in order of name.
+"""
 
 from absl import flags
 

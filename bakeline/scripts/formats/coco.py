@@ -1,4 +1,8 @@
-"""Detection records from COCO JSON: boxes, masks, keypoints and crowds."""
+"""Detection records from COCO JSON: boxes, masks, keypoints and crowds.
+
+It also reads LVIS's class lists and Detectron2's bbox_mode. Classes that share a name stay apart,
+as "crane" and "crane (7)".
+"""
 
 from absl import flags
 

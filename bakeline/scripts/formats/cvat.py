@@ -1,4 +1,8 @@
-"""Detection records from "CVAT for images" XML: boxes, polygons, ellipses and masks."""
+"""Detection records from "CVAT for images" XML: boxes, polygons, ellipses and masks.
+
+Class ids count from 1, in the order of the task's labels. Subsets become sets. Points, lines and
+tags are left out, with a warning. Skeletons, cuboids and video tracks are errors.
+"""
 
 from absl import flags
 

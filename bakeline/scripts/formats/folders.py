@@ -1,4 +1,9 @@
-"""Classification records from a folder that holds one folder of images for each class."""
+"""Classification records from a folder that holds one folder of images for each class.
+
+Images may lie at any depth, and labels count from 0 in sorted order. Folders such as train/rose or
+rose/train give a file for each set. Hidden files and notes are skipped. Records hold image, label,
+class_name and file_name. --split divides each class alike.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Detection records from labelme's JSON files: rectangles, polygons, circles and masks."""
+"""Detection records from labelme's JSON files: rectangles, polygons, circles and masks.
+
+Shapes of one label and one group_id are one object. Points, lines, __ignore__ and _background_ are
+left out, with a warning. A file's imageData is used unless --images has that image. Class ids count
+from 1, in order of name.
+"""
 
 import atexit
 import tempfile

@@ -1,4 +1,8 @@
-"""Images with alpha mattes: in files of their own, or as the images' fourth channel."""
+"""Images with alpha mattes: in files of their own, or as the images' fourth channel.
+
+Files are paired by name and folder. A matte may be gray, RGB or transparent, of 8 or 16 bits, or
+floats up to 1 or 255. The result is tensor records, of 7 bytes a pixel for 8-bit images.
+"""
 
 import os
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,10 @@
-"""Images with class labels, from plain folders or the Cityscapes layout."""
+"""Images with class labels, from plain folders or the Cityscapes layout.
+
+Files are paired by name, and by folder where both sides have the same ones. Labels are stored
+unchanged. If they hold only 0 and 255, or evenly spaced shades, then 255 is a class, and the
+starter config ignores 254. An image and its labels are turned by their EXIF tags if they fit that
+way.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Detection records from Pascal VOC XML files."""
+"""Detection records from Pascal VOC XML files.
+
+Class ids count from 1, in order of name. Pixels count from 0, unless a file's <source> says that it
+is Pascal VOC's own.
+"""
 
 import os
 

@@ -1,4 +1,8 @@
-"""Images with instance labels: TIFF, HDF5, Zarr, N5, NIfTI, MRC, .npy or folders of slices."""
+"""Images with instance labels: TIFF, HDF5, Zarr, N5, NIfTI, MRC, .npy or folders of slices.
+
+The images of one run must have the same dtype and channel count. Tiles do not overlap. Each keeps
+the whole skeleton of its instances, and any other point within 32 voxels.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,10 @@
-"""Detection records from a YOLO dataset: boxes, polygons and keypoints, in a file for each set."""
+"""Detection records from a YOLO dataset: boxes, polygons and keypoints, in a file for each set.
+
+Class ids are YOLO's, raised by one. Labels lie at labels/a/1.txt for images/a/1.jpg, or beside the
+image. --images replaces the path in data.yaml. A row of three or more points is a polygon, and so
+is an oriented box. Keypoints need kpt_shape, and a confidence counts as visible from 0.5. A row's
+trailing confidence and track id are dropped.
+"""
 
 from absl import flags
 

@@ -1,4 +1,4 @@
-"""Makes the reports of `bakeline check`, which docs/commands.md describes."""
+"""Makes the reports of `bakeline check`, which scripts/check.py describes."""
 
 import contextlib
 import dataclasses

@@ -1,4 +1,9 @@
-"""What an annotation says besides its class and its shape: flags, a rotation and the like."""
+"""What an annotation says besides its class and its shape: flags, a rotation and the like.
+
+Names match in any case and punctuation. A flag of -1 or "unknown" is stored as 0. "ignore", or a
+score of 0, gives the weight 0, and "outside" or "negative" leaves the object out. A rotation counts
+only in a tool's known form, or beside a segmentation, since tools differ in its unit and pivot.
+"""
 
 import functools
 import math

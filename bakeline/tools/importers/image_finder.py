@@ -1,4 +1,9 @@
-"""Finds the images that annotations name, allowing for annotations made on another computer."""
+"""Finds the images that annotations name, allowing for annotations made on another computer.
+
+Trees may be mirrored, as Annotations/cam2/1.xml and JPEGImages/cam2/1.jpg are. Among files of one
+name, the folders in the name decide first, then the annotation file's own, and then the path that
+the annotation states. A name that still fits two different files is an error.
+"""
 
 import filecmp
 import os

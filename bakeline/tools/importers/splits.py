@@ -1,4 +1,9 @@
-"""Divides images into sets for training, validation and testing."""
+"""Divides images into sets for training, validation and testing.
+
+A draw depends on the seed and the images, and not on their order. It pools a dataset's own sets,
+but leaves its test set. An image that is in two given sets stays in validation, else in test,
+unless training would have no image left.
+"""
 
 import hashlib
 import itertools

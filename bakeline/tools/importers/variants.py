@@ -1,4 +1,9 @@
-"""Finds the images that are one photo: copies, and variants that were resized or augmented."""
+"""Finds the images that are one photo: copies, and variants that were resized or augmented.
+
+Copies that were saved anew, resized, brightened, flipped or given quarter turns are found by their
+16 x 16 thumbnails, which correlate by 0.99. Crops and free rotations are found only by name:
+Roboflow's a_jpg.rf.HASH.jpg, Augmentor's names, and a_aug1.jpg or a_flipped.jpg beside a.jpg.
+"""
 
 import hashlib
 import re

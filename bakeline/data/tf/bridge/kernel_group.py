@@ -1,4 +1,10 @@
-"""Runs neighbouring kernel steps as a single map transform."""
+"""Runs neighbouring kernel steps as a single map transform.
+
+On the GPU, inputs and results travel through page-locked memory on a stream of the group's own,
+which is waited for because TensorFlow cannot do that. A `deferrable` step only writes its work into
+a CommandQueue, which runs without the GIL. If a kernel then turns out to have met bad data, the
+group is repeated without a queue, so that the right step raises.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

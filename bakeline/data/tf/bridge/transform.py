@@ -69,7 +69,11 @@ class Transform:
     def seeded(
         self, seed: int | None, *, num_parallel_calls: int | None = None
     ) -> Callable[[Dataset], Dataset]:
-        """For `Dataset.apply`. Draws follow the seed, the iteration and each example's position."""
+        """For `Dataset.apply`. Draws follow the seed, the iteration and each example's position.
+
+        Put `repeat` before it: as with `shuffle`, a checkpoint loses an iteration's number once a
+        later stage has read to that iteration's end.
+        """
         if not isinstance(seed, numbers.Integral | None):
             raise ConfigError(f"seed is {seed!r}; give an integer.")
         return functools.partial(self._over, seed=seed, at_once=num_parallel_calls)

@@ -1,4 +1,8 @@
-"""Stacks examples into batches, padding those whose shapes differ."""
+"""Stacks examples into batches, padding those whose shapes differ.
+
+One thread is too slow to copy all examples into batches. So endless batches of 8 or more are
+stacked where they are decoded, if no stage lies between.
+"""
 
 import functools
 import math

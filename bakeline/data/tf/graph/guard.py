@@ -1,4 +1,8 @@
-"""Maps a function over a pipeline's elements so that an error names the record that caused it."""
+"""Maps a function over a pipeline's elements so that an error names the record that caused it.
+
+A graph cannot catch an error, so a failure is noticed by the element that ignore_errors drops, and
+a call back into Python then finds its cause.
+"""
 
 import functools
 import re

@@ -1,4 +1,7 @@
-"""The table of graph forms. Importing this package fills it."""
+"""The table of graph forms. Importing this package fills it.
+
+A form must not report a finding inside a tf.cond, from where a service worker could not send it on.
+"""
 
 from collections.abc import Callable, Iterable
 from typing import Any
