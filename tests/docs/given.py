@@ -13,7 +13,6 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
-from bakeline.builders import dataset_builder
 from bakeline.scripts.main import main
 from tests import detection_records, support
 from tests.builders.segmentation import scenes
@@ -46,11 +45,6 @@ def _tiff_volumes(count):
         tifffile.imwrite(_new(f"masks/{number}.tif"), _labels())
 
 
-def _volume_records(path):
-    record = support.volume_record(_labels(), {1: [[2, 4, 9]], 2: [[2, 11, 9]]})
-    return support.write_records(path, [record] * 8)
-
-
 def _detection_records(path):
     mask = {"o/mask": np.ones((24, 32), np.float32)}
     record = detection_records.detection_record(
@@ -76,6 +70,8 @@ def _subjects(count=8):
 
 def readme():
     _hdf5_volume("ovule.h5")
+    example = {"instance_labels": _labels() // 2, "skeleton_points": [[2.0, 11, 9]]}
+    return {"my_dataset": tf.data.Dataset.from_tensors({**example, "skeleton_ids": [1]})}
 
 
 def detection_project():
@@ -131,7 +127,6 @@ def converting():
         "</image></annotations>"
     )
 
-    _hdf5_volume("ovule.h5")
     _tiff_volumes(10)
     np.save(_new("radar/0.npy"), np.eye(4, dtype=np.complex64))
     np.save(_new("masks/0.npy"), np.eye(4, dtype=bool))
@@ -162,11 +157,6 @@ def classification():
     return {"model": keras.Sequential(layers)}
 
 
-def engines():
-    _detection_records("train.record")
-    return {"train_step": lambda image, boxes: None}
-
-
 def input_functions():
     _detection_records("train.record")
 
@@ -180,18 +170,7 @@ def people():
 
 
 def pipelines():
-    _detection_records("uploads-0.record")
-    return {
-        "tf": tf,
-        "dataset_builder": dataset_builder,
-        "reader": support.reader(
-            _volume_records("a.tfrecord"),
-            text="engine: BATCH num_epochs: 1 step { bake_skeleton {} }",
-        ),
-        "model": tf.Module(),
-        "strategy": tf.distribute.OneDeviceStrategy("/cpu:0"),
-        "global_batch_size": 4,
-    }
+    _detection_records("train-0.record")
 
 
 def records():
@@ -216,16 +195,14 @@ def segmentation():
         "train_config { preprocessor_step { random_horizontal_flip {} } }"
     )
     Path("data.config").write_text('tf_record_input_reader { input_path: "val.tfrecord" }')
-    return {"model": lambda images: images}
+    return {"model": lambda images: images, "train_step": lambda images, labels: None}
 
 
 def steps():
-    _detection_records("train-0.tfrecord")
     _detection_records("backgrounds.tfrecord")
     _subjects()
     sources = ["--images=photos/*", "--alphas=mattes/*"]
     assert main(["convert", "--format=matting", *sources, f"--output={FRAGMENT_RECORDS}"]) == 0
-    return {"tensor_dict": {"image": tf.constant(detection_records.pixels())}}
 
 
 def training():
@@ -249,11 +226,17 @@ def training():
         [keras.Input((16, 16, 3)), keras.layers.Flatten(), keras.layers.Dense(1)]
     )
     model.compile("adam", "mse")
-    return {"train_step": lambda batch: batch["image"].sum(), "module": Module(), "model": model}
+    return {
+        "train_step": lambda batch: batch["image"].sum(),
+        "module": Module(),
+        "model": model,
+        "strategy": tf.distribute.OneDeviceStrategy("/cpu:0"),
+    }
 
 
-def volume_reference():
-    _volume_records("volumes-0.tfrecord")
+def transforms():
+    _detection_records("train.record")
+    Path("train.config").write_text('tf_record_input_reader { input_path: "train.record" }')
 
 
 def volumes():
@@ -281,7 +264,6 @@ BY_PAGE = {
     "commands.md": detection_project,
     "converting.md": converting,
     "detectors.md": detectors,
-    "engines.md": engines,
     "input-functions.md": input_functions,
     "kernels.md": kernels,
     "migration.md": detection_project,
@@ -290,6 +272,6 @@ BY_PAGE = {
     "records.md": records,
     "segmentation.md": segmentation,
     "steps.md": steps,
-    "volume-reference.md": volume_reference,
+    "transforms.md": transforms,
     "volumes.md": volumes,
 }
