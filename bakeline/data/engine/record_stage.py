@@ -194,7 +194,9 @@ def _offer(
 
     def slim(stored: bytes) -> bytes:
         record = record_pb2.Example.FromString(stored)
-        for key in record.features.feature.keys() & parser.blanks(record.features.feature):
+        if not (blanks := parser.blanks(record.features.feature)):
+            return stored  # Its id may be a hash of these very bytes.
+        for key in record.features.feature.keys() & blanks:
             if values := record.features.feature[key].bytes_list.value:
                 values[:] = [b""] * len(values)
         return record.SerializeToString()

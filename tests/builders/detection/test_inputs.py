@@ -187,6 +187,15 @@ def test_training_takes_one_frame_of_a_sequence(tmp_path):
         first_batch(configs(tmp_path, [stored], reader=f"{reader} frame_index: 2"))
 
 
+def test_a_cached_record_keeps_the_id_that_is_its_hash(tmp_path):
+    example = tf.train.Example.FromString(masked_record(1))
+    stored = [example.SerializeToString(deterministic=True)]
+    config = configs(tmp_path, stored, reader="cache_gib: 1 include_source_id: true")
+    dataset = inputs.train_input(config.train_config, config.train_input_reader, config.model)
+    first, cached = ([features["source_id"].numpy() for features, _ in dataset] for _ in range(2))
+    assert first == cached
+
+
 def test_a_model_may_rely_on_autograph(tmp_path):
     def preprocess(images):
         if tf.reduce_max(images) > 1:
