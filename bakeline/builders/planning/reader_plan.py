@@ -120,9 +120,9 @@ def to_plan(
     if engine is Engine.BATCH:
         plan = engine_options.on_batch_engine(plan, reader, input_context)
     plan = draw_ids.with_steps(plan, steps)
-    if reader.HasField("output"):
-        plan = output_plan.added_to(plan, reader)
-    return _by_identity(plan, reader) if reader.HasField("identity_batches") else plan
+    if reader.HasField("identity_batches"):
+        plan = _by_identity(plan, reader)
+    return output_plan.added_to(plan, reader) if reader.HasField("output") else plan
 
 
 def _records(reader: InputReader) -> RecordSource:

@@ -3,6 +3,7 @@ import pytest
 import tensorflow as tf
 
 from bakeline.builders import dataset_builder
+from tests.detection_records import detection_record
 from tests.support import numbered_record, reader, write_records
 
 PIDS = [7] * 5 + [-2] * 3 + [2**40] + [0, 1, 3] * 4  # six identities
@@ -46,6 +47,17 @@ def test_workers_divide_the_identities(path, seed, engine):
         for c in contexts
     ]
     assert sorted(np.take(PIDS, parts).ravel()[::2]) == sorted(set(PIDS))
+
+
+@pytest.mark.parametrize("size", [None, 6])
+def test_an_output_block_keeps_its_padding_class(tmp_path, size):
+    stored = [
+        detection_record(None, [[0, 0, 1, 1]] * n, labels=[1] * n, extra={"pid": [n]})
+        for n in (1, 2, 3)
+    ]
+    text = PK + "output { padding_class: -1 }"
+    dataset = dataset_builder.build(reader(write_records(tmp_path / "a", stored), text=text), size)
+    assert set(next(dataset.as_numpy_iterator())["groundtruth_classes"].flat) == {1, -1}
 
 
 @pytest.mark.parametrize(
