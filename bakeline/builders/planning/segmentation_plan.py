@@ -106,7 +106,7 @@ def to_plan(
             reshuffles=reader.reshuffle_each_iteration,
             record_buffer=_shuffle_buffer(reader, sources),
         ),
-        shard=input_context and _shard(input_context, sources),
+        shard=input_context and Shard.of(input_context),
         batching=batching and dataclasses.replace(batching, ignore_label=ignore_label),
         form=named or (segmentation.InputImageNames() if renames else None),
         seed=reader.seed if reader.HasField("seed") else None,
@@ -161,20 +161,6 @@ def _first_set(reader: InputReader, *names: str) -> int | None:
     for name in given[1:]:
         _LOG.warning("%s has no effect, because %s is set.", name, given[0])
     return getattr(reader, given[0])
-
-
-def _shard(context: Any, sources: Sequence[FileSet]) -> Shard:
-    """Refuses to leave a worker without records, which an endless reader would wait for."""
-    workers, total = context.num_input_pipelines, 0
-    for source in sources:
-        quota = source.quota or Quota()
-        found = quota.count
-        if not source.generated:
-            found = sampling.count_if_few(source.files, workers) or workers
-        total += quota.repetitions * (min(found, quota.count) if len(sources) > 1 else found)
-    if total < workers:
-        raise ConfigError(f"An epoch has {total} example(s), too few for {workers} workers.")
-    return Shard.of(context)
 
 
 def _shuffle_buffer(reader: InputReader, sources: Sequence[FileSet]) -> int:

@@ -137,6 +137,8 @@ def test_no_worker_is_left_without_records():
     context = tf.distribute.InputContext(3, 2, 3)
     with pytest.raises(ConfigError, match=r"2 example.*3 workers"):
         build(reader(block("b", "num_examples: 9")), batch_size=3, input_context=context)
+    with pytest.raises(ConfigError, match=r"2 example.*3 workers"):
+        build(reader(block("b", "num_examples: 9")), shard=(2, 3))
 
 
 def test_the_other_dialects_arguments_are_explained():

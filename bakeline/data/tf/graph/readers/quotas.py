@@ -1,17 +1,20 @@
 """Sources with quotas: each epoch takes an exact number of records from each, in stored order."""
 
 import itertools
+from collections.abc import Sequence
 from typing import TypeAlias
 
 import tensorflow as tf
 
 from bakeline.data.core.drops import wrong_count_kinds
-from bakeline.data.core.plan import Plan, Quota
+from bakeline.data.core.plan import FileSet, Plan, Quota
 from bakeline.data.core.warning_log import WarningLog
+from bakeline.data.storage import sampling
 from bakeline.data.tf import data_warnings
 from bakeline.data.tf.example import mix
 from bakeline.data.tf.graph.readers import schedule, streaming
 from bakeline.data.tf.graph.readers.reading import Reader
+from bakeline.errors import ConfigError
 
 Dataset: TypeAlias = tf.data.Dataset
 
@@ -23,6 +26,8 @@ _plain = tf.autograph.experimental.do_not_convert
 
 def read(plan: Plan, reader: Reader, seed: tf.Tensor) -> Dataset:
     streaming.warn_of_large_buffers(plan)
+    if plan.shard and plan.shard.count > 1:
+        _require_records(plan.records.sets, plan.shard.count)
     warning_log = plan.new_log()
     reader = reader.loaded()
     blocks = [_Block(plan, index, reader, warning_log) for index in range(len(plan.records.sets))]
@@ -46,6 +51,19 @@ def read(plan: Plan, reader: Reader, seed: tf.Tensor) -> Dataset:
         return streaming.shuffled(records, plan.order.record_buffer, mix(seed, epoch, 1))
 
     return Dataset.range(plan.order.epochs or schedule.ENDLESS).flat_map(of_epoch)
+
+
+def _require_records(sources: Sequence[FileSet], workers: int) -> None:
+    """Refuses to leave a worker without records, which an endless reader would wait for."""
+    total = 0
+    for source in sources:
+        quota = source.quota or Quota()
+        found = quota.count
+        if not source.generated:
+            found = sampling.count_if_few(source.files, workers) or workers
+        total += quota.repetitions * (min(found, quota.count) if len(sources) > 1 else found)
+    if total < workers:
+        raise ConfigError(f"An epoch has {total} example(s), too few for {workers} workers.")
 
 
 def turns(counts: list[int], seed: tf.Tensor | None) -> Dataset:
