@@ -38,7 +38,7 @@ def to_plan(
     user_steps: step_builder.UserSteps = None,
     prefers_batch_engine: bool = False,
 ) -> Plan:
-    """`plan_checks.checked` should follow."""
+    """The reader's plan, with what the arguments add. The caller checks it."""
     if num_additional_channels:
         reader = InputReader.FromString(reader.SerializeToString())
         reader.num_additional_channels = num_additional_channels
@@ -90,14 +90,15 @@ def _with_frames(plan: Plan, reader: InputReader, reduce: Callable[..., Any]) ->
 
 def _padded(plan: Plan, reader: InputReader, padding: PadToSizes) -> Plan:
     """Adds the padding to fixed sizes, and the true shape where any padding would hide it."""
-    is_open = plan.batching and not reader.HasField("include_true_image_shape")
-    adds, checks_later = (
-        reader.include_true_image_shape and not output_plan.changes_examples(reader),
-        False,
-    )
-    if is_open and not output_plan.changes_examples(reader):
+    if output_plan.changes_examples(reader):  # which pads, and locates its own boxes
+        return plan
+    adds = checks_later = False
+    if reader.HasField("include_true_image_shape"):
+        adds = reader.include_true_image_shape
+    elif plan.batching:
         specs = specs_after(plan.steps, plan.source.specs())
         if plan.regroup or not isinstance(plan.transform, UserStep | None):
+            # Only tracing tells the sizes that a user's function gives.
             checks_later = bool(keys.of_kind(specs, *keys.COORDINATE_KINDS))
         else:
             adds = true_shape.is_needed(specs, (padding.height, padding.width))

@@ -20,8 +20,18 @@ _BATCH_INPUTS = ("volume_input_reader", "include_valid_mask", "group_by_aspect_r
 _MOST_THREADS = 1024
 
 
-def engine_of(reader: Any, steps: Iterable[Step], batch_only: Iterable[str] = ()) -> Engine:
-    """Takes a reader of either dialect, all steps of its pipeline, and further fields."""
+def engine_of(
+    reader: Any,
+    records: RecordSource | None,
+    steps: Iterable[Step] = (),
+    batch_only: Iterable[str] = (),
+    *,
+    prefers_batch: bool,
+) -> Engine:
+    """Takes a reader of either dialect, all steps of its pipeline, and further fields.
+
+    A reader that leaves the choice open gets BATCH if it needs that, or prefers it and can have it.
+    """
     needs = [name for name in (*_BATCH_FIELDS, *batch_only) if getattr(reader, name)]
     needs += [field.name for field, on in reader.ListFields() if on and field.name in _BATCH_INPUTS]
     needs += ["output"] * (isinstance(reader, InputReader) and output_plan.changes_examples(reader))
@@ -31,15 +41,13 @@ def engine_of(reader: Any, steps: Iterable[Step], batch_only: Iterable[str] = ()
     ]
     if needs and reader.HasField("engine") and reader.engine == input_reader_pb2.GRAPH:
         raise ConfigError(f"{needs[0]} needs engine: BATCH, but the reader has engine: GRAPH.")
-    return Engine.BATCH if needs or reader.engine == input_reader_pb2.BATCH else Engine.GRAPH
-
-
-def defaults_to_batch_engine(reader: Any, source: Source, is_preferred: bool) -> bool:
-    """For a reader that leaves the engine open, and has nothing that the batch engine refuses."""
+    if needs or reader.engine == input_reader_pb2.BATCH:
+        return Engine.BATCH
     given = {field.name for field, _ in reader.ListFields()}
-    files = source.files if isinstance(source, RecordSource) else ()
-    is_wanted = is_preferred or any(is_unknown_to_tensorflow(file.path) for file in files)
-    return is_wanted and not (given & {"engine", "data_service"} or _compressed(source))
+    if not records or given & {"engine", "data_service"} or _compressed(records):
+        return Engine.GRAPH
+    is_wanted = prefers_batch or any(is_unknown_to_tensorflow(f.path) for f in records.files)
+    return Engine.BATCH if is_wanted else Engine.GRAPH
 
 
 def _compressed(source: Source) -> list[str]:

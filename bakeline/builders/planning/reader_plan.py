@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import logging
-import math
 import numbers
 from collections.abc import Sequence
 from typing import Any
@@ -12,6 +11,7 @@ from bakeline.builders import decoder_builder
 from bakeline.builders.planning import (
     draw_ids,
     engine_options,
+    file_order,
     image_options,
     output_plan,
     record_checks,
@@ -46,17 +46,7 @@ _LOG = logging.getLogger("bakeline")
 _VOLUME_BUFFER_BYTES = 512 << 20
 
 _MOST_REOPENED = 64  # files of one source, to fill its shuffle buffer
-_POSITIVE_FIELDS = (
-    "shuffle_buffer_size",
-    "filenames_shuffle_buffer_size",
-    "sample_1_of_n_examples",
-    "num_readers",
-    "read_block_length",
-    "num_parallel_batches",
-    "num_parallel_map_calls",
-)
-
-
+_POSITIVE_FIELDS = ("sample_1_of_n_examples", "num_parallel_batches", "num_parallel_map_calls")
 _IGNORED_FIELDS = {
     "prefetch_size": "num_prefetch_batches",
     "queue_capacity": "shuffle_buffer_size",
@@ -83,21 +73,19 @@ def to_plan(
     batch_size = replica_batch_size(batch_size, input_context)
     settings = image_options.step_settings(reader)
     steps = tuple(step_builder.build_all(reader.step, settings, user_steps))
-    engine = engine_options.engine_of(reader, [*steps, *later_steps])
+    records = None if reader.HasField("volume_input_reader") else _records(reader)
+    engine = engine_options.engine_of(
+        reader, records, [*steps, *later_steps], prefers_batch=prefers_batch_engine
+    )
     source: Source
-    if reader.HasField("volume_input_reader"):
+    if records is None:
         source, steps = volume_plan.of_reader(reader, steps)
     else:
-        records = _records(reader)
         steps = record_checks.with_crops_that_act(steps, records)
-        on_batch = engine is Engine.BATCH or engine_options.defaults_to_batch_engine(
-            reader, records, prefers_batch_engine
-        )
+        on_batch = engine is Engine.BATCH
         source, steps = volume_plan.of_records(reader, records, steps, on_batch=on_batch)
         if isinstance(records.layout, SequenceLayout) and not for_model:
             image_options.refuse(reader, "sequences, whose frames dataset_builder leaves encoded")
-    if engine_options.defaults_to_batch_engine(reader, source, prefers_batch_engine):
-        engine = Engine.BATCH
     in_flight = reader.num_parallel_batches * (batch_size or 0) or reader.num_parallel_map_calls
     plan = Plan(
         source=source,
@@ -220,10 +208,7 @@ def _check(reader: InputReader, for_model: bool) -> None:
             "The reader has no input path. Add one, as in "
             'tf_record_input_reader { input_path: "train-*.tfrecord" }.'
         )
-    for name in _POSITIVE_FIELDS:
-        unused = not reader.shuffle and "shuffle" in name
-        if getattr(reader, name) == 0 and not unused:
-            raise ConfigError(f"{name} is 0; give 1 or more, or leave it unset.")
+    file_order.require_positive(reader, *_POSITIVE_FIELDS)
     if reader.num_prefetch_batches < -1:
         raise ConfigError(
             f"num_prefetch_batches is {reader.num_prefetch_batches}; give 0 or more, or -1 to "
@@ -256,8 +241,6 @@ def replica_batch_size(size: Any, context: Any) -> int | None:
 
 def _find_sources(reader: InputReader) -> list[tuple[tuple[RecordFile, ...], float]]:
     """Each source's files and weight."""
-    paths = reader.tf_record_input_reader.input_path
-    weights = reader.sample_from_datasets_weights
     find = functools.partial(
         record_files.find_record_files,
         max_record_bytes=image_options.max_record_bytes(reader),
@@ -265,19 +248,8 @@ def _find_sources(reader: InputReader) -> list[tuple[tuple[RecordFile, ...], flo
         skip_bad_records=reader.on_bad_record == input_reader_pb2.SKIP,
         index_dir=reader.index_dir or None,
     )
-    if not weights:
-        return [(find(paths), 1.0)]
-    if (
-        len(weights) != len(paths)
-        or not all(0 <= w < math.inf for w in weights)
-        or not any(weights)
-    ):
-        raise ConfigError(
-            f"sample_from_datasets_weights is {list(weights)}. Give one weight for each of the "
-            f"{len(paths)} input paths, none negative and not all 0."
-        )
-    weighted = zip(paths, weights, strict=True)
-    return [(find([p]), w) for p, w in weighted if w]
+    paths, weights = reader.tf_record_input_reader.input_path, reader.sample_from_datasets_weights
+    return [(find(own), w) for own, w in file_order.weighted(paths, weights, "input paths")]
 
 
 def _layout(

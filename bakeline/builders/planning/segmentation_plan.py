@@ -94,7 +94,6 @@ def to_plan(
     if (named := output_plan.only_names(reader, "a segmentation reader")) and renames:
         raise ConfigError("With an output block, leave key_names unset.")
     layout = segmentation.SegmentationLayout.from_samples([s for b in blocks for s in b.samples])
-    engine = engine_options.engine_of(reader, (), segmentation_config.BATCH_ONLY)
     batching = reader_plan.batching_of(reader, batch_size, is_endless=epochs <= 0)
     plan = Plan(
         source=RecordSource(
@@ -116,8 +115,9 @@ def to_plan(
         index_dir=reader.index_dir or None,
         kernel_device=engine_options.kernel_device(reader),
     )
-    if engine_options.defaults_to_batch_engine(reader, plan.source, prefers_batch_engine):
-        engine = Engine.BATCH
+    engine = engine_options.engine_of(
+        reader, plan.records, (), segmentation_config.BATCH_ONLY, prefers_batch=prefers_batch_engine
+    )
     if engine is Engine.BATCH:
         plan = engine_options.on_batch_engine(plan, reader, input_context)
     elif start_step:
