@@ -39,8 +39,7 @@ from bakeline.kernels.volumes import instances, reorder
 _LOG = logging.getLogger("bakeline")
 _MOST_BYTES, _WORTH_A_WARNING = 2 << 30, 64 << 20  # of the part that one example needs
 _MOST_TRIES = 1000
-_ONLY_VALUES = ("fill_value", "reflect", "antialias")  # fields that move no crop
-_READERS_INDEX = -1  # which its own draws go by
+_READERS_DRAW_ID = -1  # of its choice of a volume and an instance
 
 
 class Crop(NamedTuple):
@@ -130,7 +129,7 @@ class VolumeCrops:
         checks_valid = any(crop.min_valid_fraction for crop in crops)
         last = max((i for i, step in enumerate(steps) if step in crops), default=-1)
         placing = [
-            [i, step.name, {k: v for k, v in vars(step).items() if k not in _ONLY_VALUES}]
+            [i, step.name, {k: v for k, v in vars(step).items() if k not in step.value_fields}]
             for i, step in enumerate(steps)
             if isinstance(step, GeometricStep)
             and (i <= last or checks_valid or step.new_voxel_size)
@@ -245,7 +244,7 @@ class VolumeCrops:
         for attempt in range(_MOST_TRIES):
             tried = origin.copy()
             tried[2] = attempt + _MOST_TRIES * (volume or 0) * (not self._draws_volumes)
-            (random,) = draws.for_step(tried[None], _READERS_INDEX)
+            (random,) = draws.for_step(tried[None], _READERS_DRAW_ID)
             share, instance = random.random(), random.random()
             if volume is None or (self._draws_volumes and self._weights is None):
                 totals = self._totals(tried)

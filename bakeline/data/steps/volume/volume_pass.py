@@ -85,6 +85,7 @@ class VolumeStep(KernelStep):
 
 class GeometricStep(VolumeStep):
     changes_shape: ClassVar[bool] = False  # whether volumes of one shape may get several
+    value_fields: ClassVar[tuple[str, ...]] = ()  # the settings that move no voxel
     moves_pixels = True
 
     @abc.abstractmethod

@@ -57,6 +57,7 @@ class RandomCropVolume(GeometricStep):
     exact = True
     on_graph = is_random = True
     batch_only_fields = ("min_valid_fraction", "class_probability", "fill_value", "reflect")
+    value_fields = ("fill_value", "reflect")
 
     def __post_init__(self) -> None:
         if len(self.shape) != 3 or not all(0 < size <= MAX_AXIS for size in self.shape):
@@ -277,6 +278,7 @@ class ResampleVolume(GeometricStep):
     antialias: bool = True
 
     also_reads = ("voxel_size",)
+    value_fields = ("antialias",)
     changes_shape = True
 
     def __post_init__(self) -> None:
