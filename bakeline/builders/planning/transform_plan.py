@@ -47,11 +47,12 @@ class Plans:
             raise ConfigError(
                 "The transform has no step. Give one, as in step { bake_skeleton {} }."
             )
-        for step in (step for step in steps if isinstance(step, MixingStep)):
-            raise ConfigError(
-                f"{step.name} needs other examples, which a transform does not have. Write it in a "
-                "reader."
-            )
+        for step in steps:
+            if isinstance(step, MixingStep):
+                raise ConfigError(
+                    f"{step.name} needs other examples, which a transform does not have. Write it "
+                    "in a reader."
+                )
         policy = reader.BadAnnotationPolicy.Name(reader.on_bad_annotation)
         if policy == "DROP":
             raise ConfigError("A transform mends no annotations. Give on_bad_annotation: KEEP.")
@@ -90,10 +91,12 @@ def _reader(config: Any) -> InputReader:
         config = TextProto(config.removeprefix("\ufeff"), "the transform").merge_into(InputReader())
     elif not isinstance(config, InputReader):
         steps = list(config) if isinstance(config, Sequence) else [config]
-        for step in (step for step in steps if not isinstance(step, PreprocessingStep)):
-            raise ConfigError(
-                f"A transform takes text, an InputReader or its steps, not a {type(step).__name__}."
-            )
+        for step in steps:
+            if not isinstance(step, PreprocessingStep):
+                raise ConfigError(
+                    "A transform takes text, an InputReader or its steps, not a "
+                    f"{type(step).__name__}."
+                )
         config = InputReader(step=steps)
     for field, _ in config.ListFields():
         if field.name not in _FIELDS:

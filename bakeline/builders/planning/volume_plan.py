@@ -69,11 +69,12 @@ def of_reader(reader: InputReader, steps: Steps) -> tuple[VolumeSource, Steps]:
         entries = [dataclasses.replace(entry, weight=None) for entry in entries]
         steps = _for_a_grid(steps)
     if not entries[0].files.labels:
-        for step in (step for step in steps if isinstance(step, Target) and not grid):
-            raise ConfigError(
-                f"{step.name} needs volumes with labels. Give those, or remove the "
-                "step. To predict with the same steps, give the reader a grid."
-            )
+        for step in steps:
+            if isinstance(step, Target) and not grid:
+                raise ConfigError(
+                    f"{step.name} needs volumes with labels. Give those, or remove the "
+                    "step. To predict with the same steps, give the reader a grid."
+                )
         steps = _without(steps, lambda step: isinstance(step, Target), "no labels")
         steps = tuple(map(_uncentred, steps))
         if config.load_skeletons:

@@ -95,11 +95,12 @@ class FilterStep(Step, abc.ABC):
 
 
 def require_keys(step: Step, keys: Iterable[str], specs: Specs) -> None:
-    for key in (key for key in keys if key not in specs):
-        raise ConfigError(
-            f'Step {step.name} needs the key "{key}", but the example has only '
-            f"{sorted(specs)}.{did_you_mean(key, specs)}"
-        )
+    for key in keys:
+        if key not in specs:
+            raise ConfigError(
+                f'Step {step.name} needs the key "{key}", but the example has only '
+                f"{sorted(specs)}.{did_you_mean(key, specs)}"
+            )
 
 
 def specs_after(steps: Iterable[Step], specs: Specs) -> Specs:

@@ -187,10 +187,8 @@ def _look_up(
 def _keypoints(features: Features, form: keypoints.Keypoints, boxes: np.ndarray) -> Columns:
     totals, width = features.counts(keypoints.X), features.width(keypoints.X)
     _require_equal_lengths(features, (keypoints.Y, keypoints.X), "image/object/keypoint/y and x")
-    counts, kind = (
-        np.array(list(map(features.counts, form.lists))),
-        annotation_checks.UNEVEN_KEYPOINT_LIST,
-    )
+    counts = np.array(list(map(features.counts, form.lists)))
+    kind = annotation_checks.UNEVEN_KEYPOINT_LIST
     features.issues.diagnose(
         ((counts != totals) & (counts > 0)).any(axis=0),
         lambda i: annotation_checks.diagnose_lengths(
@@ -204,10 +202,8 @@ def _keypoints(features: Features, form: keypoints.Keypoints, boxes: np.ndarray)
         return fit(values, width + 1)[owners, sources]  # -1 takes the blank at the end
 
     y, x = features.table(keypoints.Y, width), features.table(keypoints.X, width)
-    code, is_coded = (
-        features.table(keypoints.VISIBILITY, width),
-        features.counts(keypoints.VISIBILITY) == totals,
-    )
+    code = features.table(keypoints.VISIBILITY, width)
+    is_coded = features.counts(keypoints.VISIBILITY) == totals
     visible = in_slots(np.where(is_coded[:, None], (code == 1) | (code == 2), ~np.isnan(x)))
     points = np.stack([in_slots(y), in_slots(x)], axis=-1)
     tables: dict[str, Any] = {
@@ -235,11 +231,8 @@ def _keypoint_sources(
     sources = np.where(is_inside(totals, slots_in_all), np.arange(slots_in_all), -1)
     fits = (totals == 0) | (totals == boxes * form.count)
     if form.slots and features.width(keypoints.TEXT):
-        kind = annotation_checks.KEYPOINT_NAMES
-        slots, named = (
-            _look_up(features, keypoints.TEXT, form.slots, kind),
-            features.counts(keypoints.TEXT),
-        )
+        slots = _look_up(features, keypoints.TEXT, form.slots, annotation_checks.KEYPOINT_NAMES)
+        named = features.counts(keypoints.TEXT)
         each = totals // np.maximum(boxes, 1)
         fits = np.where(named > 0, (each * boxes == totals) & (named == totals), fits)
         features.issues.refuse((named > 0) & ~fits, keypoints.UNEVEN_NAMES)

@@ -67,11 +67,8 @@ class Program:
         ends = [] if plan.transform else steps[-1:]
         self._adds_true_shape = any(isinstance(step, AddTrueImageShape) for _, step in ends)
         first, rest = source.first_stage(steps[: len(steps) - self._adds_true_shape])
-        self.stages, self.last, rest = (
-            [first],
-            KernelSteps([], {}, resources.log),
-            volume_pass.fold(rest),
-        )
+        self.stages, self.last = [first], KernelSteps([], {}, resources.log)
+        rest = volume_pass.fold(rest)
         while rest:
             rest = rest[self._add_stage(rest) :]
 

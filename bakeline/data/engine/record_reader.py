@@ -24,11 +24,8 @@ class RecordReader(RecordStage):
         else:
             files = IndexedFiles(source.files, plan.index_dir, log, skips=plan.skip_bad_records)
         super().__init__(source, files, resources)
-        self.fingerprint, self.sizes, self.check_unchanged = (
-            files.fingerprint,
-            files.sizes,
-            files.check_unchanged,
-        )
+        self.fingerprint, self.sizes = files.fingerprint, files.sizes
+        self.check_unchanged = files.check_unchanged
         self._expect, self.reads_ahead = files.expect, files.reads_ahead
         self.is_mixed = len(source.sets) > 1
         self.order_settings = sources.common_settings(plan.order)

@@ -41,13 +41,11 @@ Decode = Callable[[Payloads, np.ndarray], list[Any]]  # and origins, to examples
 
 
 class RecordStage:
+    """A `sources.Reader` of records. RecordReader adds their order."""
+
     def __init__(self, source: RecordSource, files: Records, resources: Resources) -> None:
-        self._source, self._files, self._resources, self.starts = (
-            source,
-            files,
-            resources,
-            files.starts,
-        )
+        self._source, self._files, self._resources = source, files, resources
+        self.starts = files.starts
         self._cache: Cache | ImageCache | None = None
 
     def first_stage(self, steps: Sequence[Numbered]) -> tuple[Stage, Sequence[Numbered]]:
@@ -90,10 +88,8 @@ class RecordStage:
     def _of_images(self, parser: Parser, steps: Sequence[Numbered]) -> Stage:
         layout: Any = self._source.layout
         resources, cache_bytes = self._resources, self._resources.plan.cache_bytes
-        run, decoder = (
-            image_run.ImageRun(steps, self._source.specs(), resources),
-            resources.decoder(layout.options),
-        )
+        run = image_run.ImageRun(steps, self._source.specs(), resources)
+        decoder = resources.decoder(layout.options)
         self._cache = cache = (
             ImageCache(cache_bytes, resources.executor, self.starts[-1]) if cache_bytes else None
         )

@@ -26,11 +26,12 @@ class KerasInputs(Form):
         return (*self.x, *self.y, *self.sample_weight)
 
     def arrange(self, batch: Mapping[str, Any]) -> Any:
-        for key in (key for key in self.keys if key not in batch):
-            raise ConfigError(
-                f'In output: the example has no key "{key}", only {sorted(batch)}.'
-                f"{did_you_mean(key, batch)}"
-            )
+        for key in self.keys:
+            if key not in batch:
+                raise ConfigError(
+                    f'In output: the example has no key "{key}", only {sorted(batch)}.'
+                    f"{did_you_mean(key, batch)}"
+                )
 
         def part(names: tuple[str, ...], keys: tuple[str, ...]) -> Any:
             values = [batch[key] for key in keys]

@@ -108,8 +108,8 @@ def _keep_thread_state() -> None:
     That maps a new stack, and resets every library's thread-local data. A kept state outlives its
     thread, so only the first threads get one.
     """
-    if not hasattr(_thread, "is_seen"):
-        _thread.is_seen = True
+    if not hasattr(_thread, "has_called"):
+        _thread.has_called = True
         if next(_threads_seen) < _MOST_KEPT_STATES:
             ctypes.pythonapi.PyGILState_Ensure()  # never released
 

@@ -27,7 +27,8 @@ class DatasetStates:
         self._recent: collections.deque[Position] = collections.deque(maxlen=_MOST_BUFFERED)
         self._iterator: weakref.ref[BatchIterator] | None = None
         self._start: Position | None = None  # of the latest iteration
-        self._in_latest, self._before_latest = 0, 0  # elements; -1 if that is not known
+        self._in_latest = 0  # the elements that it has given
+        self._before_latest = 0  # those of earlier iterations; -1 if one stopped early
 
     def next_batch(self, iterator: BatchIterator) -> Batch:
         if not (self._iterator and self._iterator() is iterator):
@@ -36,11 +37,8 @@ class DatasetStates:
                 self._before_latest = self._before_latest + self._in_latest if is_known else -1
             elif self._in_latest:
                 self._recent.pop()  # a peek
-            self._iterator, self._start, self._in_latest = (
-                weakref.ref(iterator),
-                iterator.position,
-                0,
-            )
+            self._iterator = weakref.ref(iterator)
+            self._start, self._in_latest = iterator.position, 0
         batch = iterator.next_batch()
         self._recent.append(iterator.position)
         self._in_latest += 1

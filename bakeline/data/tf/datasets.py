@@ -31,11 +31,8 @@ def with_tf1_methods(inner: tf.data.Dataset) -> tf.data.Dataset:
     from tensorflow.python.data.ops.dataset_ops import DatasetV1Adapter
 
     wrapped = DatasetV1Adapter(inner)
-    for name in vars(inner).keys() & {
-        "state_dict",
-        "set_epoch",
-        "cardinality",
-    }:  # the batch engine's
+    of_batch_engine = {"state_dict", "set_epoch", "cardinality"}
+    for name in vars(inner).keys() & of_batch_engine:
         setattr(wrapped, name, getattr(inner, name))
     return wrapped
 

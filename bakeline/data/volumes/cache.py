@@ -46,10 +46,8 @@ def cached(
     found = {path: os.stat(path) for path in every if cache_files.FOLDER not in path}
     state = cache_files.digest([(path, s.st_size, s.st_mtime_ns) for path, s in found.items()])
     stamp = cache_files.digest([status.st_ctime_ns for status in found.values()])
-    name, folders = (
-        f"{key}.volume.v{VERSION}.npz",
-        cache_files.folders(_outermost(paths[0]), folder),
-    )
+    name = f"{key}.volume.v{VERSION}.npz"
+    folders = cache_files.folders(_outermost(paths[0]), folder)
     for candidate in folders:
         damage = (OSError, EOFError, KeyError, ValueError, NotImplementedError, zipfile.BadZipFile)
         with contextlib.suppress(*damage), open(os.path.join(candidate, name), "rb") as file:

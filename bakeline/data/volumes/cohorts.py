@@ -44,8 +44,11 @@ def cases_of(patterns: Sequence[str], wanted: Collection[str] = ()) -> list[str]
     for location, case in (match for each in matches.values() for match in each):
         shortest[location] = min(shortest.get(location, len(case)), len(case))
     found = {p: {c for at, c in own if len(c) == shortest[at]} for p, own in matches.items()}
-    for pattern in (pattern for pattern, cases in found.items() if not cases):
-        raise NoFilesError(f"Nothing matches {pattern} (the working directory is {os.getcwd()}).")
+    for pattern, cases in found.items():
+        if not cases:
+            raise NoFilesError(
+                f"Nothing matches {pattern} (the working directory is {os.getcwd()})."
+            )
     every = set[str]().union(*found.values())
     every = every & set(wanted) if wanted else every
     for pattern, cases in found.items():

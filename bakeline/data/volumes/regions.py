@@ -97,12 +97,8 @@ class Region:
 
     def __init__(self, entry: Entry, volume: Volume) -> None:
         geometry = volume.geometry
-        self.entry, self.volume, self.geometry, self.name = (
-            entry,
-            volume,
-            geometry,
-            entry.files.image,
-        )
+        self.entry, self.volume, self.geometry = entry, volume, geometry
+        self.name = entry.files.image
         begin, end = entry.begin or (0, 0, 0), entry.end or geometry.shape
         sides = list(zip(begin, end, geometry.shape, strict=False))
         if not (len(begin) == len(end) == 3 and all(0 <= a < b <= n for a, b, n in sides)):
@@ -131,7 +127,7 @@ class Region:
 
 
 class Regions:
-    """Threads may share it. It stands where a plan has the layout of its records.
+    """Threads may share it.
 
     Of a cohort's cases, only the headers are read at first. Each is measured when it is drawn.
     """

@@ -181,10 +181,8 @@ class SkeletonToMask(Target):
 
     def run(self, work: Workspace) -> Mapping[str, Array]:
         points, ids = work.on_host("skeleton_points"), work.on_host("skeleton_ids")
-        radii, shapes = (
-            {"radius": self.radius, "flank_radius": self.flank_radius},
-            work.shapes(_KEYS[0]),
-        )
+        radii = {"radius": self.radius, "flank_radius": self.flank_radius}
+        shapes = work.shapes("instance_labels")
         if self.keep_apart:
             margin = int(WIDE_LABELS in work)
             arrays = work.on_device(WIDE_LABELS if margin else "instance_labels"), points, ids

@@ -24,9 +24,8 @@ from bakeline.kernels.runtime import streams
 class EngineCall:
     """Of a plan whose source is a GivenSource."""
 
-    KEPT = (
-        "bakeline/kept"  # After a filter, the indices that are left. All results are then stacks.
-    )
+    # After a filter, the indices that are left. All results are then stacks.
+    KEPT = "bakeline/kept"
 
     def __init__(self, plan: Plan, is_batch: bool) -> None:
         plan = ranks.on_current_gpu(plan, TENSORFLOW)

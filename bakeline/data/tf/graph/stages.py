@@ -34,9 +34,8 @@ class Stages:
     def __init__(self, plan: Plan, warning_log: WarningLog | None = None) -> None:
         self._plan = plan
         self.warning_log = warning_log or plan.new_log()
-        fit = _IN_FLIGHT_BYTES // (
-            3 * plan.records.record_bytes + 1
-        )  # an interleave holds three cycles
+        # An interleave holds three cycles.
+        fit = _IN_FLIGHT_BYTES // (3 * plan.records.record_bytes + 1)
         most = max(1, min(plan.parallelism, fit))
         self._cycle = min(most, _LONGEST_CYCLE)
         self.parallelism = min(most, parallel.cores() + 2)
