@@ -33,15 +33,13 @@ def open_mrc(path: str) -> StoredArray:
         shape, axes = shape[1:], axes[1:]
     with np.errstate(all="ignore"):
         sizes = [header["cella"][axis] / header[f"m{axis}"] for axis in axes.lower()]
-    origin = (
-        [header["origin"][axis] for axis in axes.lower()] if header["map"][:3] == b"MAP" else []
-    )
+    is_stated = all(0 < size < math.inf for size in sizes)  # 0 is how the format says "unknown"
+    origin = _origin(header, axes, sizes) if is_stated else []
     if header["ispg"] in _VOLUME_STACKS and header["mz"] > 0:
         shape[:1], axes = [shape[0] // int(header["mz"]), int(header["mz"])], f"T{axes}"
     if mode == _RGB:
         shape, axes = [*shape, 3], f"{axes}C"
     dtype = "u1" if is_unsigned else byte_order + _DTYPES[mode]
-    is_stated = all(0 < size < math.inf for size in sizes)  # 0 is how the format says "unknown"
     return StoredArray(
         path,
         RawArray(path, header.nbytes + int(header["nsymbt"]), tuple(shape), dtype),
@@ -67,6 +65,15 @@ def _header(path: str) -> tuple[Any, str]:
         raise ValueError(f"its {os.path.getsize(path):,} bytes start with no MRC header")
     _, byte_order, header = min(readings, key=lambda reading: reading[0])
     return header, byte_order
+
+
+def _origin(header: Any, axes: str, sizes: list[float]) -> list[float]:
+    """Where that field is unset, as in CCP4's maps, the numbers of the first voxel tell."""
+    origin = [header["origin"][axis] for axis in axes.lower()]
+    if header["map"][:3] == b"MAP" and any(origin):
+        return origin
+    starts = [int(header[key]) for key in ("nzstart", "nystart", "nxstart")][-len(axes) :]
+    return [start * size for start, size in zip(starts, sizes, strict=True)]
 
 
 def _has_unsigned_bytes(header: Any, byte_order: str) -> bool:

@@ -21,8 +21,9 @@ SUFFIXES = (".nii", ".nii.gz")
 _MICRONS = {1: 1e6, 2: 1e3, 3: 1.0}  # by the code of the spatial unit
 _MILLIMETRES, _SPACE_BITS, _TIME_BITS = 2, 0x07, 0x38
 _TIME_SERIES, _VECTOR, _LABEL = 2001, 1007, 1002  # intent codes
+_QUATERNION = ("quatern_b", "quatern_c", "quatern_d")
 _SPATIAL_FIELDS = (
-    *("qform_code", "sform_code", "quatern_b", "quatern_c", "quatern_d"),
+    *("qform_code", "sform_code", *_QUATERNION),
     *("qoffset_x", "qoffset_y", "qoffset_z", "srow_x", "srow_y", "srow_z"),
 )
 _BLOCK_BYTES, _LONGEST_HEADER = 1 << 20, 540
@@ -146,8 +147,21 @@ def _header(path: str) -> tuple[Any, bool]:
         content = (gzip.GzipFile(fileobj=file) if is_packed else file).read(_LONGEST_HEADER)
     for kind in (_nibabel().Nifti1Header, _nibabel().Nifti2Header):
         if kind.may_contain_header(content):
-            return kind(content[: kind.sizeof_hdr]), is_packed
+            return _mended(kind(content[: kind.sizeof_hdr])), is_packed
     raise ValueError("it starts with no NIfTI header")
+
+
+def _mended(header: Any) -> Any:
+    """Nibabel refuses two things that the reference library, and so most programs, accept."""
+    if not np.isfinite(header["scl_inter"]):
+        header["scl_inter"] = 0
+    try:
+        header.get_qform_quaternion()
+    except ValueError:  # A half turn, as in LPS, that rounding has made longer than 1.
+        length = math.hypot(*(header[name] for name in _QUATERNION))
+        for name in _QUATERNION:
+            header[name] = float(header[name]) / length
+    return header
 
 
 def _scaled(values: np.ndarray, slope: float, inter: float) -> np.ndarray:

@@ -147,6 +147,21 @@ def test_a_time_series_is_channels_only_on_request(unit, step_, is_time):
     np.testing.assert_array_equal(first(volume)["image"], frames)
 
 
+def test_a_rounded_half_turn_and_an_unset_intercept_are_no_damage():
+    header = nibabel.Nifti1Header()
+    header.set_data_shape(XYZ.shape), header.set_data_dtype("u1"), header.set_data_offset(352)
+    fields = {"quatern_b": 0.707108, "quatern_c": 0.707108, "scl_slope": 2, "scl_inter": np.nan}
+    for name, value in (fields | {"qform_code": 1}).items():
+        header[name] = value
+    Path("a.nii").write_bytes(header.binaryblock + bytes(4) + XYZ.tobytes("F"))
+    # That half turn swaps X and Y, and reverses Z.
+    np.testing.assert_array_equal(values("a.nii")[..., 0], 2.0 * XYZ.swapaxes(0, 1)[..., ::-1])
+    with prediction.Stitcher("b.nii") as stitcher:
+        for batch in loader('volume { image: "a.nii" } grid { shape: [6, 8, 4] }'):
+            stitcher.add(batch, batch["image"])
+    assert nibabel.aff2axcodes(nibabel.load("b.nii").affine) == tuple("RAS")
+
+
 def patched_mrc(array, patches):
     mrcfile.write("a.mrc", array.T.copy(), overwrite=True, voxel_size=10)
     with open("a.mrc", "r+b") as file:
@@ -166,6 +181,22 @@ def test_mrc_signs_and_old_headers():
         np.testing.assert_array_equal(patched_mrc(XYZ.astype(dtype), {208: np.int64(0)}), XYZ)
     with pytest.raises(DataError, match="complex numbers"):
         patched_mrc(XYZ.astype("c8"), {})
+
+
+def test_an_mrc_file_without_an_origin_is_placed_by_its_first_voxels_numbers():
+    def write(name, array, **fields):
+        with mrcfile.new(name, array.T.copy(), overwrite=True) as file:
+            file.voxel_size = 2
+            for field, value in fields.items():
+                file.header[field] = value
+
+    volume = 'volume { image: "a.mrc" labels: "b.mrc" }'
+    write("a.mrc", XYZ, nxstart=-4, nystart=3)
+    write("b.mrc", LABELS, origin=(-8, 6, 0))
+    np.testing.assert_array_equal(first(volume)["instance_labels"], LABELS)
+    write("b.mrc", LABELS, nxstart=-4, nystart=2)
+    with pytest.raises(DataError, match=r"origin at 0\.0006 along Y"):
+        loader(volume)
 
 
 def ome(name, array, scale=(2, 1, 1), unit="micrometer", **more):
