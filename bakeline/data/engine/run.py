@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import functools
+import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -19,6 +20,7 @@ from bakeline.data.engine.program import Batch
 from bakeline.data.engine.read_ahead import ReadAhead
 from bakeline.data.engine.state import Position
 from bakeline.data.order import stream
+from bakeline.data.storage import remote_records
 from bakeline.errors import DataError
 from bakeline.kernels.runtime import pinned, streams, threads
 
@@ -49,6 +51,7 @@ class Run:
         self._ready: collections.deque[Batch] = collections.deque()
         waiting = plan.prefetch if plan.prefetch >= 0 else 2
         self._pool = batches.program.executor.host_pool()
+        self._given_up = threading.Event()
         self._prepared = Prefetcher(
             self._prepare,
             self._chunks(),
@@ -74,6 +77,7 @@ class Run:
     def stop(self) -> None:
         for prefetcher in (self._delivered, self._prepared):
             prefetcher.stop()
+        self._given_up.set()
         for prefetcher in (self._delivered, self._prepared):
             prefetcher.join()
         self._helpers.shutdown(wait=not prefetch.is_own_thread(), cancel_futures=True)
@@ -92,6 +96,7 @@ class Run:
     def _thread(self) -> Iterator[None]:
         threads.own_pool.set(self._helpers)
         pinned.host_pool.set(self._pool)
+        remote_records.given_up.set(self._given_up)
         if isinstance(self._batches.program.executor, streams.Gpu):
             threads.least_share.set(threads.LARGE_SHARE)
         with self._batches.program.executor.on_thread():

@@ -21,7 +21,12 @@ from bakeline.data.storage.files import FileState, Mode, RangeReader
 _FIRST_BYTES, _MOST_BYTES = 4 << 10, 4 << 20  # that a stream fetches unasked
 _WORTH_LISTING = 8  # files of one folder
 _ENDPOINTS = ("AWS_ENDPOINT", "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "GOOGLE_BASE_URL")
-_SETTINGS = (*_ENDPOINTS, "AWS_ACCESS_KEY_ID", "AWS_REGION", "GOOGLE_APPLICATION_CREDENTIALS")
+_SETTINGS = (
+    *_ENDPOINTS,
+    *("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_SKIP_SIGNATURE"),
+    *("AWS_REGION", "AWS_DEFAULT_REGION", "AWS_REQUEST_PAYER"),
+    *("GOOGLE_APPLICATION_CREDENTIALS", "GOOGLE_SKIP_SIGNATURE"),
+)
 _ERROR_NUMBERS = {
     FileNotFoundError: errno.ENOENT,
     exceptions.PermissionDeniedError: errno.EACCES,

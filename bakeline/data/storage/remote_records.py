@@ -1,10 +1,14 @@
 """Fetches records at URLs: many at once, neighbours together, and before they are needed."""
 
+import contextlib
+import contextvars
 import functools
 import itertools
 import os
+import threading
 import weakref
 from collections.abc import Sequence
+from concurrent import futures
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
@@ -15,6 +19,10 @@ from bakeline.data.storage import files
 _REQUEST_BYTES = 2 << 20  # Several connections are faster than one.
 _THREADS_AHEAD, _THREADS_NOW = 96, 32  # for all datasets together; each may hold a socket
 _MOST_KEPT_OPEN = 64
+_SECONDS_BETWEEN_LOOKS = 0.1
+
+given_up = contextvars.ContextVar[threading.Event | None]("given_up", default=None)
+"""Once set, it ends this thread's wait for a request, which may be retried for minutes."""
 
 
 class _Request:
@@ -24,6 +32,14 @@ class _Request:
 
     def __init__(self, read: files.RangeReader, start: int, stop: int) -> None:
         self.read, self.start, self.stop = read, start, stop
+
+    def result(self) -> np.ndarray:
+        while not self.done.done():
+            if (event := given_up.get()) and event.is_set():
+                raise futures.CancelledError
+            with contextlib.suppress(futures.TimeoutError):
+                self.done.exception(_SECONDS_BETWEEN_LOOKS)
+        return self.done.result()
 
 
 def _make(reference: "weakref.ref[_Request]") -> Any:
@@ -44,7 +60,7 @@ class Fetch:
         """Waits for the bytes, and returns how many there were. Raises OSError."""
         count = 0
         for each in self.requests:
-            part = each.done.result()[max(self.start - each.start, 0) : self.stop - each.start]
+            part = each.result()[max(self.start - each.start, 0) : self.stop - each.start]
             target[count : count + len(part)] = part
             count += len(part)
         return count

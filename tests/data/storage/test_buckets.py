@@ -1,7 +1,11 @@
 """Records in a bucket give what they give on a disk, for few requests and no writes."""
 
 import itertools
+import os
+import signal
 import sys
+import threading
+import time
 
 import numpy as np
 import pytest
@@ -160,6 +164,39 @@ def test_dropped_connections_lose_nothing(bucket, tmp_path):
     turns = itertools.cycle(faults)
     bucket.fault = lambda key: next(turns)
     assert ids(load(path)) == ids(load(tmp_path / "a-*"))
+
+
+def test_ctrl_c_does_not_wait_for_a_stalled_server(bucket, tmp_path):
+    batches, is_over = load(bucket.upload(write(tmp_path, 1, 2)) + "/a-*"), threading.Event()
+    once = threading.Lock()
+
+    def stall(key):
+        if once.acquire(blocking=False):
+            os.kill(os.getpid(), signal.SIGINT)
+        is_over.wait(20)
+
+    bucket.fault, start = stall, time.monotonic()
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            ids(batches)
+    finally:
+        is_over.set()
+        signal.signal(signal.SIGINT, handler)
+    assert time.monotonic() - start < 8
+    assert sorted(ids(batches)) == [0, 1]
+
+
+@pytest.mark.parametrize(
+    "name", ["AWS_SKIP_SIGNATURE", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"]
+)
+def test_a_setting_that_is_mended_after_a_refusal_is_used(bucket, monkeypatch, name):
+    from bakeline.data.storage import buckets
+
+    before = buckets._Object(bucket.url).store
+    assert buckets._Object(bucket.url).store is before
+    monkeypatch.setenv(name, "true")
+    assert buckets._Object(bucket.url).store is not before
 
 
 def test_skip_passes_damage_but_no_failed_request(bucket, tmp_path):
