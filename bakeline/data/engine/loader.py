@@ -3,6 +3,7 @@
 import logging
 import numbers
 import secrets
+import sys
 import threading
 import weakref
 from collections.abc import Callable
@@ -21,6 +22,7 @@ from bakeline.data.order import stream
 from bakeline.errors import ConfigError
 
 _LOG = logging.getLogger("bakeline")
+_LIGHTNING = ("lightning.pytorch.", "pytorch_lightning.")
 
 
 class Loader:
@@ -56,6 +58,7 @@ class Loader:
         self._epoch, self._start = 0, order.start  # of the next iteration
         self._state: Any = None  # of an epoch that is still to be continued
         self._latest: Position | None = None
+        self._previous: Position | None = None  # one element before the latest
         self._shows_state, self._counts_tail = False, True
         self._lock = threading.RLock()
         if plan.state is not None:
@@ -92,7 +95,13 @@ class Loader:
 
     def state_dict(self) -> Json:
         """The place after the last batch that any iterator gave, as plain JSON values."""
-        return self.batches.format.save(self.latest())
+        with self._lock:
+            position = self.latest()
+            # Without a length, Lightning holds one batch that it has not trained on yet.
+            is_ahead = sys._getframe(1).f_globals.get("__name__", "").startswith(_LIGHTNING)
+            if is_ahead and self._latest and self.whole_length() is None:
+                position = self._previous or position
+        return self.batches.format.save(position)
 
     def load_state_dict(self, state_dict: Any) -> None:
         """The next iteration continues from a state, or from a list with every worker's."""
@@ -147,8 +156,8 @@ class Loader:
             _LOG.info("No seed is set. `seed: %d` gives this iteration again.", own)
         return position
 
-    def note(self, position: Position) -> None:
-        self._latest = position
+    def note(self, position: Position, previous: Position | None) -> None:
+        self._latest, self._previous = position, None if position.is_finished else previous
 
     def count_epoch(self, epoch: int) -> None:
         with self._lock:
@@ -239,8 +248,8 @@ class BatchIterator:
         if counts and self._elements <= 2:
             self._loader.count_epoch(position.epoch)
             self._elements = 3  # so that it counts once
-        self._given = position
-        self._loader.note(position)
+        self._given, previous = position, self._given
+        self._loader.note(position, previous)
 
     def _converted(self, batch: Batch) -> Any:
         framework, delivery = self._loader.framework or Framework(), self.batches.program.delivery

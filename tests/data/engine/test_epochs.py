@@ -340,3 +340,31 @@ def test_a_killed_job_continues_where_it_was(path, tmp_path, library, code, stop
         seen += joined(json.loads(result.stdout.splitlines()[-1]))
     reference = loader(path)
     assert seen == ids(reference) + ids(reference) + ids(reference)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("cut", [1, 4, 5, 6])  # An epoch has five batches.
+def test_lightning_resumes_at_the_batch_that_it_had_fetched_ahead(path, tmp_path, cut):
+    lightning, torch, seen = pytest.importorskip("lightning"), pytest.importorskip("torch"), []
+
+    class Model(lightning.LightningModule):
+        def training_step(self, batch):
+            if self.global_step == cut and not self.trainer.ckpt_path:
+                raise InterruptedError
+            seen.extend(ids([batch]))
+
+        def configure_optimizers(self):
+            return torch.optim.SGD([torch.ones(1, requires_grad=True)])
+
+    def fit(**options):
+        saver = lightning.pytorch.callbacks.ModelCheckpoint(
+            tmp_path, "a", every_n_train_steps=1, enable_version_counter=False
+        )
+        trainer = lightning.Trainer(accelerator="cpu", max_epochs=2, callbacks=saver, logger=False)
+        trainer.fit(Model(), loader(path, FILTER, framework="torch"), **options)
+
+    with pytest.raises(InterruptedError):
+        fit()
+    fit(ckpt_path=tmp_path / "a.ckpt")
+    reference = loader(path, FILTER)
+    assert seen == ids(reference) + ids(reference)
