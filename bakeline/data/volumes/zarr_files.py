@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import json
+import logging
 import math
 import os
 import re
@@ -15,6 +16,7 @@ import numpy as np
 from bakeline.data.volumes.stored import StoredArray, axis_letters, microns
 from bakeline.errors import ConfigError, DataError, import_extra
 
+_LOG = logging.getLogger("bakeline")
 _AXIS_KEYS = ("axes", "axis_names", "_ARRAY_DIMENSIONS")
 _SIZE_KEYS = ("pixelResolution", "element_size_um", "voxel_size", "resolution")
 _UNIT_KEYS = ("units", "unit")
@@ -66,7 +68,15 @@ def open_store(path: str, location: str) -> StoredArray:
     data, chunks, fill_value, is_nested = _values(folder, driver, names, location)
     written = sum(map(bool, map(_CHUNK_NAME.fullmatch, names)))
     count = math.prod(-(-size // chunk) for size, chunk in zip(data.shape, chunks, strict=True))
-    axes, spacing, origin = _geometry(folder, attributes, driver == "n5", len(data.shape))
+    try:
+        axes, spacing, origin = _geometry(folder, attributes, driver == "n5", len(data.shape))
+    except (AttributeError, TypeError) as error:  # Any program may use those names in its own way.
+        _LOG.warning(
+            "The attributes of %s follow no known convention (%s). Give its axes and voxel size.",
+            location,
+            error,
+        )
+        axes, spacing, origin = None, (), ()
     if axes and len(spacing) == len(axes):
         spacing, origin = (
             tuple(size for axis, size in zip(axes, sizes, strict=False) if axis in "XYZ")

@@ -281,6 +281,13 @@ def test_an_absent_chunk_is_the_fill_value_and_only_an_image_complains(caplog, o
         loader(volume)
 
 
+@pytest.mark.parametrize("attributes", [{"axes": None}, {"resolution": ["low", "low", "high"]}])
+def test_attributes_of_no_known_convention_are_no_damage(caplog, attributes):
+    zarr.create_array("a.zarr", data=XYZ.T.copy(), attributes=attributes)
+    np.testing.assert_array_equal(values("a.zarr")[..., 0], XYZ)
+    assert "Give its axes and voxel size" in caplog.text
+
+
 def test_a_big_endian_tiff_is_read_in_place():
     tifffile.imwrite("a.tif", XYZ.T.astype("u2"), byteorder=">", photometric="minisblack")
     np.testing.assert_array_equal(prediction.open_volume("a.tif")[2:5, 1:][..., 0], XYZ[2:5, 1:])
