@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 import skimage
-from absl import app, flags
+from absl import app, flags, logging
 from google.protobuf import text_format
 from PIL import Image
 
@@ -200,6 +200,7 @@ def main(_):
     import tensorflow as tf
 
     options = flags.FLAGS
+    logging.set_verbosity(logging.WARNING)
     tf.config.set_visible_devices([], "GPU")
     print(f"{f'{parallel.cores()} cores':40}{'GRAPH':>8}{'BATCH, host':>16}{'on the GPU':>16}")
     with tempfile.TemporaryDirectory() as folder:

@@ -91,7 +91,8 @@ def main():
                 f"{text or 'From files':14}bakeline {rate:7.0f}, Ultralytics {theirs:6.0f}"
                 f"{rate / theirs:6.1f}x. Mean pixel and boxes: {got.round()}, {wanted.round()}"
             )
-            np.testing.assert_allclose(got, wanted, rtol=0.35)
+            # Ours shrinks its four images more, so more of their 28 boxes show.
+            assert abs(got[0] - wanted[0]) < 25 and 7 < wanted[1] < got[1] < 28
 
 
 if __name__ == "__main__":

@@ -60,6 +60,9 @@ class Framework:
         """None for a library that hides its streams."""
         return import_cupy().cuda.get_current_stream(gpu)
 
+    def default_stream(self, gpu: int) -> Any:
+        return None if self.current_stream(gpu) is None else import_cupy().cuda.Stream.null
+
     def mark(self, gpu: int, stream: Any) -> Callable[[], object]:
         """Returns a function that waits for the work that the library has queued so far."""
         with use_gpu(gpu):
@@ -128,6 +131,9 @@ class Torch(Framework):
 
     def current_stream(self, gpu: int) -> Any:
         return self._torch.cuda.current_stream(gpu)
+
+    def default_stream(self, gpu: int) -> Any:
+        return self._torch.cuda.default_stream(gpu)
 
     def mark(self, gpu: int, stream: Any) -> Callable[[], object]:
         return stream.record_event(self._torch.cuda.Event(blocking=True)).synchronize

@@ -78,4 +78,8 @@ def _mark_returned() -> None:
     for consumer, array in _loans.returned():
         groups.setdefault(consumer, []).append(array)
     for (framework, gpu, stream), arrays in groups.items():
-        _marked.append((framework.mark(gpu, stream), arrays))
+        # A prefetcher takes batches on a stream of its own, for a model on the default one.
+        streams = (
+            [stream, default] if (default := framework.default_stream(gpu)) != stream else [stream]
+        )
+        _marked.extend((framework.mark(gpu, each), arrays) for each in streams)

@@ -169,6 +169,9 @@ class Loader:
                 self._epoch, self._state, self._start = epoch + 1, None, 0
 
     def _position(self, epoch: int | None = None) -> Position:
+        if self._start and self._finds_rank and (length := self.whole_length()):
+            passed = (self._start - 1) // (examples := length * self.batches.size)  # whole epochs
+            self._start, self._epoch = self._start - passed * examples, self._epoch or passed
         epoch = self._epoch if epoch is None else epoch
         if self._state is not None and epoch == self._state_epoch:
             return self.batches.format.load(self._state)

@@ -14,6 +14,7 @@ from bakeline import parallel
 from bakeline.kernels.runtime import commands, driver, gpu_memory, pinned
 from bakeline.kernels.runtime.arrays import Array
 from bakeline.kernels.runtime.devices import (
+    OutOfMemoryError,
     explaining_memory,
     is_out_of_memory,
     make_current,
@@ -381,7 +382,7 @@ class Gpu:
                 return stream.run(job)
             except Exception as error:
                 # That is retried below, once the traceback has let go of the failed call's arrays.
-                if not is_out_of_memory(error):
+                if not (isinstance(error, OutOfMemoryError) or is_out_of_memory(error)):
                     raise
             finally:
                 self._idle.put(stream)

@@ -368,3 +368,13 @@ def test_lightning_resumes_at_the_batch_that_it_had_fetched_ahead(path, tmp_path
     fit(ckpt_path=tmp_path / "a.ckpt")
     reference = loader(path, FILTER)
     assert seen == ids(reference) + ids(reference)
+
+
+@pytest.mark.parametrize("step", [6, 7, 12, 15])
+def test_a_loader_starts_at_a_step_of_any_epoch(path, step):
+    whole, resumed, told = loader(path), *(loader(path, start_step=step) for _ in range(2))
+    batches = [ids([batch]) for _ in range(4) for batch in whole]  # six in each epoch
+    epoch = (step - 1) // 6
+    told.set_epoch(epoch)
+    for each in (resumed, told):
+        assert ids(each) + ids(each) == joined(batches[step : 6 * epoch + 12])

@@ -77,7 +77,8 @@ def test_a_trainer_can_capture_a_cuda_graph_meanwhile(tmp_path, mode):
 
 
 @pytest.mark.gpu
-def test_memory_is_not_reused_while_a_slow_consumer_still_reads_it(tmp_path):
+@pytest.mark.parametrize("only_takes", [False, True])
+def test_memory_is_not_reused_while_a_slow_consumer_still_reads_it(tmp_path, only_takes):
     torch = pytest.importorskip("torch")
     records = [numbered_record(n, (8, 8, 2)) for n in range(40)]
     text = "seed: 1 num_epochs: 1 step { random_brightness_volume {} }"
@@ -85,7 +86,9 @@ def test_memory_is_not_reused_while_a_slow_consumer_still_reads_it(tmp_path):
     sums = []
     with torch.cuda.stream(torch.cuda.Stream()):
         for batch in dataset_builder.build_on_device(config, 1, framework="torch"):
-            torch.cuda._sleep(20_000_000)
-            sums.append(batch["image"].max())
-        found = torch.stack(sums).tolist()
+            with torch.cuda.stream(torch.cuda.default_stream() if only_takes else None):
+                torch.cuda._sleep(20_000_000)
+                sums.append(batch["image"].max())
+    torch.cuda.synchronize()
+    found = torch.stack(sums).tolist()
     assert found == [batch["image"].numpy().max() for batch in dataset_builder.build(config, 1)]
