@@ -102,7 +102,13 @@ def test_the_figures_are_pycocotools():
 def test_remapped_classes_are_scored_as_the_reader_gives_them():
     boxes = [[0, 0, 0.5, 0.5], [0.5, 0.5, 1, 1], [0, 0.5, 0.5, 1]]
     write_records(
-        "a.rec", [detection_record(boxes=boxes, labels=[1, 2, 3], source_id=n) for n in "ab"]
+        "a.rec",
+        [
+            detection_record(
+                boxes=boxes, labels=[1, 2, 3], source_id=n, extra={"o/mask": np.ones((3, 6, 8))}
+            )
+            for n in "ab"
+        ],
     )
     rules = "rule { original_labels: 2 new_label: 1 } rule { original_labels: 3 }"
     config = reader(
@@ -117,6 +123,7 @@ def test_remapped_classes_are_scored_as_the_reader_gives_them():
     for wrong, error in (
         (found * 2, "'a' 2 times"),
         ([replace(found[0], source_id="c")], "no record left.*'c'"),
+        ([replace(found[0], masks=np.ones((2, 3, 3), bool))], "its prediction"),
         ([found], "one flat list"),
     ):
         with pytest.raises(DataError, match=error):

@@ -62,8 +62,12 @@ def _coco_figures(
     ids = {name: coco_results.id_of_image(name, are_text) for name, _, _ in records}
     _require_once([name for name, _, _ in records], "The records have", "Give each its own.")
     _require_once([each.source_id for each in found], "found has", "Predict for one epoch.")
-    for name in (each.source_id for each in found if each.source_id not in ids):
-        raise _unknown_image(name)
+    sizes = {name: (size["height"], size["width"]) for name, size, _ in records}
+    for each in found:
+        if each.source_id not in sizes:
+            raise _unknown_image(each.source_id)
+        if each.masks is not None and len(each.masks):
+            _require_size(each.source_id, each.masks.shape[1:], sizes[each.source_id])
     # pycocotools breaks ties between scores by the order of the images' ids.
     order = sorted(ids, key=lambda name: (isinstance(ids[name], str), ids[name]))
     numbers, classes = {name: n for n, name in enumerate(order)}, output_plan.class_ids(reader)
@@ -91,6 +95,14 @@ def _require_once(names: list[str], owner: str, cure: str) -> None:
             raise DataError(f"{owner} the source id {name!r} {count} times. {cure}")
 
 
+def _require_size(name: str, size: tuple[int, ...], stored: tuple[int, ...]) -> None:
+    if size != stored:
+        raise DataError(
+            f"Image {name!r} is {list(stored)} pixels, but its prediction {list(size)}. Take the "
+            "predictions from to_original."
+        )
+
+
 def _unknown_image(name: str) -> DataError:
     return DataError(
         f"The reader has no record left for a prediction for the image {name!r}. Pass the reader "
@@ -115,11 +127,7 @@ def _label_pairs(reader: Any, found: list[LabelMap]) -> Iterator[tuple[np.ndarra
             if waiting[name]
             else 0 * true + segmentation_plan.ignore_labels(reader)[0]
         )
-        if labels.shape != true.shape:
-            raise DataError(
-                f"Image {name!r} has labels of {list(true.shape)}, but a prediction of "
-                f"{list(labels.shape)}. Take the predictions from to_original."
-            )
+        _require_size(name, labels.shape, true.shape)
         yield true, labels
     for name in (name for name in waiting if waiting[name]):
         raise _unknown_image(name)

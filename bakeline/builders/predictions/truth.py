@@ -11,7 +11,7 @@ from bakeline.builders.planning import source_labels
 from bakeline.data.core import keys
 from bakeline.data.layouts import detection
 from bakeline.data.standard_fields import InputDataFields as F
-from bakeline.errors import ConfigError
+from bakeline.errors import ConfigError, DataError
 from bakeline.protos import input_reader_pb2
 from bakeline.protos.input_reader_pb2 import InputReader
 
@@ -50,11 +50,14 @@ def objects(
         )
     for example in _examples(plain, F.groundtruth_classes):
         height, width = example[F.image].shape[:2]
-        rows = [_row(example, i) for i in range(len(example[F.groundtruth_classes]))]
+        name, count = _text(example.get(F.source_id, b"")), len(example[F.groundtruth_boxes])
+        if len(example[F.groundtruth_classes]) != count:
+            raise DataError(f"Image {name!r} has boxes without a class. Store one for each box.")
+        rows = [_row(example, i) for i in range(count)]
         for step in remaps:
             ids = (step.new_id(row["category_id"]) for row in rows)
             rows = [r | {"category_id": n} for r, n in zip(rows, ids, strict=True) if n is not None]
-        yield _text(example.get(F.source_id, b"")), {"height": height, "width": width}, rows
+        yield name, {"height": height, "width": width}, rows
 
 
 def _row(example: Json, i: int) -> Json:
