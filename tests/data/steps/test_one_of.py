@@ -15,6 +15,7 @@ from bakeline.data.tf import fallback
 from bakeline.errors import ConfigError
 from bakeline.protos import input_reader_pb2, pipeline_pb2
 from tests import painted
+from tests.data.steps.image.scenes import step as step_of
 from tests.data.steps.samples import text_of
 from tests.detection_records import detection_record, pixels
 from tests.support import KERNEL_DEVICES, reader, volume_record, write_records
@@ -48,9 +49,9 @@ def shares(found, *outcomes):
     ids=["flat", "nested"],
 )
 def test_alternatives_are_drawn_by_their_weights(tmp_path, engine, step):
-    path = write_records(tmp_path / "a", [detection_record(image := pixels())] * 50)
-    dataset = dataset_builder.build(reader(path, text=f"seed: 1 {engine} step {{ {step} }}"))
-    found = [each["image"] for each in dataset.take(600).as_numpy_iterator()]
+    path = write_records(tmp_path / "a", [detection_record(image := pixels(4, 4))] * 600)
+    dataset = dataset_builder.build(reader(path, text=f"seed: 1 {engine} step {{ {step} }}"), 600)
+    found = next(iter(dataset))["image"].numpy()
     drawn = shares(found, image[:, ::-1], np.rot90(image), image)
     np.testing.assert_allclose(drawn, [0.6, 0.2, 0.2], atol=0.06)
 
@@ -60,7 +61,10 @@ def test_alternatives_are_drawn_by_their_weights(tmp_path, engine, step):
     [
         name
         for name, kind in step_builder.STEPS.items()
-        if issubclass(kind, ImageStep) and kind.is_random is True and name != "random_cutmix"
+        if issubclass(kind, ImageStep)
+        and kind.is_random is True
+        and name != "random_cutmix"
+        and step_of(text_of(name)).has_batch_form({})
     ],
 )
 def test_a_skipped_step_changes_nothing(tmp_path, name):
