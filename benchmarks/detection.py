@@ -1,6 +1,6 @@
 """Times detection input on both engines, beside plain tf.data and DALI: images a second.
 
-python -m benchmarks.detection [--workloads=ssd,mixed,mask_rcnn] [--only=cache,DALI]
+python -m benchmarks.detection [--workloads=ssd,coco,mixed,mask_rcnn] [--only=cache,DALI]
 """
 
 import functools
@@ -36,10 +36,12 @@ class Workload:
     batch_size: int = 32
     masks: bool = False
     mixed: bool = False
+    like_coco: bool = False
 
 
 WORKLOADS = {
     "ssd": Workload(),
+    "coco": Workload(like_coco=True),
     "mixed": Workload(mixed=True),
     "mask_rcnn": Workload("faster_rcnn", "faster_rcnn_inception_resnet_v2_keras", 1024, 1, True),
 }
@@ -100,7 +102,7 @@ def plain(work, paths, *, random=True):
 def dali(work, paths, *settings):
     from benchmarks import dali_detection
 
-    largest = (4000, 4000) if work.mixed else (640, 480)
+    largest = (4000, 4000) if work.mixed else (640, 640 if work.like_coco else 480)
     settings = dali_detection.Settings(*settings)
     return dali_detection.batches(paths, work.size, work.batch_size, settings, largest)
 
@@ -212,7 +214,8 @@ def main(_):
     for name in flags.FLAGS.workloads:
         work = WORKLOADS[name]
         with tempfile.TemporaryDirectory() as folder:
-            report(name, photos.write_records(folder, mixed=work.mixed, masks=work.masks))
+            kinds = {"mixed": work.mixed, "masks": work.masks, "like_coco": work.like_coco}
+            report(name, photos.write_records(folder, **kinds))
 
 
 if __name__ == "__main__":

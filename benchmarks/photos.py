@@ -25,16 +25,16 @@ _PHOTOS = (
 _COUNT, _FILES = 320, 8
 
 
-def write_records(folder, *, mixed=False, masks=False):
+def write_records(folder, *, mixed=False, masks=False, like_coco=False):
     """320 images in 8 files, with about 7 boxes each, and if asked an elliptical mask in each.
 
-    They are JPEGs of 640x480. Mixed, their sides run from 200 to 4,000 pixels, evenly in the
-    logarithm, and one in twenty is progressive and one a PNG.
+    They are JPEGs of 640x480, or of COCO's sizes. Mixed, their sides run from 200 to 4,000 pixels,
+    evenly in the logarithm, and one in twenty is progressive and one a PNG.
     """
     photos = [Image.open(Path(skimage.data_dir) / name).convert("RGB") for name in _PHOTOS]
 
     def make(number):
-        return _record(photos[number % len(photos)], number, mixed, masks)
+        return _record(photos[number % len(photos)], number, mixed, masks, like_coco)
 
     records = list(parallel.ordered_map(make, range(_COUNT), parallel.cores()))
     paths = [str(Path(folder) / f"train-{index}.tfrecord") for index in range(_FILES)]
@@ -45,9 +45,11 @@ def write_records(folder, *, mixed=False, masks=False):
     return paths
 
 
-def _record(photo, number, mixed, masks):
+def _record(photo, number, mixed, masks, like_coco):
     rng, size = np.random.default_rng(number), (640, 480)
     encode = functools.partial(tf.io.encode_jpeg, progressive=mixed and number % 20 == 7)
+    if like_coco:
+        size = (int(rng.choice([500, 640])), int(rng.integers(330, 500)))[:: rng.choice([1, 1, -1])]
     if mixed:
         long = int(267 * (4000 / 267) ** rng.random())
         size = (long, long * 3 // 4)[:: rng.choice([1, -1])]
