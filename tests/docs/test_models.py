@@ -61,11 +61,9 @@ def test_keras_hub(tmp_path):
     backbone = models.RetinaNetBackbone(resnet, min_level=3, max_level=5, use_p5=True)
     model = models.RetinaNetObjectDetector(backbone, CLASSES, pre_logits_num_conv_layers=1)
     model.compile("adam")
-    images, targets = next(
-        iter(dataset_builder.build(config(tmp_path, "KerasHub", "letterbox"), 5))
-    )
-    losses = model.train_on_batch(images, targets, return_dict=True)
-    assert all(0 < value < np.inf for value in losses.values())
+    dataset = dataset_builder.build(config(tmp_path, "KerasHub", "letterbox"), 5)
+    losses = model.fit(dataset, steps_per_epoch=1, shuffle=False, verbose=0).history
+    assert len(losses) == 3 and all(0 < value < np.inf for (value,) in losses.values())
 
 
 @pytest.mark.parametrize("steps", ["mixed", "varied"])
