@@ -201,7 +201,7 @@ for example, volume in zip(build(sys.argv[1], "GPU", STEPS + "num_epochs: 10"), 
     assert "GPU" in scaled.device
     assert oracle.count_wrong_voxels(np.moveaxis(scaled / 2, -1, 0), *volume, (1, 1, 3)) == 0
 try:
-    bakeline.kernel_step(lambda x: x.repeat(1 << 32), device="GPU")({"x": tf.ones([1])})
+    tf.function(bakeline.kernel_step(lambda x: x.repeat(1 << 32), device="GPU"))({"x": tf.ones([1])})
 except tf.errors.OpError as error:
     print(error.message)
 """
@@ -223,7 +223,7 @@ def test_a_status_of_no_memory_in_a_step_is_retried_and_then_explained():
             raise failures.pop()
         return 2 * x
 
-    step, example = bakeline.kernel_step(double, device="GPU"), {"x": tf.ones([1])}
+    step, example = tf.function(bakeline.kernel_step(double, device="GPU")), {"x": tf.ones([1])}
     step(example)
     failures[:] = [cuda.driver.CUDADriverError(2)]
     assert step(example)["x"].numpy().tolist() == [2] and not failures

@@ -81,7 +81,7 @@ def test_a_trainer_can_capture_a_cuda_graph_meanwhile(tmp_path, mode):
 def test_memory_is_not_reused_while_a_slow_consumer_still_reads_it(tmp_path, only_takes):
     torch = pytest.importorskip("torch")
     records = [numbered_record(n, (8, 8, 2)) for n in range(40)]
-    text = "seed: 1 num_epochs: 1 step { random_brightness_volume {} }"
+    text = "engine: BATCH seed: 1 num_epochs: 1 step { random_brightness_volume {} }"
     config = reader(write_records(tmp_path / "a", records), text=text)
     sums = []
     with torch.cuda.stream(torch.cuda.Stream()):
