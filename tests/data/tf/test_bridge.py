@@ -201,7 +201,8 @@ for example, volume in zip(build(sys.argv[1], "GPU", STEPS + "num_epochs: 10"), 
     assert "GPU" in scaled.device
     assert oracle.count_wrong_voxels(np.moveaxis(scaled / 2, -1, 0), *volume, (1, 1, 3)) == 0
 try:
-    tf.function(bakeline.kernel_step(lambda x: x.repeat(1 << 32), device="GPU"))({"x": tf.ones([1])})
+    step = bakeline.kernel_step(lambda x: x.repeat(1 << 32), device="GPU")
+    tf.function(step)({"x": tf.ones([1])})
 except tf.errors.OpError as error:
     print(error.message)
 """
