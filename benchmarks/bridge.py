@@ -45,7 +45,11 @@ def by_hand(examples: tf.data.Dataset, bake) -> tf.data.Dataset:
     def step(example):
         return {"baked_skeleton": tf.numpy_function(bake, [example["instance_labels"]], tf.float32)}
 
-    return examples.map(step, num_parallel_calls=4).prefetch(2)
+    return in_parallel(examples, step)
+
+
+def in_parallel(elements: tf.data.Dataset, step) -> tf.data.Dataset:
+    return elements.map(step, num_parallel_calls=4).prefetch(2)
 
 
 def link_rate(labels: np.ndarray) -> float:
@@ -116,10 +120,12 @@ def main(_) -> None:
         "skeleton_ids": np.repeat(list(skeletons), list(map(len, skeletons.values()))),
     }
 
+    wanted = kernels.bake_skeleton(labels, skeletons, workloads.ANISOTROPY, False)
+    assert oracle.count_wrong_voxels(wanted, labels, skeletons, workloads.ANISOTROPY) == 0
+
     def check(element) -> None:
         baked = np.asarray(element["baked_skeleton"])
-        baked = baked[-1] if baked.ndim == 5 else baked
-        assert oracle.count_wrong_voxels(baked, labels, skeletons, workloads.ANISOTROPY) == 0
+        assert np.array_equal(baked[-1] if baked.ndim == 5 else baked, wanted)
 
     def kernel():
         baked = kernels.bake_skeleton(labels, skeletons, workloads.ANISOTROPY, False)
@@ -127,17 +133,15 @@ def main(_) -> None:
 
     examples, bake = tf.data.Dataset.from_tensors(example).repeat(), bakeline.transform(BAKE)
     batches, on_cpu = examples.batch(BATCH), bakeline.transform(f"{BAKE} kernel_device: CPU")
-    ready = tf.data.Dataset.from_tensors(next(iter(batches))).repeat()
     rates = {
         "map, on the CPU": rate(examples.map(on_cpu), check),
         "kernels.bake_skeleton, on the CPU": calls_a_second(kernel, check),
     }
     if devices.gpu_count():
         rates |= {
-            "map": rate(examples.map(bake), check, 3),
-            f"batch({BATCH}) alone": BATCH * rate(batches, lambda _: None),
-            f"batch({BATCH}), then map": BATCH * rate(batches.map(bake), check, 3),
-            "map of batches that are ready": BATCH * rate(ready.map(bake), check, 3),
+            "map, one call at a time": rate(examples.map(bake), check),
+            "map": rate(in_parallel(examples, bake), check),
+            f"batch({BATCH}), then map": BATCH * rate(in_parallel(batches, bake), check),
             **gpu_rates(examples, bake, labels, skeletons, check),
         }
     print(f"Baking `crop` (TensorFlow {tf.__version__}):")

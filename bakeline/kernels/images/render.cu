@@ -210,22 +210,24 @@ __device__ float3 plus(float3 total, float weight, float3 p) {
   return {total.x + weight * p.x, total.y + weight * p.y, total.z + weight * p.z};
 }
 
-// A pixel after ops[k], a sampler other than RESIZE.
+template <typename Pixel>
+__device__ float3 filtered(const Op& op, int y, int x, Pixel pixel) {
+  const Taps down(op, 0, y), across(op, 1, x);
+  float3 total = {};
+  float weights = 0;
+  for (int v = down.first; v < down.stop; v++) {
+    const float share = down.weight(v);
+    for (int u = across.first; u < across.stop; u++) {
+      const float weight = share * across.weight(u);
+      total = plus(total, weight, pixel(v, u)), weights += weight;
+    }
+  }
+  return {total.x / weights, total.y / weights, total.z / weights};
+}
+
+// A pixel after ops[k], a sampler other than RESIZE and FILTER.
 __device__ float3 sampled(const Task& task, const Op* ops, int k, int y, int x) {
   const Op& op = ops[k];
-  if (op[0] == FILTER) {
-    const Taps down(op, 0, y), across(op, 1, x);
-    float3 total = {};
-    float weights = 0;
-    for (int v = down.first; v < down.stop; v++) {
-      const float share = down.weight(v);
-      for (int u = across.first; u < across.stop; u++) {
-        const float weight = share * across.weight(u);
-        total = plus(total, weight, pixel(task, ops, k, v, u)), weights += weight;
-      }
-    }
-    return {total.x / weights, total.y / weights, total.z / weights};
-  }
   if (op[0] == WARP && (!op[16] || is_within(op, y, x))) {
     const float2 at = warped(op, y, x);
     const int top = int(floorf(at.y)), left = int(floorf(at.x));
@@ -290,7 +292,10 @@ extern "C" __global__ void images(const Task* table, const int* words, long long
       p = pixel(task, ops, OPS, y, x);
     } else {
       const int filled = trace(ops, sampler + 1, OPS, y, x);
+      const bool filters = !ONLY_RESIZES && ops[sampler][0] == FILTER;
       if (filled >= 0) p = fill_of(ops[filled]);
+      else if (filters && view.first) p = filtered(ops[sampler], y, x, viewed);
+      else if (filters) p = filtered(ops[sampler], y, x, traced);
       else if (!ONLY_RESIZES && ops[sampler][0] != RESIZE) p = sampled(task, ops, sampler, y, x);
       else if (view.first) p = resized(ops[sampler], y, x, viewed);
       else p = resized(ops[sampler], y, x, traced);
