@@ -3,6 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 OLDEST_VENV := .venv-tf215
+MODELS_VENV := .venv-models
 BENCH_VENV := .venv-bench
 PROTOC_VENV := .venv-protoc
 PROTOS := $(wildcard bakeline/protos/*.proto)
@@ -16,7 +17,7 @@ CUDA_MAJOR := $(if $(and $(CUDA_MAJOR),$(OLD_CARDS)),12,$(CUDA_MAJOR))
 MORE_EXTRAS ?=
 EXTRAS := volumes,test,lint$(MORE_EXTRAS)$(if $(CUDA_MAJOR),$(shell echo ,)cuda$(CUDA_MAJOR))
 
-.PHONY: demo test test-oldest sanitize memcheck racecheck bench lint protos check-protos
+.PHONY: demo test test-oldest test-models sanitize memcheck racecheck bench lint protos check-protos
 
 demo: $(VENV)/ready
 	$(BIN)/bakeline demo --output_dir=demo_output
@@ -28,6 +29,12 @@ test: $(VENV)/ready
 # TensorFlow 2.15 is the oldest that we support, and the last with Estimator. It needs Python <= 3.11.
 test-oldest: $(OLDEST_VENV)/ready
 	$(OLDEST_VENV)/bin/pytest --numprocesses=2 tests/builders/detection/test_examples.py tests/builders/detection/test_golden.py
+
+# The RetinaNet examples, the table of models, and the comparisons with torchvision. Their libraries take 7 GB.
+test-models: $(MODELS_VENV)/ready
+	$(MODELS_VENV)/bin/python -c "import keras_hub, torchvision, transformers, ultralytics"
+	$(MODELS_VENV)/bin/pytest --numprocesses=2 tests/docs/test_models.py tests/docs/test_examples.py \
+	  tests/builders/test_classification.py -k "test_models or a_detector_learns or torchvision"
 
 # Needs a GPU, and compute-sanitizer from the CUDA toolkit. The largest and the PyTorch tests are too
 # slow under it. racecheck loses track of launches from several host threads, or stalls in its own
@@ -77,10 +84,18 @@ $(OLDEST_VENV)/ready: setup.cfg
 	$(OLDEST_VENV)/bin/pip install --quiet "tensorflow==2.15.*" --editable "." pytest pytest-timeout pytest-xdist hypothesis
 	touch $@
 
+# Ultralytics asks for an OpenCV that needs a display's libraries.
+$(MODELS_VENV)/ready: setup.cfg
+	$(PYTHON) -m venv $(MODELS_VENV)
+	$(MODELS_VENV)/bin/pip install --quiet --editable . pytest pytest-timeout pytest-xdist hypothesis h5py keras-hub \
+	  torch==2.14.1 torchvision==0.29.1 transformers timm matplotlib opencv-python-headless polars psutil
+	$(MODELS_VENV)/bin/pip install --quiet --no-deps ultralytics
+	touch $@
+
 # SKOOTS needs none of its many requirements for the functions that we time.
 $(BENCH_VENV)/ready: setup.cfg
 	$(PYTHON) -m venv $(BENCH_VENV)
-	$(BENCH_VENV)/bin/pip install --quiet --editable ".[$(EXTRAS)]" batchgenerators matplotlib monai pymatting torch torchvision ultralytics \
+	$(BENCH_VENV)/bin/pip install --quiet --editable ".[$(EXTRAS)]" batchgenerators batchgenerators matplotlib monai pymatting torch torchvision ultralytics \
 	  $(if $(CUDA_MAJOR),nvidia-dali-cuda$(CUDA_MAJOR)0)
 	$(BENCH_VENV)/bin/pip install --quiet --no-deps skoots
 	touch $@
