@@ -95,7 +95,7 @@ $(MODELS_VENV)/ready: setup.cfg
 # SKOOTS needs none of its many requirements for the functions that we time.
 $(BENCH_VENV)/ready: setup.cfg
 	$(PYTHON) -m venv $(BENCH_VENV)
-	$(BENCH_VENV)/bin/pip install --quiet --editable ".[$(EXTRAS)]" batchgenerators batchgenerators matplotlib monai pymatting torch torchvision ultralytics \
+	$(BENCH_VENV)/bin/pip install --quiet --editable ".[$(EXTRAS)]" batchgenerators matplotlib monai pymatting torch torchvision ultralytics \
 	  $(if $(CUDA_MAJOR),nvidia-dali-cuda$(CUDA_MAJOR)0)
 	$(BENCH_VENV)/bin/pip install --quiet --no-deps skoots
 	touch $@
