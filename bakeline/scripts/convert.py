@@ -118,7 +118,7 @@ def write(conversion: Conversion, values: flags.FlagValues) -> list[Output]:
     for each in outputs:
         # Absolute, so that the config works from any directory.
         input_path = formats.quoted(f"{each.path.absolute()}{each.suffix}")
-        block = f"input_path: {input_path}{conversion.block}"
+        block = f"input_path: {input_path}{conversion.block(each.records)}"
         texts[each.config] = f"{signature}tf_record_input_reader {{ {block} }}\n{engine}{fields}"
     with (
         tqdm(

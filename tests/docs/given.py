@@ -183,7 +183,9 @@ def records():
 
 def segmentation():
     image, labels = scenes.scene()
-    _pictures("photos", image)
+    for number in range(8):
+        photo = detection_records.pixels(*labels.shape[:2], seed=number)
+        Image.fromarray(photo).save(_new(f"photos/{number}.png"))
     _pictures("masks", labels)
     stem = "val/ulm/ulm_000000_000019"
     Image.fromarray(image).save(_new(f"cityscapes/leftImg8bit/{stem}_leftImg8bit.png"))

@@ -27,7 +27,8 @@ class Conversion:
     records: Iterable[bytes]  # Lazy: made one by one while writing.
     count: int
     config: str | Callable[[], str]  # The starter config's fields, less the input path.
-    block: str = ""  # Those that go beside the input path, each with a space before it.
+    # Those that go beside the input path, each with a space before it, for a count of records.
+    block: Callable[[int], str] = lambda count: ""
     companions: Mapping[Path, str] = field(default_factory=dict)  # More text files to write.
     # If the records are those of several sets, one set after another: their counts, by name.
     splits: Mapping[str, int] = field(default_factory=dict)

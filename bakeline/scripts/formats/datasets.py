@@ -1,4 +1,4 @@
-"""What the formats of boxes and of class folders share: --split, --encoding and the checks."""
+"""What the formats of labelled images share: --split, --encoding and the checks."""
 
 import contextlib
 import math
@@ -12,12 +12,12 @@ from bakeline.tools.importers import splits
 from bakeline.tools.importers.annotations import Problems
 
 
-def define_flags(values: flags.FlagValues) -> None:
+def define_split(values: flags.FlagValues, more: str = "") -> None:
     flags.DEFINE_string(
         "split",
         None,
         "Divide the images at random: 0.2 or 0.8,0.2 for a_train.tfrecord and a_val.tfrecord, or "
-        "0.7,0.2,0.1 for a_test.tfrecord too.",
+        f"0.7,0.2,0.1 for a_test.tfrecord too.{more}",
         flag_values=values,
     )
     flags.DEFINE_integer(
@@ -30,6 +30,10 @@ def define_flags(values: flags.FlagValues) -> None:
         "--novariants, it keeps only identical files together.",
         flag_values=values,
     )
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    define_split(values)
     flags.DEFINE_string(
         "encoding", None, "Of text files that are not UTF-8, such as gbk.", flag_values=values
     )
@@ -44,6 +48,10 @@ def define_flags(values: flags.FlagValues) -> None:
 def check_flags(values: flags.FlagValues) -> None:
     if values.skip_bad and values.strict:
         raise console.UsageError("--skip_bad and --strict contradict each other.")
+    check_split(values)
+
+
+def check_split(values: flags.FlagValues) -> None:
     if values.split is not None:
         _shares(values.split)
     elif values["seed"].present:
@@ -67,7 +75,7 @@ def divide(
         has_sets = len({image.split for image in images}) > 1
         keys = [each.digest for each in variants.fingerprints(paths)] if has_sets else ()
         sets = splits.as_given(images, problems, keys=keys)
-    problems.report(strict=values.strict)
+    problems.report(strict="strict" in values and values.strict)
     sizes = {name: len(members) for name, members in sets.items() if len(sets) > 1}
     return [image for members in sets.values() for image in members], sizes
 

@@ -20,7 +20,7 @@ from tqdm import tqdm
 from bakeline import parallel
 from bakeline.errors import DataError
 from bakeline.scripts import console, formats
-from bakeline.scripts.formats import Conversion
+from bakeline.scripts.formats import Conversion, datasets
 from bakeline.tools.importers.annotations import Problem, Problems
 
 if TYPE_CHECKING:
@@ -44,9 +44,7 @@ def define_flags(values: flags.FlagValues) -> None:
         labels="Gray or palette images of class ids, given like --images and paired with them by "
         "name. Cityscapes label ids become train ids. Default: Cityscapes' own, or else none.",
     )
-    flags.DEFINE_string(
-        "split", None, "For a Cityscapes folder: train, val or test.", flag_values=values
-    )
+    datasets.define_split(values, " For a Cityscapes folder: train, val or test.")
     flags.DEFINE_bool(
         "skip_unpaired", False, "Leave out files that have no partner.", flag_values=values
     )
@@ -63,8 +61,13 @@ def prepare(values: flags.FlagValues) -> Conversion:
     from bakeline.tools.importers import label_pairs
 
     console.require(values, "images")
+    named = values.split if (values.split or "")[:1].isalpha() else None
+    if not named:
+        datasets.check_split(values)
+    elif values["seed"].present:
+        raise console.UsageError(f"--seed is for a --split that draws, and not for {named}.")
     pairs = label_pairs.find(
-        values.images, values.labels or (), split=values.split, skip_unpaired=values.skip_unpaired
+        values.images, values.labels or (), split=named, skip_unpaired=values.skip_unpaired
     )
     if pairs[0].labels and values["label_value"].present:
         raise console.UsageError("--label_value is for images without labels.")
@@ -72,11 +75,15 @@ def prepare(values: flags.FlagValues) -> Conversion:
         _log.warning(f"There are no --labels, so every pixel gets the label {values.label_value}.")
     ((height, width), *other_sizes), ignore_label = _survey(pairs, values)
     size = "" if other_sizes else f" height: {height} width: {width}"
+    splits: dict[str, int] = {}
+    if values.split and not named:
+        pairs, splits = datasets.divide(pairs, values)
     return Conversion(
         records=_records(pairs, values),
         count=len(pairs),
         config=f"ignore_label: [{ignore_label}]\n{formats.ONE_ORDERED_EPOCH}",
-        block=f" num_examples: {len(pairs)}{size}",
+        block=lambda count: f" num_examples: {count}{size}",
+        splits=splits,
     )
 
 
@@ -114,7 +121,10 @@ def _ignore_label(counts: np.ndarray, label: int, path: str, *, is_given: bool) 
         _log.warning(
             f"The labels hold only {', '.join(map(str, levels))}, as pictures of masks do. They "
             f"are stored unchanged, and the starter config ignores {unused}, so that 255 is a "
-            "class. If it marks pixels to ignore, pass --ignore_label=255."
+            "class. Other configs ignore 255. If it marks pixels to ignore, pass "
+            "--ignore_label=255."
+            + " For the classes 0 and 1, pass --threshold=128."
+            * (len(levels) == 2)
         )
         return unused
     is_mostly_black_and_white = counts[255] and 2 * (counts[0] + counts[255]) > counts.sum()

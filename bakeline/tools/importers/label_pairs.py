@@ -23,6 +23,11 @@ class Pair(NamedTuple):
     name: str  # the image's file name, without its ending
     image: str
     labels: str | None
+    split: str = ""  # the dataset's own set, as `splits` asks; folders of pairs have none
+
+    @property
+    def path(self) -> str:
+        return self.image
 
     @property
     def has_label_ids(self) -> bool:
@@ -44,7 +49,11 @@ def find(
         images = [str(root / _CITYSCAPES_IMAGES / split)]
         labels = labels or [str(root / _CITYSCAPES_LABELS / split)]
     elif split:
-        raise ConfigError(f"--split is for --images=FOLDER where that holds {_CITYSCAPES_IMAGES}.")
+        raise ConfigError(
+            f"--split={split} names a set of a Cityscapes folder, but {root} holds no "
+            f"{_CITYSCAPES_IMAGES}. Give --images that set's own folder, or draw sets with "
+            "--split=0.2."
+        )
 
     image_files = _pictures(images, "--images")
     if not labels:

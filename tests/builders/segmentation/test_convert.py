@@ -49,6 +49,26 @@ def test_folders_are_paired_by_name_across_a_gap(capsys):
         np.testing.assert_array_equal(example["labels_class"], example["image"][..., :1])
 
 
+def test_a_split_divides_the_pairs_and_keeps_copies_together(capsys):
+    for n in range(10):
+        image = np.random.default_rng(n // 2).integers(0, 200, (16, 16, 3), np.uint8)
+        put(f"images/{n}.png", png(image))
+        put(f"labels/{n}.png", png(image[..., 0]))
+    assert convert("--images=images", "--labels=labels", "--split=0.2") == 0
+    numbers = {}
+    for name, count in (("train", 8), ("val", 2)):
+        reader = config_util.read_input_reader(f"out_{name}.config")
+        examples = list(dataset_builder.build(reader).as_numpy_iterator())
+        assert reader.tf_record_input_reader[0].num_examples == len(examples) == count
+        for example in examples:
+            np.testing.assert_array_equal(example["labels_class"], example["image"][..., :1])
+        numbers[name] = [int(example["image_name"]) for example in examples]
+    assert sorted(numbers["train"] + numbers["val"]) == list(range(10))
+    assert len({n // 2 for n in numbers["val"]}) == 1
+    assert convert("--images=images", "--labels=labels", "--split=val") == 1
+    assert "--split=0.2" in capsys.readouterr().err
+
+
 def test_cityscapes_label_ids_become_train_ids(capsys):
     for split in ("train", "val"):
         put(f"city/leftImg8bit/{split}/ulm/ulm_0_19_leftImg8bit.png", png(IMAGE[:1, :5]))
@@ -126,6 +146,7 @@ def test_the_example_runs(capsys):
     ("row", "flags", "ignored", "warning"),
     [
         ([0, 255], [], 254, "255 is a class"),
+        ([0, 255], [], 254, "--threshold=128"),
         ([0, 128, 255], [], 254, "255 is a class"),
         ([0, 255], ["--ignore_label=255"], 255, "leaves one class"),
         ([255], [], 255, "only the ignore label"),
