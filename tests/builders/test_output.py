@@ -150,6 +150,8 @@ def test_the_torchvision_form_has_no_padding(two):
     boxes, labels = ([each[key] for each in targets] for key in ("boxes", "labels"))
     for found in (boxes[0].cpu(), results.to_original(config, targets, boxes, labels)[0].boxes):
         np.testing.assert_allclose(found, [[4, 1, 16, 5]], 1e-6)
+    whole = results.to_original(config, (images, targets), boxes, labels)
+    np.testing.assert_allclose(whole[0].boxes, [[4, 1, 16, 5]], 1e-6)
     with pytest.raises(ConfigError, match="build_on_device"):
         dataset_builder.build(config, 2)
 

@@ -44,7 +44,7 @@ def to_original(
 
     Args:
         reader: the one that gave the batch.
-        batch: its dict, its TORCHVISION targets, or the features of `eval_input`.
+        batch: its dict, its TORCHVISION pair or targets, or the features of `eval_input`.
         boxes: [B, N, 4], in the output's format. For `eval_input`, that is YXYX in fractions of the
             padded image.
         classes: [B, N], as the output has them. For `eval_input`, from 0, and padded with -1.
@@ -125,6 +125,8 @@ def _is_target(value: Any) -> bool:
 def _frames(reader: Any, batch: Any) -> tuple[OutputBlock, list[_Frame]]:
     for step in source_labels.steps_of(reader, MixingStep, RandomSelfConcatImage):
         raise ConfigError(f"{step.name} joins several images, so there is no way back to one.")
+    if isinstance(batch, list | tuple) and len(batch) == 2 and isinstance(batch[1], list | tuple):
+        batch = batch[1]  # of TORCHVISION's images and targets
     if isinstance(batch, list | tuple) and all(_is_target(each) for each in batch):
         batch = {key: [each[key] for each in batch] for key in PLACE_KEYS}
         batch[F.source_id] = [
