@@ -164,6 +164,9 @@ class TextProto:
             known = schema.fields_by_name.get(item.name)
             if known is None and schema.name not in partial:
                 hint = did_you_mean(item.name, schema.fields_by_name)
+                step = getattr(schema.fields_by_name.get("step"), "message_type", None)
+                if step and item.name in step.fields_by_name:
+                    hint = f" It is a step, so write step {{ {item.name} {{ ... }} }}."
                 raise self.error(item.start, f'{schema.name} has no field "{item.name}".{hint}')
             if known is None:
                 if problem := skipped_fields.why_needed(item.name, _blocks_within(item), schema):

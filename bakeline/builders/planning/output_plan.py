@@ -119,7 +119,7 @@ def added_to(plan: Plan, reader: Any, ignore_label: int = keys.IGNORE_LABEL) -> 
     specs, named = plan.source.specs(), keras_inputs(reader)
     if named and reader.output.form == reader.output.TORCHVISION:
         raise ConfigError("In output: x, y and sample_weight do not suit form: TORCHVISION.")
-    if named and (not changes_examples(reader) or (F.image in specs and specs[F.image].rank == 4)):
+    if (named and not changes_examples(reader)) or (F.image in specs and specs[F.image].rank == 4):
         return dataclasses.replace(plan, form=only_names(reader, "a reader of volumes"))
     output = build(reader, ignore_label)
     batching = plan.batching and dataclasses.replace(

@@ -1,7 +1,7 @@
 """Finds the plans that would run, but ruin pixels, leave annotations behind or lose a step."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from bakeline.builders.planning import record_checks
@@ -28,9 +28,9 @@ _RENAME = (
 )
 
 
-def checked(plan: Plan) -> Plan:
+def checked(plan: Plan, more: Iterable[str] = ()) -> Plan:
     """Returns the plan, or raises ConfigError. A reader that keeps bad annotations only warns."""
-    found = problems(plan)
+    found = [*problems(plan), *more]
     if found and (plan.strict or plan.on_bad_annotation is not OnBadAnnotation.KEEP):
         raise ConfigError("\n".join(found))
     for problem in found:

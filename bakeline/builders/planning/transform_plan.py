@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from bakeline.builders.config.text_proto import TextProto
@@ -33,6 +33,11 @@ _FIELDS = (
     *("step", "output", "kernel_device", "kernel_gpu_index", "strict", "on_bad_annotation"),
     *("dct_method", "max_image_pixels", "max_record_bytes", "apply_exif_orientation"),
 )
+
+# What other libraries call the annotations that steps must keep up with.
+_BOXES = ("box", "boxes", "bbox", "bboxes", "bounding_boxes", "gt_boxes")
+_KEYPOINTS = ("keypoints", "landmarks")
+_CLASSES = ("label", "labels", "classes", "class_ids", "class_labels", "category", "category_id")
 
 
 class Plans:
@@ -78,7 +83,29 @@ class Plans:
         if resizes and (F.true_image_shape in after or (is_batch and true_shape.is_needed(after))):
             steps = (*steps, true_shape.AddTrueImageShape())
         plan = draw_ids.with_steps(dataclasses.replace(self._plan, source=source), steps)
-        return plan_checks.checked(plan)
+        return plan_checks.checked(plan, _left_behind(specs, images))
+
+
+def _left_behind(specs: Specs, steps: Sequence[ImageStep]) -> Iterator[str]:
+    """Finds annotations under names that are not ours, which would pass through unchanged."""
+    moving = next((step for step in steps if step.moves_pixels), None)
+    dropping = next((step for step in steps if step.may_drop_boxes), None)
+    boxes = specs.get(F.groundtruth_boxes)
+    for key, spec in specs.items():
+        if moving and key in _BOXES and spec.shape[-1:] == (4,):
+            problem, ours = f"{moving.name} moves the image", F.groundtruth_boxes
+            form = ", as [N, 4] fractions in the order top, left, bottom, right"
+        elif moving and key in _KEYPOINTS and spec.shape[-1:] in ((2,), (3,)):
+            problem, ours = f"{moving.name} moves the image", F.groundtruth_keypoints
+            form = ", as [N, K, 2] fractions in the order y, x"
+        elif dropping and boxes and key in _CLASSES and spec.rank and spec.fits(boxes.shape[:1]):
+            problem, ours, form = f"{dropping.name} can drop boxes", F.groundtruth_classes, ""
+        else:
+            continue
+        yield (
+            f'{problem}, but not "{key}". Name it in keys=, with {{"{key}": "{ours}"}}{form}; or '
+            f'with {{"{key}": None}}, if it is meant to stay.'
+        )
 
 
 def _reader(config: Any) -> InputReader:

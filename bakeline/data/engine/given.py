@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from bakeline.data.core import keys
+from bakeline.data.core.choice import leaves
 from bakeline.data.core.column import Column
 from bakeline.data.core.kernel_step import KernelDevice, KernelStep
 from bakeline.data.core.plan import Form, Plan, Source
@@ -15,6 +16,7 @@ from bakeline.data.core.record_issues import RecordIssues
 from bakeline.data.core.records import Origin
 from bakeline.data.core.specs import Spec, Specs
 from bakeline.data.core.step import FilterStep, Numbered
+from bakeline.data.core.warning_log import Finding, WarningKind
 from bakeline.data.engine.chunk import of_origins
 from bakeline.data.engine.delivery import StaysOnDevice
 from bakeline.data.engine.program import Program
@@ -23,7 +25,7 @@ from bakeline.data.layouts import annotation_checks
 from bakeline.data.standard_fields import InputDataFields as F
 from bakeline.data.steps.batch_pixels import MAPS
 from bakeline.data.steps.image_batch import BOXES, is_inside
-from bakeline.data.steps.image_step import ImageStep
+from bakeline.data.steps.image_step import ColorStep, ImageStep
 from bakeline.errors import DataError
 from bakeline.kernels.runtime import pinned
 from bakeline.kernels.runtime.arrays import Array, gpu_of, module_of, move
@@ -33,6 +35,12 @@ Arrays = dict[str, Array]
 
 _VOXEL_SIZE, _COUNT = "voxel_size", F.num_groundtruth_boxes
 _MOST_EXACT = 2**24  # in a float32
+
+_FRACTIONS = WarningKind(
+    "float image(s) with no value above 1, though colour steps take values from 0 to 255",
+    "Scale the images after the transform, or begin it with step { normalize_image { "
+    "original_maxval: 1 target_maxval: 255 } }.",
+)
 
 
 @dataclass(frozen=True)
@@ -105,8 +113,11 @@ class Runner:
         self._source, self._fallback, self._log = source, fallback, plan.new_log()
         self._padding_class, self._specs = plan.batching.padding_class, source.specs()
         reads, writes, specs = dict[str, None](), dict[str, None](), self._specs
+        self._doubts_range = False  # until an image has shown that its values go beyond 1
         for step in plan.steps:
             before, specs = specs, step.specs(specs)
+            if any(isinstance(each, ColorStep) and each.clips for each in leaves([step])):
+                self._doubts_range |= before[F.image].range is None
             used, made = _keys_of(step, before, specs)
             reads |= dict.fromkeys(key for key in used if key not in writes)
             writes |= dict.fromkeys(made)
@@ -168,6 +179,8 @@ class Runner:
 
     def _columns(self, stacks: Arrays, origins: np.ndarray) -> dict[str, Column]:
         stacks = dict(stacks)
+        if self._doubts_range:
+            self._check_range(stacks[F.image])
         if _VOXEL_SIZE in self._specs:
             stacks.setdefault(_VOXEL_SIZE, np.ones((len(origins), 3), np.float32))
         for key in self._source.odd_maps:
@@ -189,6 +202,13 @@ class Runner:
             key: Column(None, stack, list(map(tuple, shapes[key].tolist())))
             for key, stack in stacks.items()
         }
+
+    def _check_range(self, images: Array) -> None:
+        highest = float(images.max()) if images.size else 0
+        if highest > 1 or images.dtype.kind != "f":
+            self._doubts_range = False
+        elif highest > 0:
+            self._log.report(Finding(_FRACTIONS, len(images)))
 
     def _box_counts(self, stacks: Arrays, origins: np.ndarray) -> np.ndarray:
         """Without a count, the last boxes are padding if all four of their values are equal."""

@@ -31,11 +31,13 @@ SETTINGS = {
     "letterbox": "height: 16 width: 16",
     "normalize_image": "original_maxval: 255",
     "one_hot_labels": "num_classes: 3",
+    "one_of": "step { random_horizontal_flip {} } step { random_adjust_brightness {} }",
     "random_absolute_pad_image": "max_height_padding: 4 max_width_padding: 4",
     "random_crop_volume": "shape: [4, 4, 2] instance_probability: 0.5",
     "random_downscale_to_target_pixels": "min_target_pixels: 20 max_target_pixels: 90",
     "random_mosaic": "height: 8 width: 8",
     "random_resize_method": "target_height: 7 target_width: 8",
+    "random_resized_crop": "height: 8 width: 9",
     "random_scale_crop_and_pad_to_square": "output_size: 16",
     "remap_classes": "rule { original_labels: 1 new_label: 5 }",
     "remap_labels": "original_labels: 1 new_label: 5",
@@ -267,11 +269,53 @@ def test_a_config_may_be_text_a_path_or_messages(tmp_path):
         (MIRROR + "num_epochs: 1", photo(0), "num_epochs is for a reader"),
         (MIRROR + "output { mean: 1 }", photo(0), "not mean"),
         ("", photo(0), "no step"),
+        ("random_horizontal_flip {}", photo(0), "so write step { random_horizontal_flip"),
     ],
 )
 def test_what_cannot_work_is_refused_while_tracing(text, element, words):
     with pytest.raises(ConfigError, match=words):
         Dataset.from_tensors(element).map(bakeline.transform(text))
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("bbox", [[0, 0, 0.5, 0.25]]), ("keypoints", [[[0.5, 0.25]]])]
+)
+def test_coordinates_under_a_foreign_name_are_not_left_behind(name, value):
+    element = {"image": pixels(), "objects": {name: tf.constant(value)}}
+    with pytest.raises(ConfigError, match=f'moves the image, but not "{name}"'):
+        bakeline.transform(MIRROR)(element)
+    for transform in (
+        bakeline.transform(MIRROR, keys={"objects": {name: None}}),
+        bakeline.transform("step { random_adjust_brightness {} }"),
+    ):
+        assert transform(element)["objects"][name].numpy().tolist() == value
+
+
+def test_classes_under_a_foreign_name_do_not_outlive_their_boxes():
+    crop = "step { center_crop { height: 2 width: 2 } }"
+    boxes = np.float32([[0, 0, 0.1, 0.1], [0.4, 0.4, 0.6, 0.6]])
+    element = {"image": pixels(), "groundtruth_boxes": boxes, "labels": np.int64([1, 2])}
+    with pytest.raises(ConfigError, match='can drop boxes, but not "labels"'):
+        bakeline.transform(crop)(element)
+    named = bakeline.transform(crop, keys={"labels": "groundtruth_classes"})
+    assert named(element)["labels"].numpy().tolist() == [2]
+    assert bakeline.transform(MIRROR)(element)["labels"].numpy().tolist() == [1, 2]
+    assert bakeline.transform(crop)(element | {"labels": tf.constant(7)})["labels"] == 7
+
+
+@pytest.mark.parametrize(
+    ("text", "white", "warns"),
+    [
+        (JITTER, 1, True),
+        (JITTER, 255, False),
+        (JITTER, 0, False),
+        (MIRROR, 1, False),
+        ("step { normalize_image { original_maxval: 1 target_maxval: 255 } }" + JITTER, 1, False),
+    ],
+)
+def test_a_colour_step_on_fractions_is_reported(caplog, text, white, warns):
+    bakeline.transform(text)({"image": np.float32(pixels() / 255 * white)})
+    assert ("no value above 1" in caplog.text) == warns
 
 
 def test_boxes_in_pixels_and_xla_are_refused():
@@ -325,6 +369,12 @@ def test_keras_trains_on_a_reader_of_volumes(tmp_path):
     offsets = np.indices((6, 6, 2)).transpose(1, 2, 3, 0) - [0, 1, 0]
     expected = (offsets**2).mean(axis=3).sum() / (8 * 6 * 2)
     assert model.fit(dataset, verbose=0).history["loss"] == [pytest.approx(expected)]
+
+
+def test_an_output_block_for_images_says_that_it_does_not_suit_volumes(tmp_path):
+    path = write_records(tmp_path / "a", [volume_record(np.ones((2, 2, 2), int), {1: [[0] * 3]})])
+    with pytest.raises(ConfigError, match=r"of volumes, output takes only .* not channels_first"):
+        dataset_builder.build(reader(path, text="output { channels_first: true }"), 2)
 
 
 def test_an_output_block_that_only_names_keys_suits_both_engines(tmp_path, engine):
