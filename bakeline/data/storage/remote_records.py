@@ -24,6 +24,8 @@ _SECONDS_BETWEEN_LOOKS = 0.1
 given_up = contextvars.ContextVar[threading.Event | None]("given_up", default=None)
 """Once set, it ends this thread's wait for a request, which may be retried for minutes."""
 
+_opening = threading.Lock()
+
 
 class _Request:
     """For some bytes of one file. If it is dropped before its turn, it is never made."""
@@ -106,7 +108,9 @@ def _add_requests(fetches: Sequence[Fetch], read: files.RangeReader) -> None:
 
 
 def _read(token: object, path: str, start: int, stop: int) -> Any:
-    return _kept_reader(token, path)(start, stop)
+    with _opening:  # or many threads would open one file
+        read = _kept_reader(token, path)
+    return read(start, stop)
 
 
 @functools.lru_cache(_MOST_KEPT_OPEN)
