@@ -103,32 +103,62 @@ def _claim(
                     return
                 low[axis] = math.floor(at - reaches[b, axis] + 0.5)
                 high[axis] = math.floor(at + reaches[b, axis] + 0.5)
+            own, first, last = ids[b, n], low[2], high[2]
             for x in range(max(low[0] - widest, start), min(high[0] + widest + 1, stop)):
-                for y in range(max(low[1] - widest, 0), min(high[1] + widest + 1, ny)):
-                    square = max(low[0] - x, x - high[0], 0) ** 2
-                    square += max(low[1] - y, y - high[1], 0) ** 2
-                    for z in range(max(low[2] - 1, 0), min(high[2] + 2, nz)):
-                        is_flank = z < low[2] or z > high[2]
-                        r = flank_radius if is_flank else radius
-                        rank, label = 1 if square or is_flank else 2, labels[b, x, y, z]
-                        if square <= r * r and (label == ids[b, n] or (rank == 2 and label == 0)):
-                            claims[b, x, y, z] = max(claims[b, x, y, z], rank << _ROW_BITS | n)
+                across = max(low[0] - x, x - high[0], 0) ** 2
+                reach = int(math.sqrt(widest**2 - across))
+                for y in range(max(low[1] - reach, 0), min(high[1] + reach + 1, ny)):
+                    square = across + max(low[1] - y, y - high[1], 0) ** 2
+                    flanks = int(square <= flank_radius**2)
+                    for z in range(max(first - flanks, 0), min(last + 1 + flanks, nz)):
+                        is_flank, at = (
+                            z < first or z > last,
+                            (b, np.uint64(x), np.uint64(y), np.uint64(z)),
+                        )
+                        if is_flank or square <= radius**2:
+                            rank, label = 1 if square or is_flank else 2, labels[at]
+                            if label == own or (rank == 2 and label == 0):
+                                claims[at] = max(claims[at], rank << _ROW_BITS | n)
 
 
 @cpu_kernel
 def _keep_apart(start: int, stop: int, ids: Array, claims: Array, margin: int, mask: Array) -> None:
+    """A pass that vectorises finds the few voxels that may touch another instance's."""
     batch, nx, ny, nz = claims.shape
+    area, slack = ny * nz, nz + 1
+    owners = np.zeros((3, area + 2 * slack), ids.dtype)  # of three planes, which take turns
+    may_touch = np.empty(area, np.bool_)
     for b in range(batch):
-        for x in range(start + margin, stop + margin):
+        for x in range(start + margin - 2, stop + margin):
+            ahead, next_claims = owners[(x + 1) % 3], claims[b, min(max(x + 1, 0), nx - 1)].ravel()
+            for n in range(area):
+                ahead[slack + n] = (
+                    ids[b, np.uint64(next_claims[n] & _ROWS)] if next_claims[n] else 0
+                )
+            if x < start + margin:
+                continue
+            may_touch[:], own = False, owners[x % 3, slack:]
+            for way in range(27):
+                others = owners[way // 9, way // 3 % 3 * nz + way % 3 :]
+                for n in range(area):
+                    may_touch[n] |= (others[n] != 0) & (others[n] != own[n])
             for y in range(margin, ny - margin):
+                row = mask[b, x - margin, y - margin]
                 for z in range(margin, nz - margin):
-                    rank, row = claims[b, x, y, z] >> _ROW_BITS, claims[b, x, y, z] & _ROWS
-                    stays = rank != 0
-                    for i in range(max(x - 1, 0), min(x + 2, nx) if stays else 0):
-                        for j in range(max(y - 1, 0), min(y + 2, ny)):
-                            for k in range(max(z - 1, 0), min(z + 2, nz)):
-                                other = claims[b, i, j, k]
-                                ours, theirs = ids[b, row], ids[b, other & _ROWS]
-                                if other >> _ROW_BITS >= rank and ours != theirs:
-                                    stays &= other >> _ROW_BITS == rank and ours < theirs
-                    mask[b, x - margin, y - margin, z - margin] = stays
+                    n = np.uint64(y * nz + z)
+                    row[z - margin] = own[n] != 0
+                    if own[n] != 0 and may_touch[n]:
+                        row[z - margin] = _stays(ids[b], claims[b], x, y, z)
+
+
+@cpu_kernel
+def _stays(ids: Array, claims: Array, x: int, y: int, z: int) -> bool:
+    nx, ny, nz = claims.shape
+    rank, ours = claims[x, y, z] >> _ROW_BITS, ids[claims[x, y, z] & _ROWS]
+    for i in range(max(x - 1, 0), min(x + 2, nx)):
+        for j in range(max(y - 1, 0), min(y + 2, ny)):
+            for k in range(max(z - 1, 0), min(z + 2, nz)):
+                other, theirs = claims[i, j, k] >> _ROW_BITS, ids[claims[i, j, k] & _ROWS]
+                if theirs != ours and (other > rank or (other == rank and theirs < ours)):
+                    return False
+    return True

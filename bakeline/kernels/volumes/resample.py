@@ -224,21 +224,21 @@ def _nearest_planes(
     start: int, stop: int, packed: Array, mirrors: bool, fill: Any, source: Array, result: Array
 ) -> None:
     nx, ny, nz, channels = source.shape
-    _, height, depth, _ = result.shape
+    (_, height, depth, _), values = result.shape, source.ravel()
     for x in range(start, stop):
         positions = locate_plane(packed, x, height, depth)
         if mirrors:
             _mirror(positions, source.shape)
-        for y in range(height):
-            for z in range(depth):
-                n = y * depth + z
-                px, py, pz = positions[n, 0], positions[n, 1], positions[n, 2]
-                i, j, k = _nearest(px, nx), _nearest(py, ny), _nearest(pz, nz)
-                for c in range(channels):
-                    if min(i, j, k) >= 0:
-                        result[x, y, z, c] = source[i, j, k, c]
-                    else:
-                        result[x, y, z, c] = fill
+        plane = result[x].ravel()
+        for n in range(height * depth):
+            px, py, pz = positions[n, 0], positions[n, 1], positions[n, 2]
+            i, j, k = _nearest(px, nx), _nearest(py, ny), _nearest(pz, nz)
+            first, is_inside = ((i * ny + j) * nz + k) * channels, (i | j | k) >= 0
+            if channels == 1:
+                plane[n] = values[np.uint64(first)] if is_inside else fill
+                continue
+            for c in range(channels):
+                plane[n * channels + c] = values[first + c] if is_inside else fill
 
 
 @cpu_kernel
