@@ -111,14 +111,14 @@ def _claim(
                     square = across + max(low[1] - y, y - high[1], 0) ** 2
                     flanks = int(square <= flank_radius**2)
                     for z in range(max(first - flanks, 0), min(last + 1 + flanks, nz)):
-                        is_flank, at = (
+                        is_flank, voxel = (
                             z < first or z > last,
                             (b, np.uint64(x), np.uint64(y), np.uint64(z)),
                         )
                         if is_flank or square <= radius**2:
-                            rank, label = 1 if square or is_flank else 2, labels[at]
+                            rank, label = 1 if square or is_flank else 2, labels[voxel]
                             if label == own or (rank == 2 and label == 0):
-                                claims[at] = max(claims[at], rank << _ROW_BITS | n)
+                                claims[voxel] = max(claims[voxel], rank << _ROW_BITS | n)
 
 
 @cpu_kernel
@@ -145,9 +145,9 @@ def _keep_apart(start: int, stop: int, ids: Array, claims: Array, margin: int, m
             for y in range(margin, ny - margin):
                 row = mask[b, x - margin, y - margin]
                 for z in range(margin, nz - margin):
-                    n = np.uint64(y * nz + z)
-                    row[z - margin] = own[n] != 0
-                    if own[n] != 0 and may_touch[n]:
+                    at = np.uint64(y * nz + z)
+                    row[z - margin] = own[at] != 0
+                    if own[at] != 0 and may_touch[at]:
                         row[z - margin] = _stays(ids[b], claims[b], x, y, z)
 
 
