@@ -140,6 +140,7 @@ def main(_) -> None:
     if devices.gpu_count():
         rates |= {
             "map, one call at a time": rate(examples.map(bake), check),
+            f"batch({BATCH}), one call at a time": BATCH * rate(batches.map(bake), check),
             "map": rate(in_parallel(examples, bake), check),
             f"batch({BATCH}), then map": BATCH * rate(in_parallel(batches, bake), check),
             **gpu_rates(examples, bake, labels, skeletons, check),
