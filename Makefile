@@ -87,7 +87,7 @@ $(OLDEST_VENV)/ready: setup.cfg
 # KerasHub 0.32 cannot be imported with Keras 3.16. Ultralytics asks for an OpenCV that needs a display's libraries.
 $(MODELS_VENV)/ready: setup.cfg
 	$(PYTHON) -m venv $(MODELS_VENV)
-	$(MODELS_VENV)/bin/pip install --quiet --editable . pytest pytest-timeout pytest-xdist hypothesis h5py keras-hub "keras<3.16" \
+	$(MODELS_VENV)/bin/pip install --quiet --editable ".[volumes,test]" keras-hub "keras<3.16" \
 	  torch==2.14.1 torchvision==0.29.1 transformers timm matplotlib opencv-python-headless polars psutil
 	$(MODELS_VENV)/bin/pip install --quiet --no-deps ultralytics
 	touch $@
