@@ -46,20 +46,25 @@ class ArrayDecoder:
         self._is_string = {key: dtype is STRING for key, dtype in {**lists, **scalars}.items()}
 
     def __call__(self, read: Payloads) -> list[Arrays | DataError]:
-        features, found = self._parsed(read)
+        return self._each(*self._parsed(read))
+
+    def stacked(self, read: Payloads) -> dict[str, Column] | list[Arrays | DataError]:
+        """Columns for tensor records that differ only in their numbers, and else each example."""
+        parsed = self._parsed(read)
+        return self._together(*parsed) or self._each(*parsed)
+
+    def _each(self, features: Features, found: Mapping[str, Any]) -> list[Arrays | DataError]:
         results: list[Arrays | DataError] = []
-        for i in range(len(read.spans)):
+        for i in range(len(features.spans)):
             try:
                 results.append(self._example(features, found, i))
             except DataError as error:
                 results.append(error)
         return results
 
-    def together(self, read: Payloads) -> dict[str, Column] | None:
-        """For tensor records that differ only in their numbers. Otherwise None."""
+    def _together(self, features: Features, found: Mapping[str, Any]) -> dict[str, Column] | None:
         if tensor.VERSION_KEY not in self._is_string:
             return None
-        features, found = self._parsed(read)
         lacks = any(0 in counts for key, (counts, _) in found.items() if key not in _OPTIONAL)
         is_new = features.integer(tensor.VERSION_KEY).max() > tensor.VERSION
         if features.issues.errors or lacks or is_new:

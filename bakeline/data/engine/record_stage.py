@@ -138,9 +138,10 @@ class RecordStage:
             return self._singly(lambda read, _: decoder(read), cached_on_device=is_for_kernels)
 
         def work(chunk: Chunk) -> Chunk:
-            if columns := decoder.together(read := self._files.read(*chunk.origins[:, 2:].T)):
-                return dataclasses.replace(chunk, columns=columns)
-            return self._resources.bad.of_results(chunk, decoder(read))
+            made = decoder.stacked(self._files.read(*chunk.origins[:, 2:].T))
+            if isinstance(made, dict):
+                return dataclasses.replace(chunk, columns=made)
+            return self._resources.bad.of_results(chunk, made)
 
         return work
 
