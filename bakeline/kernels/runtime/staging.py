@@ -10,6 +10,7 @@ from bakeline.kernels.runtime.arrays import Array
 from bakeline.kernels.runtime.devices import import_cupy
 
 _WORTH_PINNING = range(1 << 20, (1 << 28) + 1)  # in bytes
+_COPY_UNIT = 16  # bytes for an element of threads.split. One core copies slower than the link does.
 
 
 def upload(array: np.ndarray) -> Array:
@@ -17,14 +18,25 @@ def upload(array: np.ndarray) -> Array:
     cupy, dtype = import_cupy(), array.dtype.newbyteorder("=")
     if array.nbytes not in _WORTH_PINNING:
         return cupy.asarray(array, dtype, order="C")
-    staged = pinned.POOL.empty(array.shape, dtype)
-    # One core copies slower than the link does. This gives each thread about 6 MB.
-    rows = (staged[0], array[0]) if len(array) == 1 and array.ndim > 1 else (staged, array)
-    threads.split(_copy_rows, len(rows[0]), *rows, elements=array.nbytes // 45)
     result = cupy.empty(array.shape, dtype)
-    driver.upload(result, staged)
-    driver.wait()  # The pool may lend staged to another thread as soon as we return.
+    staged = start_upload(result, array)
+    driver.wait()
+    del staged  # which the pool may now lend to another thread
     return result
+
+
+def start_upload(target: Array, source: np.ndarray) -> np.ndarray:
+    """Returns the page-locked buffer, which the caller must keep until the stream is done."""
+    staged, elements = pinned.POOL.empty(source.shape, target.dtype), source.nbytes // _COPY_UNIT
+    if elements < 2 * threads.least_share.get() and source.dtype == staged.dtype:
+        driver.upload_through(target, staged, source)
+        return staged
+    rows = staged, source
+    while len(rows[0]) == 1 and rows[0].ndim > 1:
+        rows = rows[0][0], rows[1][0]
+    threads.split(_copy_rows, len(rows[0]), *rows, elements=elements)
+    driver.upload(target, staged)
+    return staged
 
 
 def download(array: Array) -> np.ndarray:

@@ -11,7 +11,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from bakeline import parallel
-from bakeline.kernels.runtime import commands, driver, gpu_memory, pinned, threads
+from bakeline.kernels.runtime import commands, driver, gpu_memory, pinned, staging
 from bakeline.kernels.runtime.arrays import Array
 from bakeline.kernels.runtime.devices import (
     OutOfMemoryError,
@@ -169,11 +169,6 @@ def _fill(stack: Array, arrays: Sequence[Array], fill: Any = 0) -> Array:
     return stack
 
 
-@cpu_kernel
-def _copy_bytes(start: int, stop: int, target: int, source: int) -> None:
-    commands.memmove(target + start, source + start, stop - start)
-
-
 class _GpuStream:
     """Each call has a stream to itself, so that its copies overlap another's kernels."""
 
@@ -302,14 +297,7 @@ class _GpuStream:
         elif source.flags.c_contiguous and pinned.POOL.holds(source):
             driver.upload(target, source)
         else:
-            self._in_flight.append(staged := pinned.POOL.empty(source.shape, source.dtype))
-            words = source.nbytes // 8
-            if source.flags.c_contiguous and words >= 2 * threads.least_share.get():
-                places = driver.address(staged), driver.address(source)
-                threads.split(_copy_bytes, source.nbytes, *places, elements=words)
-                driver.upload(target, staged)
-            else:
-                driver.upload_through(target, staged, source)
+            self._in_flight.append(staging.start_upload(target, source))
         self._in_flight.append(source)
 
     def download(self, arrays: Sequence[Array]) -> list[np.ndarray]:
