@@ -15,6 +15,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import tensorflow as tf
 from absl import app, flags
 
 from bakeline.builders import dataset_builder
@@ -69,6 +70,7 @@ def soak(batches, size: int, seconds: float) -> None:
 
 
 def main(_) -> None:
+    tf.config.set_visible_devices([], "GPU")  # It only writes the records.
     for make in (images, mixed_sizes, volumes):
         if flags.FLAGS.only in make.__name__:
             print(f"{make.__name__}:")

@@ -5,10 +5,11 @@ import functools
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar
 
 import numpy as np
 
+from bakeline.data.core.random_source import Random
 from bakeline.data.core.records import Origin
 from bakeline.data.core.specs import Specs
 from bakeline.data.core.step import Step, require_keys
@@ -19,8 +20,6 @@ from bakeline.kernels.runtime.arrays import Array
 from bakeline.kernels.runtime.streams import StreamContext
 
 _LOG = logging.getLogger("bakeline")
-
-Random: TypeAlias = Any  # a NumPy Generator, or the part of one that order.draws.Draws has
 
 
 @dataclass(frozen=True)
@@ -81,19 +80,19 @@ class Workspace:
         self._arrays = dict(arrays)
         self._moved: dict[str, Array] = {}
         self._seed: Sequence[int] | None = None
-        self._draws: Sequence[Any] = ()
+        self._draws: Random | None = None
 
     def begin_step(self, seed: Sequence[int] | None) -> None:
-        self._seed, self._draws = seed, ()
+        self._seed, self._draws = seed, None
 
-    def draws(self, member: int = 0) -> Sequence[Random]:
-        """A source of random numbers for each example, for the running step or one of its members.
+    def draws(self, member: int = 0) -> Random:
+        """The random numbers of the running step, or of one of its members.
 
         Here the members share one NumPy Generator, seeded by the origin and the step's index.
         """
         if not self._draws:
             words = None if self._seed is None else np.array(self._seed, "<i8").view("<u4")
-            self._draws = [np.random.default_rng(words)]
+            self._draws = Random(np.random.default_rng(words))
         return self._draws
 
     def warn(self, example: int, finding: Finding) -> None:
@@ -115,6 +114,10 @@ class Workspace:
     def parts_on_device(self, key: str, regions: Sequence[tuple[slice, ...]]) -> list[Array]:
         """A region of each example's array. The rest need not travel."""
         return [self.stream.window(self.nearest_device(key), regions[0])]
+
+    def stack_on_host(self, key: str) -> np.ndarray:
+        """With a first axis of examples, even if there is only one."""
+        return self.on_host(key) if self.batch_shape else self.on_host(key)[None]
 
     def rows_on_host(self, key: str) -> list[np.ndarray]:
         """Each example's own array."""

@@ -180,13 +180,15 @@ class Runner:
             if (labels := stacks[key]).dtype.kind in "iu" and abs(labels).max() > _MOST_EXACT:
                 raise DataError(f'"{key}" has ids above {_MOST_EXACT:,}. Number them from 0.')
             stacks[key] = labels.astype(np.float32).reshape(*labels.shape[:3], 1)
+        if not self._source.for_images:
+            return {key: Column(None, stack) for key, stack in stacks.items()}
         shapes = {key: np.tile(s.shape[1:], (len(origins), 1)) for key, s in stacks.items()}
-        if self._source.for_images and BOXES in stacks:
+        if BOXES in stacks:
             counts = self._box_counts(stacks, origins)
             for key in keys.of_kind(stacks, *keys.PER_BOX_KINDS):
                 if stacks[key].shape[1] == stacks[BOXES].shape[1]:
                     shapes[key][:, 0] = counts
-        if self._source.for_images and F.true_image_shape in stacks:
+        if F.true_image_shape in stacks:
             sizes = move(stacks[F.true_image_shape], None)[:, :2]
             for key in keys.of_kind(stacks, *keys.GRIDS):
                 axis = keys.GRIDS[keys.KINDS[key]].axis

@@ -22,8 +22,8 @@ from bakeline.kernels.runtime.streams import StreamContext, stack_rows
 class _DrawingWorkspace(Workspace):
     draw_id = 0  # of the running step
 
-    def draws(self, member: int = 0) -> Sequence[Any]:
-        return draws.for_step(self._origins, self.draw_id + member)
+    def draws(self, member: int = 0) -> draws.Draws:
+        return draws.Draws(self._origins, self.draw_id + member)
 
 
 class BatchWorkspace(_DrawingWorkspace):
@@ -54,7 +54,7 @@ class BatchWorkspace(_DrawingWorkspace):
             return self._to_host([column.stack])[0]
         stack = stack_rows(self._to_host(list(column.rows)), fill)
         if not fill:
-            self.columns[key] = Column(column.rows, stack)
+            self.columns[key] = Column(column.rows, stack, column.shapes)
         return stack
 
     def rows_on_host(self, key: str) -> list[np.ndarray]:

@@ -3,6 +3,7 @@
 The pass that follows samples the part.
 """
 
+import dataclasses
 import itertools
 import json
 import logging
@@ -14,7 +15,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bakeline.data.core.keys import INTENSITY_RANGE, VALID_MASK, all_valid
-from bakeline.data.core.records import Origin
 from bakeline.data.core.specs import STRING, Spec
 from bakeline.data.core.step import Numbered
 from bakeline.data.core.warning_log import Finding
@@ -24,17 +24,18 @@ from bakeline.data.engine.chunk import Chunk
 from bakeline.data.engine.stage import Resources, Stage
 from bakeline.data.order import draws, stream
 from bakeline.data.steps.volume import targets, volume_pass
-from bakeline.data.steps.volume.volume_pass import Drawn, GeometricStep, IntensityStep
-from bakeline.data.steps.volume.warps import RandomCropVolume
+from bakeline.data.steps.volume.volume_pass import Drawn, GeometricStep, IntensityStep, widened
+from bakeline.data.steps.volume.warps import RandomCropVolume, stacked_points
 from bakeline.data.storage import cache_files
 from bakeline.data.volumes import source_grid
-from bakeline.data.volumes.regions import INSTANCES, Region
+from bakeline.data.volumes.regions import INSTANCES, Points, Region
 from bakeline.data.volumes.source import VolumeSource
 from bakeline.errors import ConfigError, DataError
-from bakeline.kernels import Warp, resample_nearest
 from bakeline.kernels.runtime import streams
 from bakeline.kernels.runtime.arrays import Array
-from bakeline.kernels.volumes import instances, reorder
+from bakeline.kernels.volumes import instances, reorder, resample
+from bakeline.kernels.volumes.instances import Box
+from bakeline.kernels.volumes.warps import Warps, boxes_of
 
 _LOG = logging.getLogger("bakeline")
 _MOST_BYTES, _WORTH_A_WARNING = 2 << 30, 64 << 20  # of the part that one example needs
@@ -44,7 +45,9 @@ _READERS_DRAW_ID = -1  # of its choice of a volume and an instance
 
 class Crop(NamedTuple):
     volume: int
-    warp: Warp  # from the example to the region
+    box: Box  # the part of the region that it needs
+    around: Box  # where the skeletons that it needs may lie
+    warp: Warps  # from the example to box
     voxel_size: np.ndarray
     begin: np.ndarray  # in the region, in voxels of that size
     findings: list[Finding]
@@ -129,7 +132,7 @@ class VolumeCrops:
         checks_valid = any(crop.min_valid_fraction for crop in crops)
         last = max((i for i, step in enumerate(steps) if step in crops), default=-1)
         placing = [
-            [i, step.name, {k: v for k, v in vars(step).items() if k not in step.value_fields}]
+            [i, *_placement(step)]
             for i, step in enumerate(steps)
             if isinstance(step, GeometricStep)
             and (i <= last or checks_valid or step.new_voxel_size)
@@ -146,20 +149,21 @@ class VolumeCrops:
             details["labels that crops are centred on"] = volumes.centres_digest()
         if checks_valid or any(crop.centres for crop in crops[len(self._crops) :]):
             details["labels and masks"] = volumes.annotations_digest()
-        return json.loads(json.dumps(details))
+        return json.loads(json.dumps(details, default=_placement))
 
-    def _frame(self, region: Region) -> Warp:
+    def _frame(self, region: Region) -> Warps:
         """The whole region, in the voxels of its examples."""
-        warp, size = Warp.identity(region.shape), region.voxel_size
+        warp, size = Warps.identity(region.shape), region.voxel_size
         for step in self.geometry:
             if step.new_voxel_size:
                 try:
-                    warp, size = step.extend(warp, None, size), np.array(step.new_voxel_size, "f4")
+                    warp = step.extend(warp, None, size[None])
+                    size = np.array(step.new_voxel_size, np.float32)
                 except DataError as error:
                     raise DataError(f"{region.name}: {error}") from None
         return warp
 
-    def _tiles_of(self, frame: Warp) -> list[list[int]]:
+    def _tiles_of(self, frame: Warps) -> list[list[int]]:
         return list(map(self._grid.starts, range(3), frame.shape)) if self._grid else [[0]] * 3
 
     def _check_whole(self, crops_later: bool) -> None:
@@ -177,7 +181,17 @@ class VolumeCrops:
         for_gpu, cache = isinstance(resources.use_device(), streams.Gpu), resources.cache()
 
         def work(chunk: Chunk) -> Chunk:
-            each = lambda i: [self.example(chunk.origins[i], cache, for_gpu)]  # noqa: E731
+            try:
+                crops = self._valid_crops(chunk.origins)
+            except DataError:  # Drawn alone, the crop that is to blame fails again.
+                crops = []
+
+            def each(i: int) -> list[dict[str, Array]]:
+                crop = crops[i] if crops else self._valid_crops(chunk.origins[i : i + 1])[0]
+                for finding in crop.findings:
+                    resources.log.add(finding, chunk.origin(i))
+                return [self._example(crop, cache, for_gpu)]
+
             return resources.bad.for_each(chunk, each, may_skip=True)
 
         specs = {**resources.plan.source.specs(), volume_pass.WARP: Spec([], STRING)}
@@ -195,14 +209,8 @@ class VolumeCrops:
     def sizes(self, files: np.ndarray, numbers: np.ndarray) -> np.ndarray:
         return np.zeros_like(files)  # The engine goes by the chunks that it has seen.
 
-    def example(self, origin: np.ndarray, cache: Cache | None, for_gpu: bool) -> dict[str, Array]:
-        """Writes the crop's volume into its origin."""
-        crop = self._valid_crop(origin)
-        region, warp = self._regions[crop.volume], crop.warp
-        for finding in crop.findings:
-            self._resources.log.add(finding, Origin(*origin.tolist()))
-        needed = volume_pass.widened(warp) if self.drawn.with_margin else warp
-        box, _ = needed.narrow(region.shape, tightly=True)
+    def _example(self, crop: Crop, cache: Cache | None, for_gpu: bool) -> dict[str, Array]:
+        region, box = self._regions[crop.volume], crop.box
         if (size := self._volumes.bytes_of(instances.voxels_in(box))) > _MOST_BYTES:
             raise DataError(f"One crop needs {size:,} bytes of the volume. Make it smaller.")
         kept = cache and self._kept(crop.volume, cache)
@@ -211,8 +219,7 @@ class VolumeCrops:
             example = _contiguous(example)
         example.setdefault(VALID_MASK, all_valid(example["image"].shape[:3]))
         if region.skeletons:
-            around, _ = volume_pass.widened(warp, self._reach).narrow(region.shape, tightly=True)
-            example["skeleton_points"], ids = region.skeletons.near(around, box)
+            example["skeleton_points"], ids = region.skeletons.near(crop.around, box)
             example["skeleton_ids"] = ids.astype(self._volumes.label_dtype)
         if region.intensity_range is not None:
             example[INTENSITY_RANGE] = region.intensity_range
@@ -225,7 +232,7 @@ class VolumeCrops:
                 "origin": first.astype(np.int64),
                 "volume_shape": np.array(self._frames[crop.volume].shape, np.int64),
                 "voxel_size": crop.voxel_size,
-                volume_pass.WARP: np.array(warp.onto(box), object),
+                volume_pass.WARP: np.array(crop.warp, object),
             }
         )
 
@@ -238,67 +245,96 @@ class VolumeCrops:
                     cache.offer(volume, _contiguous(self._volumes.read(region, region.whole)))
         return cache.get(volume)
 
-    def _valid_crop(self, origin: np.ndarray) -> Crop:
-        """Each try draws as if it were in a file of its own. A volume with a weight stays."""
-        volume = None if self._draws_volumes else int(origin[2])
+    def _valid_crops(self, origins: np.ndarray) -> list[Crop]:
+        """Writes each crop's volume into its origin.
+
+        Each try draws as if it were in a file of its own. A volume with a weight stays.
+        """
+        crops, wanted = dict[int, Crop](), list(range(len(origins)))
         for attempt in range(_MOST_TRIES):
-            tried = origin.copy()
-            tried[2] = attempt + _MOST_TRIES * (volume or 0) * (not self._draws_volumes)
-            (random,) = draws.for_step(tried[None], _READERS_DRAW_ID)
-            share, instance = random.random(), random.random()
-            if volume is None or (self._draws_volumes and self._weights is None):
-                totals = self._totals(tried)
-                volume = int(totals.searchsorted(share * totals[-1], "right"))
-            origin[2] = volume
-            crop = self._crop(volume, tried, instance)
-            if not self._least_valid:
-                return crop
-            box, warp = crop.warp.narrow(self._regions[volume].shape, tightly=True)
-            valid = resample_nearest(self._volumes.read_valid(self._regions[volume], box), warp)
-            if np.count_nonzero(valid) >= self._least_valid * valid.size:
-                return crop
+            tried = origins[wanted]
+            tried[:, 2] = attempt + _MOST_TRIES * tried[:, 2] * (not self._draws_volumes)
+            shares, instances = draws.Draws(tried, _READERS_DRAW_ID).fractions(2).T
+            if self._draws_volumes and (not attempt or self._weights is None):
+                origins[wanted, 2] = self._drawn_volumes(tried, shares)
+            found = self._crops_of(origins[wanted, 2].tolist(), tried, instances)
+            crops |= {i: crop for i, crop in zip(wanted, found, strict=True) if crop}
+            if not (wanted := [i for i in wanted if i not in crops]):
+                return [crops[i] for i in range(len(origins))]
         raise DataError(
             f"None of {_MOST_TRIES} crops has min_valid_fraction: {self._least_valid:g}. Lower it, "
             "make the crop smaller, or set begin and end around the labelled part."
         )
 
-    def _totals(self, origin: np.ndarray) -> np.ndarray:
-        """The running sum of the volumes' chances."""
-        if self._weights is not None:
-            return self._weights
-        if self._instances is not None and self._instances[-1]:
-            index, crop = self._crops[0]
-            if crop.is_centred(draws.for_step(origin[None], index)[0]):
-                return self._instances
-        return self._voxels
+    def _drawn_volumes(self, origins: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        def among(totals: np.ndarray) -> np.ndarray:
+            return totals.searchsorted(shares * totals[-1], "right")
 
-    def _crop(self, volume: int, origin: np.ndarray, instance: float) -> Crop:
-        region, findings = self._volumes.measured(self._regions[volume]), list[Finding]()
-        warp, size, placed = Warp.identity(region.shape), region.voxel_size, None
+        if self._weights is not None:
+            return among(self._weights)
+        if self._instances is None or not self._instances[-1]:
+            return among(self._voxels)
+        index, crop = self._crops[0]
+        is_centred = crop.is_centred(draws.Draws(origins, index))
+        return np.where(is_centred, among(self._instances), among(self._voxels))
+
+    def _crops_of(
+        self, volumes: list[int], origins: np.ndarray, instances: np.ndarray
+    ) -> list[Crop | None]:
+        """None for one that is not valid enough."""
+        regions = [self._volumes.measured(self._regions[volume]) for volume in volumes]
+        shapes, stored = (
+            np.array([getattr(r, k) for r in regions]) for k in ("shape", "voxel_size")
+        )
+        warp, sizes, placed = Warps.identity(shapes), stored, None
+        findings: list[list[Finding]] = [[] for _ in regions]
         for index, step in enumerate(self.geometry):
-            values: Sequence[np.ndarray] = [size] * len(step.also_reads)
-            if isinstance(step, RandomCropVolume) and step.also_reads and placed is None:
-                values = region.centres[step.centres].of_one(instance)
-            elif isinstance(step, RandomCropVolume) and step.also_reads:
-                box, _ = warp.narrow(region.shape)
-                values = region.centres[step.centres].near(box, region.whole)
-            findings += step.findings(warp, *values)
-            warp = step.extend(warp, draws.for_step(origin[None], index)[0], *values)
+            values: Sequence[np.ndarray] = [sizes] * len(step.also_reads)
+            if isinstance(step, RandomCropVolume) and step.also_reads:
+                centres = [region.centres[step.centres] for region in regions]
+                if placed is None:
+                    values = stacked_points(list(map(Points.of_one, centres, instances)))
+                else:
+                    boxes, wholes = boxes_of(warp.regions(shapes)), [r.whole for r in regions]
+                    values = stacked_points(list(map(Points.near, centres, boxes, wholes)))
+            for i, finding in step.findings(warp, *values):
+                findings[i].append(finding)
+            warp = step.extend(warp, draws.Draws(origins, index), *values)
             placed = warp if isinstance(step, RandomCropVolume) else placed
-            size = np.array(step.new_voxel_size, np.float32) if step.new_voxel_size else size
+            if step.new_voxel_size:
+                sizes = np.array([step.new_voxel_size] * len(warp), np.float32)
         if self._grid:
-            sides = self._tiles[volume]
-            places = np.unravel_index(origin[3], list(map(len, sides)), order="F")
-            corner = [side[place] for side, place in zip(sides, places, strict=True)]
-            placed = warp = warp.crop(corner, self._grid.shape)
-            if self._grid.fill_value or self._grid.reflect:
-                warp = warp.sampled(fill=self._grid.fill_value, mirrors=self._grid.reflect)
-        begin = np.zeros(3)
+            placed = warp.crop(list(map(self._corner, volumes, origins[:, 3])), self._grid.shape)
+            warp = placed.padded(self._grid.fill_value, self._grid.reflect)
+        begins = np.zeros((len(warp), 3))
         if placed:
-            matrix, ends = np.array(placed.matrix), np.subtract(placed.shape, 1)
-            low = matrix[:, 3] + np.minimum(matrix[:, :3] * ends, 0).sum(axis=1)
-            begin = np.rint((low + 0.5) * region.voxel_size / size - 0.5)
-        return Crop(volume, warp, size, begin, findings)
+            spans = placed.matrices[..., :3] * (placed.shapes[:, None] - 1)
+            lows = placed.matrices[..., 3] + np.minimum(spans, 0).sum(axis=2)
+            begins = np.rint((lows + 0.5) * stored / sizes - 0.5)
+        parts = widened(warp, self.drawn.with_margin).regions(shapes, tightly=True)
+        around = widened(warp, self._reach).regions(shapes, tightly=True)
+        onto = map(warp.onto(parts).at, range(len(warp)))
+        crops = map(Crop, volumes, boxes_of(parts), boxes_of(around), onto, sizes, begins, findings)
+        are_valid = self._are_valid(regions, warp, shapes)
+        return [crop if is_valid else None for crop, is_valid in zip(crops, are_valid, strict=True)]
+
+    def _corner(self, volume: int, tile: int) -> list[int]:
+        sides = self._tiles[volume]
+        places = np.unravel_index(tile, list(map(len, sides)), order="F")
+        return [side[place] for side, place in zip(sides, places, strict=True)]
+
+    def _are_valid(self, regions: Sequence[Region], warp: Warps, shapes: np.ndarray) -> list[bool]:
+        if not self._least_valid:
+            return [True] * len(warp)
+        boxes, warp = warp.narrowed(shapes, tightly=True)
+        sources = ([mask] for mask in map(self._volumes.read_valid, regions, boxes))
+        masks = map(resample.resample_nearest_batch, sources, map(warp.at, range(len(warp))))
+        return [np.count_nonzero(valid) >= self._least_valid * valid.size for valid in masks]
+
+
+def _placement(step: Any) -> list[Any]:
+    names = (field.name for field in dataclasses.fields(step))
+    return [step.name, {k: getattr(step, k) for k in names if k not in step.value_fields}]
 
 
 def _wants_margin(step: Any) -> bool:

@@ -4,11 +4,12 @@ They do not depend on threads, batch size, device or other steps. A saved positi
 same examples in every release, so any change here needs a new VERSION.
 """
 
-import math
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from bakeline.data.core.random_source import Random
 from bakeline.kernels.runtime.threads import cpu_kernel, cpu_quick
 from bakeline.kernels.volumes.tones import split_mix
 
@@ -17,31 +18,28 @@ VERSION = 1
 _READY = 6  # slots that are computed for a whole batch at once; few steps draw more
 
 
-class Draws:
-    """One step's draws for one example, with the methods of a NumPy Generator that steps use."""
+class Draws(Random):
+    """A kernel step's draws. Each example takes its own next slots."""
 
-    __slots__ = ("_key", "_ready", "_slot")
+    def __init__(self, origins: np.ndarray, index: int) -> None:
+        """Takes int64 [B, 4] origins, and the step's index in the config."""
+        self._keys, self._slots = _first_draws(origins, index)[0], np.zeros(len(origins), np.int64)
+        self.active = self._slots == 0
 
-    def __init__(self, key: int, ready: list[float]) -> None:
-        self._key, self._ready, self._slot = key, ready, 0
+    def fractions(self, count: int) -> np.ndarray:
+        return _next_fractions(self._keys, self._slots, self.active, count)
 
-    def random(self) -> float:
-        """From [0, 1)."""
-        self._slot = slot = self._slot + 1
-        if slot <= _READY:
-            return self._ready[slot - 1]
-        return float(_fractions(self._key, slot - 1, 1)[0])
+    def integers(self, stops: ArrayLike) -> np.ndarray:
+        """bits * stop >> 53, in two halves that fit into 64 bits."""
+        stops = np.asarray(stops, np.int64)
+        bits = self._bits(stops.shape[-1])
+        return (bits >> 26) * stops + ((bits & (1 << 26) - 1) * stops >> 26) >> 27
 
-    def uniform(self, low: float, high: float, size: tuple[int, ...] | None = None) -> Any:
-        if size is None:
-            return low + (high - low) * self.random()
-        fractions = _fractions(self._key, self._slot, math.prod(size))
-        self._slot += len(fractions)
-        return low + (high - low) * fractions.reshape(size)
+    def seeds(self) -> np.ndarray:
+        return self._bits(1)[:, 0] << 10
 
-    def integers(self, stop: int) -> int:
-        """From 0 to stop - 1. It has 53 random bits."""
-        return int(self.random() * 2**53) * stop >> 53
+    def _bits(self, count: int) -> np.ndarray:
+        return (self.fractions(count) * 2**53).astype(np.int64) & (1 << 53) - 1
 
 
 class BatchDraws:
@@ -75,12 +73,6 @@ class BatchDraws:
         return BatchDraws(self.keys.reshape(-1, 1), number)
 
 
-def for_step(origins: np.ndarray, index: int) -> list[Draws]:
-    """Takes int64 [B, 4] origins, and the step's index in the config."""
-    keys, ready = _first_draws(origins, index)
-    return list(map(Draws, keys.tolist(), ready.tolist()))
-
-
 @cpu_quick
 def _first_draws(origins: np.ndarray, index: int) -> tuple[np.ndarray, np.ndarray]:
     keys, ready = np.empty(len(origins), np.int64), np.empty((len(origins), _READY))
@@ -95,10 +87,14 @@ def _first_draws(origins: np.ndarray, index: int) -> tuple[np.ndarray, np.ndarra
 
 
 @cpu_quick
-def _fractions(key: int, first_slot: int, count: int) -> np.ndarray:
-    fractions = np.empty(count)
-    for i in range(count):
-        fractions[i] = fraction(key, first_slot + i)
+def _next_fractions(
+    keys: np.ndarray, slots: np.ndarray, active: np.ndarray, count: int
+) -> np.ndarray:
+    fractions = np.empty((len(keys), count))
+    for i in range(len(keys)):
+        for j in range(count):
+            fractions[i, j] = fraction(keys[i], slots[i] + j) if active[i] else 1.0
+        slots[i] += count * active[i]
     return fractions
 
 

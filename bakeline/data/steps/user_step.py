@@ -68,7 +68,7 @@ class UserStep(KernelStep):
     def run(self, work: Workspace) -> Mapping[str, Array]:
         arrays, options = [work.on_device(key) for key in self.inputs], dict[str, Any]()
         if self.takes_seed:
-            seeds = [int(random.integers(2**63)) for random in work.draws()]
+            seeds = work.draws().seeds().tolist()
             options["seed"] = seeds if self.batched else seeds[0]
         if self.batched and not work.batch_shape:
             stacks = self._named(self.function(*(array[None] for array in arrays), **options))

@@ -1,6 +1,5 @@
 """Decodes groups of JPEGs on a GPU with nvJPEG: in its hardware decoder, or in CUDA kernels."""
 
-import contextlib
 import ctypes
 import functools
 import queue
@@ -141,8 +140,11 @@ class Decoder:
 
     def _attempt(self, state: _DecoderState, *columns: np.ndarray) -> bool:
         """nvJPEG allocates for itself, so it may need what lies unused in the pool."""
-        with contextlib.suppress(OutOfMemoryError):
+        try:
             return state.decode(*columns)
+        except OutOfMemoryError:
+            if not self._memory.unused_bytes():
+                raise
         self._memory.release()
         return state.decode(*columns)
 

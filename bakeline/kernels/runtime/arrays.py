@@ -69,8 +69,8 @@ def move(array: Array, gpu: Gpu) -> Array:
     with use_gpu(gpu):
         if gpu is not None and _is_small_table(array) and driver.stages_uploads(gpu):
             return driver.send(array)
-        module = np if gpu is None else import_cupy()
-        return module.asarray(array, array.dtype.newbyteorder("="), order="C")
+        native = array.astype(array.dtype.newbyteorder("="), copy=False)
+        return (np if gpu is None else import_cupy()).asarray(native, order="C")
 
 
 def give_back(result: Array, like: Any) -> Array:

@@ -16,7 +16,8 @@ from bakeline.kernels.runtime.devices import Gpu, import_cupy
 from bakeline.kernels.runtime.streams import ALIGNMENT, StreamContext
 from bakeline.kernels.runtime.threads import cpu_kernel
 
-_BLOCK, _ROWS_FOR_A_BLOCK, _MOST_BLOCKS = 256, 4, 256
+_BLOCK, _PIECES_FOR_A_BLOCK, _MOST_BLOCKS = 256, 4, 256
+_PIECE = 4096  # A longer row is divided among blocks.
 
 
 class Lasting(list[Array]):
@@ -167,9 +168,9 @@ def copy(sources: Packed, targets: Packed, stream: StreamContext, fill: Any = 0)
         elements = int(targets.sizes.sum()) // 8
         threads.split(_copy_padded, len(table), table, word, elements=elements)
         return
-    rows = int((table[:, 1, 1] * table[:, 1, 2]).max())
-    blocks = min(rows // _ROWS_FOR_A_BLOCK + 1, _MOST_BLOCKS)
-    kernel = cuda.kernel("runtime/packed.cu", "copy_padded", WORD=cuda.word_of(word))
+    pieces = int((table[:, 1, 1] * table[:, 1, 2] * -(-table[:, 1, 3] // _PIECE)).max())
+    blocks = min(pieces // _PIECES_FOR_A_BLOCK + 1, _MOST_BLOCKS)
+    kernel = cuda.kernel("runtime/packed.cu", "copy_padded", WORD=cuda.word_of(word), PIECE=_PIECE)
     arguments = stream.upload(table), blocks, int(word.astype(np.int64)[0])
     stream.hold((sources.owners, targets.owners))
     cuda.launch(kernel, len(table) * blocks * _BLOCK, *arguments, block=_BLOCK)

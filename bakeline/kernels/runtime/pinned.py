@@ -74,6 +74,7 @@ class PinnedPool:
             return block
 
 
+@functools.lru_cache(maxsize=1024)
 def capacity_for(size: int) -> int:
     """Rounds up by at most a quarter, so that similar sizes share buffers."""
     unit = max(1 << 16, 1 << max(size.bit_length() - 3, 0))

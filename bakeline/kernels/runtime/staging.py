@@ -10,14 +10,14 @@ from bakeline.kernels.runtime.arrays import Array
 from bakeline.kernels.runtime.devices import import_cupy
 
 _WORTH_PINNING = range(1 << 20, (1 << 28) + 1)  # in bytes
-_COPY_UNIT = 16  # bytes for an element of threads.split. One core copies slower than the link does.
+_COPY_UNIT = 45  # bytes for an element of threads.split, which gives a thread about 6 MB
 
 
 def upload(array: np.ndarray) -> Array:
     """Returns a contiguous CuPy copy of array, made on the current stream."""
     cupy, dtype = import_cupy(), array.dtype.newbyteorder("=")
     if array.nbytes not in _WORTH_PINNING:
-        return cupy.asarray(array, dtype, order="C")
+        return cupy.asarray(array.astype(dtype, copy=False), order="C")
     result = cupy.empty(array.shape, dtype)
     staged = start_upload(result, array)
     driver.wait()
@@ -31,7 +31,7 @@ def start_upload(target: Array, source: np.ndarray) -> np.ndarray:
     if elements < 2 * threads.least_share.get() and source.dtype == staged.dtype:
         driver.upload_through(target, staged, source)
         return staged
-    rows = staged, source
+    rows = staged, source  # One core copies slower than the link does.
     while len(rows[0]) == 1 and rows[0].ndim > 1:
         rows = rows[0][0], rows[1][0]
     threads.split(_copy_rows, len(rows[0]), *rows, elements=elements)

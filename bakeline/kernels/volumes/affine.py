@@ -1,66 +1,59 @@
-"""Affine maps of 3D space, as plain floats.
+"""Stacks of affine maps of 3D space: float64 [B, 3, 4], each the rows of [linear | offset].
 
-A pipeline composes a dozen for each example while it holds the GIL, and at this size NumPy's calls
-cost several times more than the arithmetic.
+They are compiled, since BLAS rounds differently on each CPU, and a tie must break alike on all.
 """
 
-import math
-from collections.abc import Sequence
+import numpy as np
+from numpy.typing import ArrayLike
 
-Row = tuple[float, float, float, float]
-Affine = tuple[Row, Row, Row]
-"""The rows of [linear | offset]."""
+from bakeline.kernels.runtime.threads import cpu_quick
 
-
-def scaling(factors: Sequence[float], offset: Sequence[float] = (0, 0, 0)) -> Affine:
-    """Returns the map p -> factors * p + offset."""
-    (a, b, c), (x, y, z) = factors, offset
-    return (a, 0, 0, x), (0, b, 0, y), (0, 0, c, z)
+_IDENTITY = np.eye(3)
 
 
-def shift(offset: Sequence[float]) -> Affine:
-    return scaling((1, 1, 1), offset)
+def of(count: int, linear: ArrayLike = _IDENTITY, offset: ArrayLike = 0) -> np.ndarray:
+    """The maps p -> linear @ p + offset. Either may be one for all."""
+    matrices = np.empty((count, 3, 4))
+    matrices[..., :3], matrices[..., 3] = linear, offset
+    return matrices
 
 
-def compose(outer: Affine, inner: Affine) -> Affine:
-    """Returns the map that applies inner first."""
-    (a, b, c, d), (e, f, g, h), (i, j, k, m) = inner
-    first, second, third = [
-        (
-            x * a + y * e + z * i,
-            x * b + y * f + z * j,
-            x * c + y * g + z * k,
-            x * d + y * h + z * m + w,
-        )
-        for x, y, z, w in outer
-    ]
-    return first, second, third
+def scaling(count: int, factors: ArrayLike, offset: ArrayLike = 0) -> np.ndarray:
+    """The maps p -> factors * p + offset."""
+    return of(count, _IDENTITY * np.asarray(factors)[..., None], offset)
 
 
-def _determinant(matrix: Affine) -> float:
-    (a, b, c, _), (d, e, f, _), (g, h, i, _) = matrix
-    return a * (e * i - f * h) + b * (f * g - d * i) + c * (d * h - e * g)
+@cpu_quick
+def compose(outer: np.ndarray, inner: np.ndarray) -> np.ndarray:
+    """The maps that apply inner first."""
+    result = np.empty(outer.shape)
+    for n in range(len(outer)):
+        for i in range(3):
+            x, y, z = outer[n, i, 0], outer[n, i, 1], outer[n, i, 2]
+            for j in range(4):
+                result[n, i, j] = x * inner[n, 0, j] + y * inner[n, 1, j] + z * inner[n, 2, j]
+            result[n, i, 3] += outer[n, i, 3]
+    return result
 
 
-def is_invertible(matrix: Affine) -> bool:
-    """False also where the determinant is no more than rounding error, or is not finite."""
-    greatest = math.prod(math.hypot(*row[:3]) for row in matrix)
-    return 1e-12 * greatest < abs(_determinant(matrix)) < math.inf
-
-
-def invert(matrix: Affine) -> Affine:
-    (a, b, c, x), (d, e, f, y), (g, h, i, z) = matrix
-    cofactors = (
-        (e * i - f * h, c * h - b * i, b * f - c * e),
-        (f * g - d * i, a * i - c * g, c * d - a * f),
-        (d * h - e * g, b * g - a * h, a * e - b * d),
-    )
-    scale = _determinant(matrix)
-    first, second, third = [
-        (u / scale, v / scale, w / scale, -(u * x + v * y + w * z) / scale) for u, v, w in cofactors
-    ]
-    return first, second, third
-
-
-def flatten(matrix: Affine) -> tuple[float, ...]:
-    return matrix[0] + matrix[1] + matrix[2]
+@cpu_quick
+def invert(matrices: np.ndarray) -> np.ndarray:
+    """NaN where the determinant is no more than rounding error, or is not finite."""
+    result = np.empty(matrices.shape)
+    for n in range(len(matrices)):
+        m, inverse, determinant, greatest = matrices[n], result[n], 0.0, 1.0
+        for i in range(3):
+            a, b = (i + 1) % 3, (i + 2) % 3
+            for j in range(3):
+                c, d = (j + 1) % 3, (j + 2) % 3
+                inverse[i, j] = m[c, a] * m[d, b] - m[c, b] * m[d, a]
+            inverse[i, 3] = -(
+                inverse[i, 0] * m[0, 3] + inverse[i, 1] * m[1, 3] + inverse[i, 2] * m[2, 3]
+            )
+            determinant += m[0, i] * inverse[i, 0]
+            greatest *= np.sqrt(m[i, 0] ** 2 + m[i, 1] ** 2 + m[i, 2] ** 2)
+        scale = determinant if 1e-12 * greatest < abs(determinant) < np.inf else np.nan
+        for i in range(3):
+            for j in range(4):
+                inverse[i, j] /= scale
+    return result

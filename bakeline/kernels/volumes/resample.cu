@@ -36,7 +36,7 @@ __device__ float toned(float value, long long index, const Tone* __restrict__ to
 
 #ifdef BITS
 
-// Warp.pack describes the layout.
+// The class Warps describes the layout.
 constexpr int MATRIX_SIZE = 12, FIELD_HEADER = MATRIX_SIZE + 3;
 
 // The indices on either side of a position, clamped, and the second one's weight.

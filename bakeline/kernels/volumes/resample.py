@@ -23,17 +23,11 @@ from bakeline.kernels.runtime.devices import choose_gpu, use_gpu
 from bakeline.kernels.runtime.threads import cpu_kernel
 from bakeline.kernels.volumes import reorder
 from bakeline.kernels.volumes import tones as toning
+from bakeline.kernels.volumes.positions import clamped, locate_plane
 from bakeline.kernels.volumes.tones import Tone
 from bakeline.kernels.volumes.volume_filters import blur
-from bakeline.kernels.volumes.warp import (
-    PLAIN,
-    Sampling,
-    Warp,
-    bilinear,
-    blend,
-    bracket,
-    locate_plane,
-)
+from bakeline.kernels.volumes.warp import Warp
+from bakeline.kernels.volumes.warps import ZEROS, Padding, Warps
 
 MAX_PLANE = 1 << 30
 """Of a result's Y * Z. The GPU counts a plane's voxels in 32 bits."""
@@ -68,7 +62,9 @@ def resample_volume(
             "[X, Y, Z]."
         )
     with use_gpu(gpu := choose_gpu(device, gpu_of(values))):
-        new_values, new_ids = resample_batch([move(values, gpu)], [move(ids, gpu)], [warp], [tones])
+        new_values, new_ids = resample_batch(
+            [move(values, gpu)], [move(ids, gpu)], warp.as_batch(), tones
+        )
     return give_back(new_values[0], image), give_back(new_ids[0], labels)
 
 
@@ -79,37 +75,46 @@ def resample_nearest(volume: Array, warp: Warp, *, device: object = None) -> Arr
     """
     source = _checked(volume, "volume", (3, 4))
     with use_gpu(gpu := choose_gpu(device, gpu_of(source))):
-        result = resample_nearest_batch([move(source, gpu)], [warp])
+        result = resample_nearest_batch([move(source, gpu)], warp.as_batch())
     return give_back(result[0], volume)
 
 
 def resample_batch(
     images: Sequence[Array],
     labels: Sequence[Array] | None,
-    warps: Sequence[Warp],
-    tones: toning.Chains,
+    warps: Warps,
+    tones: Sequence[Tone],
 ) -> tuple[Array, Array]:
     """resample_volume for a batch, with a fixed number of launches. The results are stacked.
 
     The sources are on the current device, and may be windows of larger arrays. They share their
-    dtypes and channels, and the warps their shape and their padding. Without labels, the second
+    dtypes and channels, and the maps their shape. Without labels, the second
     result is empty.
     """
-    gpu, channels, shape = gpu_of(images[0]), images[0].shape[3], (len(warps), *warps[0].shape)
-    if images[0].dtype not in cuda.C_TYPES or any(any(warp.sampling.blur) for warp in warps):
-        images = list(map(_blurred, images, warps))
-    mirrors, fill = warps[0].sampling.mirrors, np.float32(warps[0].sampling.fill)
+    gpu, channels, shape = gpu_of(images[0]), images[0].shape[3], (len(warps), *warps.shape)
+    if images[0].dtype not in cuda.C_TYPES or warps.blur.any():
+        images = list(map(_blurred, images, warps.blur))
+    mirrors, fill = warps.padding.mirrors, np.float32(warps.padding.fill)
     new_images = empty((*shape, channels), np.float32, gpu)
     new_labels = empty(
         shape if labels else (0, 0, 0, 0), labels[0].dtype if labels else np.uint8, gpu
     )
-    table, statistics = move(toning.pack(tones, channels), gpu), toning.statistics_of(tones)
+    table = move(toning.pack(tones, len(warps), channels), gpu)
+    statistics = [tone.statistics for tone in tones]
     if gpu is None:
         done = 0
-        for i, warp in enumerate(warps):
+        for i in range(len(warps)):
             ids, new_ids = (labels[i], new_labels[i]) if labels else (_NO_LABELS, _NO_LABELS)
             sources = map(read_only, map(reorder.contiguous, (images[i], bits_of(ids))))
-            _split(_resample_planes, warp, mirrors, fill, *sources, new_images[i], bits_of(new_ids))
+            _split(
+                _resample_planes,
+                warps.at(i),
+                mirrors,
+                fill,
+                *sources,
+                new_images[i],
+                bits_of(new_ids),
+            )
     else:
         done = next((i for i, kind in enumerate(statistics) if kind), len(statistics))
         types = {"IMAGE": cuda.C_TYPES[images[0].dtype], "BITS": cuda.word_of(new_labels)}
@@ -121,23 +126,23 @@ def resample_batch(
 
 
 def resample_nearest_batch(
-    volumes: Sequence[Array], warps: Sequence[Warp], sampling: Sampling = PLAIN
+    volumes: Sequence[Array], warps: Warps, padding: Padding = ZEROS
 ) -> Array:
-    """resample_nearest for a batch, on the terms of resample_batch. sampling gives the padding."""
+    """resample_nearest for a batch, on the terms of resample_batch."""
     first = volumes[0]
-    mirrors, fill = sampling.mirrors, bits_of(np.array(sampling.fill).astype(first.dtype))[()]
+    mirrors, fill = padding.mirrors, bits_of(np.array(padding.fill).astype(first.dtype))[()]
     gpu, channels = gpu_of(first), math.prod(first.shape[3:])
-    result = empty((len(warps), *warps[0].shape, *first.shape[3:]), first.dtype, gpu)
+    result = empty((len(warps), *warps.shape, *first.shape[3:]), first.dtype, gpu)
     if gpu is None:
-        for volume, warp, new in zip(volumes, warps, result, strict=True):
-            if not warp.moves and volume.shape == new.shape:
+        for i, (volume, moves, new) in enumerate(zip(volumes, warps.moves, result, strict=True)):
+            if not moves and volume.shape == new.shape:
                 reorder.copy(new, volume)
                 continue
             bits = read_only(
                 bits_of(reorder.contiguous(volume)).reshape(*volume.shape[:3], channels)
             )
-            new_bits = bits_of(new).reshape(*warp.shape, channels)
-            _split(_nearest_planes, warp, mirrors, fill, bits, new_bits)
+            new_bits = bits_of(new).reshape(*warps.shape, channels)
+            _split(_nearest_planes, warps.at(i), mirrors, fill, bits, new_bits)
     else:
         kernel = cuda.kernel(
             "volumes/resample.cu", "resample_nearest", CHANNELS=channels, BITS=cuda.word_of(first)
@@ -146,9 +151,9 @@ def resample_nearest_batch(
     return result
 
 
-def _blurred(image: Array, warp: Warp) -> Array:
+def _blurred(image: Array, sigmas: np.ndarray) -> Array:
     values = image.astype(np.float32, order="C")
-    return blur(values[None], np.array([warp.sampling.blur]))[0] if values.size else values
+    return blur(values[None], sigmas[None])[0] if values.size else values
 
 
 def _checked(volume: Array, name: str, ranks: tuple[int, ...]) -> Array:
@@ -164,13 +169,14 @@ def _checked(volume: Array, name: str, ranks: tuple[int, ...]) -> Array:
     return array
 
 
-def _split(kernel: Any, warp: Warp, *arrays: Any) -> None:
-    threads.split(kernel, warp.shape[0], warp.pack(), *arrays, elements=math.prod(warp.shape))
+def _split(kernel: Any, warps: Warps, *arrays: Any) -> None:
+    (floats,), (length,) = warps.pack()
+    threads.split(kernel, warps.shape[0], floats[:length], *arrays, elements=math.prod(warps.shape))
 
 
 def _launch(
     kernel: Any,
-    warps: Sequence[Warp],
+    warps: Warps,
     gpu: int,
     copied: Sequence[Array],
     interpolated: Sequence[Array],
@@ -178,24 +184,45 @@ def _launch(
     fill: np.generic,
     *arguments: Any,
 ) -> None:
-    nx, ny, nz = shape = warps[0].shape
+    nx, ny, nz = shape = warps.shape
     if ny * nz > MAX_PLANE:
         raise ConfigError(f"The new shape is {shape}; keep Y * Z within {MAX_PLANE:,}.")
-    packed, sources, start = [warp.pack() for warp in warps], [], 0
-    for floats, exact, smooth in zip(packed, copied, interpolated, strict=True):
-        sources.append((*exact.shape[:3], start, len(floats), *_window(exact), *_window(smooth)))
-        start += len(floats)
-    tables = move(np.array(sources, np.int64), gpu), move(np.concatenate(packed), gpu)
+    floats, lengths = warps.pack()
+    sources = np.empty((len(warps), 11), np.int64)  # of Source, in resample.cu
+    sources[:, :3] = [volume.shape[:3] for volume in copied]
+    sources[:, 3], sources[:, 4] = np.arange(len(warps)) * floats.shape[1], lengths
+    sources[:, 5:8], sources[:, 8:] = _windows(copied), _windows(interpolated)
+    tables = move(sources, gpu), move(floats, gpu)
     count = len(warps) * nx * cuda.ceil_div(ny * nz, _BLOCK) * _BLOCK
     padding = int(mirrors), *driver.as_arguments(fill)
     cuda.launch(kernel, count, *tables, *shape, *padding, *arguments, block=_BLOCK)
     driver.hold((copied, interpolated))
 
 
-def _window(volume: Array) -> tuple[int, int, int]:
-    """A CuPy array's address, and its steps along X and Y in voxels."""
-    voxel_bytes = volume.itemsize * math.prod(volume.shape[3:])
-    return volume.data.ptr, volume.strides[0] // voxel_bytes, volume.strides[1] // voxel_bytes
+def _windows(volumes: Sequence[Array]) -> list[tuple[int, int, int]]:
+    """Each CuPy array's address, and its steps along X and Y in voxels."""
+    size = volumes[0].itemsize * math.prod(volumes[0].shape[3:])
+    return [(each.data.ptr, each.strides[0] // size, each.strides[1] // size) for each in volumes]
+
+
+@cpu_kernel
+def _bracket(position: np.float32, size: int) -> tuple:
+    """Returns the indices on either side of a position, clamped, and the second one's weight."""
+    inside = clamped(position, size)
+    below = np.uint32(inside)  # Unsigned, so that Numba does not check for indexing from the end.
+    weight = inside - np.float32(below)
+    return below, np.uint32(below + (weight > 0)), weight
+
+
+@cpu_kernel
+def _blend(a: np.float32, b: np.float32, weight: np.float32) -> np.float32:
+    return a + (b - a) * weight if weight > 0 else a
+
+
+@cpu_kernel
+def _bilinear(a: Any, b: Any, c: Any, d: Any, u: np.float32, v: np.float32) -> np.float32:
+    near, far = _blend(np.float32(a), np.float32(b), v), _blend(np.float32(c), np.float32(d), v)
+    return _blend(near, far, u)
 
 
 @cpu_kernel
@@ -273,12 +300,12 @@ def _resample_planes(
                     at, dx, dy = cells[0, n] + c, cells[1, n], cells[2, n]
                     u, v, w = weights[0, n], weights[1, n], weights[2, n]
                     near = values[at], values[at + dy]
-                    value = bilinear(*near, values[at + dx], values[at + dx + dy], u, v)
+                    value = _bilinear(*near, values[at + dx], values[at + dx + dy], u, v)
                     if w > 0:
                         at += channels
                         near = values[at], values[at + dy]
-                        above = bilinear(*near, values[at + dx], values[at + dx + dy], u, v)
-                        value = blend(value, above, w)
+                        above = _bilinear(*near, values[at + dx], values[at + dx + dy], u, v)
+                        value = _blend(value, above, w)
                 new_values[n * channels + c] = value
 
 
@@ -301,7 +328,7 @@ def _address(
         _mirror(positions, shape)
     for n in range(len(positions)):
         px, py, pz = flat[3 * n], flat[3 * n + 1], flat[3 * n + 2]
-        (i0, i1, u), (j0, j1, v), (k0, _, w) = bracket(px, nx), bracket(py, ny), bracket(pz, nz)
+        (i0, i1, u), (j0, j1, v), (k0, _, w) = _bracket(px, nx), _bracket(py, ny), _bracket(pz, nz)
         cells[0, n] = ((i0 * ny + j0) * nz + k0) * channels
         cells[1, n] = np.int64(i1 - i0) * ny * nz * channels
         cells[2, n] = np.int64(j1 - j0) * nz * channels

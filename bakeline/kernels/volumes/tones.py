@@ -3,7 +3,6 @@
 import functools
 import itertools
 import math
-import struct
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -19,8 +18,8 @@ _ROW = np.dtype(
     + [("seed", "u8")],
     align=True,
 )
-_pack_row = struct.Struct("7fQ").pack
-_UNCHANGED = _pack_row(0, 1, 0, 0, -math.inf, math.inf, 1, 0)
+NO_LIMITS = (-math.inf, math.inf)
+_UNCHANGED = np.array((0, 1, 0, 0, *NO_LIMITS, 1, 0), _ROW)
 _STATISTICS = (None, "contrast", "standardize")
 _WARPS = 1024  # The warps that sum a channel: a fixed number, so the order of sums is too.
 _BLOCK, _RUN = 256, 4  # The threads of a block, and the values that each adjusts.
@@ -41,60 +40,50 @@ class Tone(NamedTuple):
     adds that mean back, and "standardize" divides by the standard deviation, unless that is 0.
     Two percentiles, such as (1, 99.8), become 0 and 1. If they coincide, as in a sparse volume,
     they become 0, and the values' whole range gets a length of 1. A power keeps a value's sign.
+
+    In a pipeline, a number may be a column [B, 1] with a value for each volume of a batch.
     """
 
-    centre: float | Sequence[float] = 0.0
-    gain: float | Sequence[float] = 1.0
-    offset: float = 0.0
-    noise: float = 0.0
-    seed: int = 0
-    limits: tuple[float, float] = (-math.inf, math.inf)
+    centre: Any = 0.0
+    gain: Any = 1.0
+    offset: Any = 0.0
+    noise: Any = 0.0
+    seed: Any = 0
+    limits: tuple[float, float] = NO_LIMITS
     statistics: Statistics = None
-    power: float = 1.0
+    power: Any = 1.0
+    only: np.ndarray | None = None  # bool [B]: the volumes of a batch that it changes
 
 
-Chains = Sequence[Sequence[Tone | None]]
-"""For each volume of a batch, equally many tones. None changes nothing. Tones at one place have
-one kind of statistics."""
-
-
-def pack(chains: Chains, channels: int) -> np.ndarray:
-    """Returns uint8 [B, T, C, bytes]: each tone's settings for each channel."""
-    rows = []
-    for tone in itertools.chain.from_iterable(chains):
-        if tone is None:
-            rows.append(_UNCHANGED * channels)
-            continue
-        centre, gain, offset, noise, seed, (low, high), statistics, power = tone
-        if not (statistics in _STATISTICS or are_percentiles(statistics)):
+def pack(tones: Sequence[Tone], count: int, channels: int) -> np.ndarray:
+    """Returns uint8 [count, T, C, bytes]: each tone's settings for each volume and channel."""
+    table = np.zeros((count, len(tones), channels), _ROW)
+    for place, (centre, gain, offset, noise, seed, limits, kind, power, only) in enumerate(tones):
+        if not (kind in _STATISTICS or are_percentiles(kind)):
             raise ConfigError(
-                f"statistics is {statistics!r}; give one of {_STATISTICS}, or two percentiles."
+                f"statistics is {kind!r}; give one of {_STATISTICS}, or two percentiles."
             )
-        centres, gains = _each(centre, "centre", channels), _each(gain, "gain", channels)
-        for centre, gain in zip(centres, gains, strict=True):
-            centre = math.nan if statistics else centre  # NaN asks for the mean
-            rows.append(_pack_row(centre, gain, offset, noise, low, high, power, seed % 2**64))
-    table = np.frombuffer(bytearray().join(rows), np.uint8)
-    return table.reshape(len(chains), len(chains[0]), channels, _ROW.itemsize)
+        rows = table[:, place]
+        for name, value in (("centre", centre), ("gain", gain)):
+            try:
+                rows[name] = value
+            except ValueError:
+                raise ConfigError(
+                    f"{name} is {np.asarray(value).tolist()}; give one value, or {channels}: one "
+                    "a channel."
+                ) from None
+        rows["offset"], rows["noise"], rows["power"] = offset, noise, power
+        rows["low"], rows["high"] = limits
+        rows["seed"] = seed % 2**64 if type(seed) is int else seed
+        if kind:
+            rows["centre"] = math.nan  # which asks for the statistics
+        if only is not None:
+            rows[~only] = _UNCHANGED
+    return table[..., None].view(np.uint8)
 
 
 def are_percentiles(pair: Any) -> bool:
     return isinstance(pair, tuple) and len(pair) == 2 and 0 <= pair[0] < pair[1] <= 100
-
-
-def _each(value: float | Sequence[float], name: str, channels: int) -> Sequence[float]:
-    if type(value) is float:
-        return [value] * channels
-    values = [value] if isinstance(value, float | int | np.generic) else list(value)
-    if len(values) not in (1, channels):
-        raise ConfigError(f"{name} is {values}; give one value, or {channels}: one a channel.")
-    return values * (channels // len(values))
-
-
-def statistics_of(chains: Chains) -> list[Statistics]:
-    """Returns what must be measured before each place in the chains."""
-    places = zip(*chains, strict=True)
-    return [next((tone.statistics for tone in tones if tone), None) for tones in places]
 
 
 def apply(images: Array, statistics: Sequence[Statistics], table: Array, *, done: int) -> None:
@@ -116,10 +105,10 @@ def apply(images: Array, statistics: Sequence[Statistics], table: Array, *, done
             _run_on_cpu(image, rows[start:stop], kind)
 
 
-def change(images: Array, chains: Chains) -> None:
-    """Like `apply`, for all tones of the chains."""
-    table = move(pack(chains, images.shape[-1]), gpu_of(images))
-    apply(images, statistics_of(chains), table, done=0)
+def change(images: Array, tones: Sequence[Tone]) -> None:
+    """Like `apply`, for all of the tones."""
+    table = move(pack(tones, len(images), images.shape[-1]), gpu_of(images))
+    apply(images, [tone.statistics for tone in tones], table, done=0)
 
 
 def _run_on_gpu(images: Array, table: Array, runs: Sequence[tuple[int, int, Any]]) -> None:

@@ -45,7 +45,7 @@ def listed(dataset):
 @pytest.mark.parametrize("device", KERNEL_DEVICES)
 def test_with_the_same_draws_both_engines_give_the_same_volumes(path, device, monkeypatch):
     def fixed(work, member=0):
-        return draws.for_step(np.ones((*(work.batch_shape or [1]), 4), np.int64), member)
+        return draws.Draws(np.ones((*(work.batch_shape or [1]), 4), np.int64), member)
 
     for workspace in (Workspace, kernel_steps.BatchWorkspace):
         monkeypatch.setattr(workspace, "draws", fixed)
@@ -271,3 +271,18 @@ def test_a_dataset_on_a_device_names_a_bad_record(tmp_path, on_device):
 def test_without_a_gpu_output_device_says_so(path, caplog):
     assert len(listed(build(path, "output_device: GPU"))) == 10
     assert "batches stay there" in caplog.text
+
+
+def test_records_of_several_voxel_sizes_keep_their_own_skeletons(tmp_path):
+    """They are cropped together, with their points padded, and then baked apart."""
+
+    def record(n):
+        labels, skeletons = workloads.tubes((24, 24, 6), 2 + n, 10, 40, 4.0, n)
+        return volume_record(labels, skeletons, voxel_size=(1, 1, 1 + n % 2))
+
+    path = write_records(tmp_path / "a", map(record, range(4)))
+    text = """step { random_crop_volume { shape: [16, 16, 4] instance_probability: 1 } }
+              step { bake_skeleton {} }"""
+    singly = [example["baked_skeleton"] for example in listed(build(path, text))]
+    together = np.concatenate([batch["baked_skeleton"] for batch in listed(build(path, text, 4))])
+    np.testing.assert_array_equal(together, singly)

@@ -132,9 +132,20 @@ def test_a_stored_version_1_state_and_checkpoint_continue(tmp_path):
 def test_version_1_draws_do_not_change():
     stored = json.loads((FIXTURES / "batch_draws.v1.json").read_text("utf-8"))
     origins = np.array(stored["origins"])
-    each, together = draws.for_step(origins, 3), draws.BatchDraws(origins, 3)
-    assert [[own.random() for _ in range(8)] for own in each] == stored["step 3"]
+    each, together = draws.Draws(origins, 3), draws.BatchDraws(origins, 3)
+    assert np.hstack([each.fractions(3), each.fractions(5)]).tolist() == stored["step 3"]
     assert np.column_stack([together.random() for _ in range(8)]).tolist() == stored["step 3"]
+
+
+def test_integers_are_exact_and_only_active_examples_use_up_draws():
+    origins, stops = np.arange(400).reshape(100, 4), [1, 7, 2**24 + 1, 2**36 - 1]
+    fractions, own = draws.Draws(origins, 0).fractions(5), draws.Draws(origins, 0)
+    chosen = np.arange(100) % 3 == 0
+    wanted = [
+        [int(f * 2**53) * n >> 53 for f, n in zip(row, stops, strict=False)] for row in fractions
+    ]
+    np.testing.assert_array_equal(own.only(chosen).integers(stops), wanted * chosen[:, None])
+    np.testing.assert_array_equal(own.random(), np.where(chosen, fractions[:, 4], fractions[:, 0]))
 
 
 def test_draws_are_uniform_and_independent():

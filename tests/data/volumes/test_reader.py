@@ -249,3 +249,16 @@ def test_the_commands_take_it(tmp_path, volume, capsys):
     )
     assert main(["bench", f"--config={config}", "--seconds=0.05", "--batch_size=2"]) == 0
     assert "Affinities" not in capsys.readouterr().out
+
+
+def test_a_choice_of_warps_may_decide_where_crops_lie(volume):
+    """Such steps are part of the saved state."""
+    choice = "step { one_of { step { random_flip_volume { %s } } } }"
+    config = reader(volume, choice % "" + crop([5, 5, 5], "min_valid_fraction: 1"))
+    dataset = dataset_builder.build(config, 2)
+    wanted = next(iter(dataset))["image"]
+    assert wanted.shape == (2, 5, 5, 5, 1) and np.all(wanted)
+    state = json.loads(json.dumps(dataset.state_dict()))
+    other = reader(volume, choice % "probability: 1" + crop([5, 5, 5], "min_valid_fraction: 1"))
+    with pytest.raises(ConfigError, match="steps that place crops"):
+        dataset_builder.build(other, 2, state=state)

@@ -52,7 +52,7 @@ def test_a_decoder_that_ran_out_of_memory_works_again(decoder):
                 break
             except devices.OutOfMemoryError as error:
                 refusals.append(str(error))
-                taken.pop()
+                del taken[-(4 ** len(refusals)) :]  # since each refusal takes seconds
     finally:
         taken.clear()
     assert "nvJPEG cannot allocate" in refusals[0]

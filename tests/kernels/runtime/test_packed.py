@@ -8,7 +8,7 @@ from bakeline.kernels.runtime import packed, streams
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.float32, np.float64])
-@pytest.mark.parametrize("most", [(9,), (9, 700), (40, 9, 1), (5, 6, 7)])
+@pytest.mark.parametrize("most", [(9,), (9, 700), (40, 9, 1), (5, 6, 7), (3, 20_000, 1)])
 def test_stacks_are_padded_and_aligned(device, dtype, most):
     rng, executor = np.random.default_rng(0), streams.Cpu() if device == "cpu" else streams.gpu(0)
     shapes = rng.integers(1, np.add(most, 1), (7, len(most)))

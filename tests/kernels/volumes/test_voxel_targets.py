@@ -8,6 +8,7 @@ from skimage.segmentation import find_boundaries
 from bakeline.errors import DataError
 from bakeline.kernels import Tone, Warp, resample_volume
 from bakeline.kernels.volumes import resample, volume_filters, voxel_targets
+from bakeline.kernels.volumes.warps import Warps
 
 
 def blobs(seed, shape=(2, 13, 11, 7), dtype=np.uint16):
@@ -167,9 +168,11 @@ def test_percentiles_that_coincide_go_by_the_whole_range(device):
 def test_an_images_padding_is_numpys_and_leaves_the_labels_alone(device, padding, options):
     labels = blobs(7)[0] + 1
     image, widths = np.stack([labels, -labels], -1).astype(np.int16), [(30, 2), (0, 5), (1, 0)]
-    warp = Warp.identity(labels.shape).crop((-30, 0, -1), (45, 16, 8)).sampled(**padding)
+    warp = Warps.identity(labels.shape).crop((-30, 0, -1), (45, 16, 8)).padded(**padding)
     wanted = np.pad(image, [*widths, (0, 0)], **options)
-    smooth, moved = resample_volume(device.put(image), device.put(labels), warp)
-    exact = resample.resample_nearest_batch([device.put(image)], [warp], warp.sampling)
+    (smooth,), (moved,) = resample.resample_batch(
+        [device.put(image)], [device.put(labels)], warp, []
+    )
+    exact = resample.resample_nearest_batch([device.put(image)], warp, warp.padding)
     np.testing.assert_array_equal([device.get(smooth), device.get(exact)[0]], [wanted] * 2)
     np.testing.assert_array_equal(device.get(moved), np.pad(labels, widths))

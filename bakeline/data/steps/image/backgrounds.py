@@ -1,7 +1,7 @@
 """Random background images, each read from a second set of records when it is drawn."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,8 @@ from google.protobuf.message import DecodeError
 
 from bakeline.data.codecs import gpu_jpegs, images
 from bakeline.data.codecs.images import ImageOptions
-from bakeline.data.core.kernel_step import Random, Workspace
+from bakeline.data.core.kernel_step import Workspace
+from bakeline.data.core.random_source import Random
 from bakeline.data.core.warning_log import WarningLog
 from bakeline.data.layouts import tensor, volume
 from bakeline.data.storage import framing, record_files, tensors, wire
@@ -46,24 +47,23 @@ class Backgrounds:
             )
         self._records = IndexedFiles(self._files, index_dir, WarningLog(), skips=False)
         first = np.zeros(1, np.int64)  # so that records without images fail now
-        self._decoded(first, [np.random.default_rng(0)], None)
+        self._decoded(first, Random(np.random.default_rng(0)), None)
 
     def draw(self, work: Workspace, height: int, width: int) -> list[tuple[np.ndarray, Array]]:
         """One [height, width, 3] on the device for each example: uint8, uint16 or float32.
 
         Returns a stack for each dtype, after its places among the examples.
         """
-        randoms, count = work.draws(), self._records.starts[-1]
-        positions = np.array([random.integers(count) for random in randoms])
-        groups = self._decoded(positions, randoms, work.jpeg_decoder)
-        places = np.array([random.random() for random in randoms])
+        random = work.draws()
+        positions = random.integers(self._records.starts[-1:])[:, 0]
+        groups, places = self._decoded(positions, random, work.jpeg_decoder), random.random()
         return [
             (chosen, cover(images, height, width, places[chosen], work.stream))
             for chosen, images in groups
         ]
 
     def _decoded(
-        self, positions: np.ndarray, randoms: Sequence[Random], on_gpu: nvjpeg.Decoder | None
+        self, positions: np.ndarray, random: Random, on_gpu: nvjpeg.Decoder | None
     ) -> list[tuple[np.ndarray, Sequence[Array]]]:
         """Groups of one dtype and device, each after its places."""
         starts, options = self._records.starts, self._options
@@ -73,8 +73,11 @@ class Backgrounds:
             raise DataError(f"Background {damage[min(damage)]}")
 
         def decode(i: int) -> np.ndarray:
+            def choose(count: int) -> int:
+                return int(random.only(np.arange(len(spans)) == i).integers([count])[i, 0])
+
             try:
-                return _as_rgb(_pixels(data[slice(*spans[i])].tobytes(), randoms[i], options))
+                return _as_rgb(_pixels(data[slice(*spans[i])].tobytes(), choose, options))
             except (DecodeError, IndexError, ValueError) as cause:
                 path = self._files[files[i]].path
                 raise DataError(
@@ -97,7 +100,7 @@ def _files(data: np.ndarray, spans: np.ndarray) -> np.ndarray:
     return wire.string_spans(numbers, lists[:, 0] * is_plain[:, None], 1)[:, 0]
 
 
-def _pixels(payload: bytes, random: Random, options: ImageOptions) -> np.ndarray:
+def _pixels(payload: bytes, choose: Callable[[int], int], options: ImageOptions) -> np.ndarray:
     """A record's image; of a sequence a random frame, and of a volume a random slice."""
     record = record_pb2.SequenceExample.FromString(payload)
     features = record.context.feature  # an Example's features have the same field number
@@ -106,12 +109,12 @@ def _pixels(payload: bytes, random: Random, options: ImageOptions) -> np.ndarray
         dtype = volume.VolumeLayout.from_samples([record.context]).image_dtype
         voxels = np.frombuffer(features["image/data"].bytes_list.value[0], dtype)
         voxels = voxels.reshape(features["volume/shape"].int64_list.value)
-        return voxels[:, :, random.integers(voxels.shape[2])].swapaxes(0, 1)
+        return voxels[:, :, choose(voxels.shape[2])].swapaxes(0, 1)
     if tensor.stored_tensor(features["image"]):
         tensor.check_version(max(features[tensor.VERSION_KEY].int64_list.value, default=0))
         return tensors.parse(features["image"].bytes_list.value[0])
     frames = record.feature_lists.feature_list["image/encoded"].feature
-    stored = frames[int(random.integers(len(frames)))] if frames else features["image/encoded"]
+    stored = frames[choose(len(frames))] if frames else features["image/encoded"]
     if not any(stored.bytes_list.value):
         raise DataError(
             f'it has no "image/encoded" and no tensor "image". Its keys: {stored_keys}.'

@@ -2,13 +2,14 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from bakeline.data.core.kernel_step import Random
 from bakeline.data.core.keys import INTENSITY_RANGE
+from bakeline.data.core.random_source import Random
 from bakeline.data.core.specs import Spec, Specs
 from bakeline.data.core.value_ranges import Range
 from bakeline.data.steps import checks, range_checks
@@ -49,8 +50,17 @@ def _clip_and_amount_problems(
         yield range_checks.wrong_amount(values, f"The {field} of {name}", amount)
 
 
+def _tone(random: Random, clip: bool = False, **settings: Any) -> Tone | None:
+    """For the examples that are active, if any is."""
+    return (
+        Tone(only=random.active, limits=_limits(clip), **settings)
+        if True in random.active
+        else None
+    )
+
+
 def _limits(clip: bool) -> tuple[float, float]:
-    return (0.0, 1.0) if clip else (-math.inf, math.inf)
+    return (0.0, 1.0) if clip else tones.NO_LIMITS
 
 
 @dataclass(frozen=True)
@@ -76,10 +86,9 @@ class RandomBrightnessVolume(ToneStep):
         )
 
     def draw(self, random: Random, *values: np.ndarray) -> Tone | None:
-        if random.random() >= self.probability:
-            return None
+        random = random.chance(self.probability)
         delta = random.uniform(-self.max_delta, self.max_delta)
-        return Tone(offset=delta, limits=_limits(self.clip))
+        return _tone(random, self.clip, offset=delta[:, None])
 
 
 @dataclass(frozen=True)
@@ -99,10 +108,9 @@ class RandomContrastVolume(ToneStep):
         return _clip_and_amount_problems(self.name, specs["image"], clips=self.clip)
 
     def draw(self, random: Random, *values: np.ndarray) -> Tone | None:
-        if random.random() >= self.probability:
-            return None
+        random = random.chance(self.probability)
         factor = random.uniform(self.min_factor, self.max_factor)
-        return Tone(gain=factor, limits=_limits(self.clip), statistics="contrast")
+        return _tone(random, self.clip, gain=factor[:, None], statistics="contrast")
 
 
 @dataclass(frozen=True)
@@ -129,10 +137,9 @@ class RandomNoiseVolume(ToneStep):
         )
 
     def draw(self, random: Random, *values: np.ndarray) -> Tone | None:
-        if random.random() >= self.probability:
-            return None
+        random = random.chance(self.probability)
         stddev = random.uniform(self.min_stddev, self.max_stddev)
-        return Tone(noise=stddev, seed=int(random.integers(2**63)), limits=_limits(self.clip))
+        return _tone(random, self.clip, noise=stddev[:, None], seed=random.seeds()[:, None])
 
 
 @dataclass(frozen=True)
@@ -155,7 +162,7 @@ class RandomInvertVolume(ToneStep):
             yield f"{self.name} takes {self.white:g} for white, but {image}. Set white: {white:g}."
 
     def draw(self, random: Random, *values: np.ndarray) -> Tone | None:
-        return Tone(gain=-1.0, offset=self.white) if random.random() < self.probability else None
+        return _tone(random.chance(self.probability), gain=-1.0, offset=self.white)
 
 
 @dataclass(frozen=True)
@@ -233,9 +240,10 @@ class NormalizeVolume(ToneStep):
 
     def draw(self, random: Random, *values: np.ndarray) -> Tone | None:
         if self.whole_volume or self.window:
-            ends = np.reshape(self.window or values[0], (-1, 2)).tolist()
-            gains = [1 / (high - low or 1) for low, high in ends]
-            return Tone([low for low, _ in ends], gains, limits=_limits(bool(self.window)))
+            ends = np.array([self.window] if self.window else values[0], np.float64)
+            low, high = np.moveaxis(ends.reshape(len(ends), -1, 2), 2, 0)
+            gains = 1 / np.where(high == low, 1, high - low)
+            return Tone(low, gains, limits=_limits(bool(self.window)))
         if self.percentiles:
             return Tone(statistics=(self.percentiles[0], self.percentiles[1]))
         if not self.mean:
@@ -264,9 +272,9 @@ class RandomGammaVolume(ToneStep):
         checks.fraction(self, "probability")
 
     def draw(self, random: Random, *values: np.ndarray) -> Tone | None:
-        if random.random() >= self.probability:
-            return None
-        return Tone(power=self.min_gamma * (self.max_gamma / self.min_gamma) ** random.random())
+        random = random.chance(self.probability)
+        ratios = (self.max_gamma / self.min_gamma) ** random.fractions(1)
+        return _tone(random, power=self.min_gamma * ratios)
 
 
 @dataclass(frozen=True)
@@ -283,14 +291,10 @@ class RandomBlurVolume(ImageFilter):
         checks.ordered(self, "min_sigma", "max_sigma")
         checks.fraction(self, "probability")
 
-    def filter(
-        self, images: Array, randoms: Sequence[Random], *values: Sequence[np.ndarray]
-    ) -> Array:
-        sigmas = [
-            [(random.random() < self.probability) * random.uniform(self.min_sigma, self.max_sigma)]
-            for random in randoms
-        ]
-        return volume_filters.blur(images, sigmas / np.array(list(map(anisotropy_of, values[0]))))
+    def filter(self, images: Array, random: Random, *values: np.ndarray) -> Array:
+        blurs = random.random() < self.probability
+        sigmas = blurs * random.uniform(self.min_sigma, self.max_sigma)
+        return volume_filters.blur(images, sigmas[:, None] / anisotropy_of(values[0]))
 
 
 @dataclass(frozen=True)
@@ -305,10 +309,8 @@ class RandomMissingSlicesVolume(ImageFilter):
         if not math.isfinite(self.value):
             raise checks.wrong(self, "value", "give a finite number")
 
-    def filter(
-        self, images: Array, randoms: Sequence[Random], *values: Sequence[np.ndarray]
-    ) -> Array:
-        drawn = np.array([random.uniform(0, 1, images.shape[3:4]) for random in randoms])
+    def filter(self, images: Array, random: Random, *values: np.ndarray) -> Array:
+        drawn = random.fractions(images.shape[3])
         fills = np.where(drawn < self.slice_probability, self.value, np.nan)
         volume_filters.blank_slices(images, fills.astype(np.float32))
         return images

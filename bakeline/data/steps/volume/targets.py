@@ -48,12 +48,12 @@ def _valid(work: Workspace) -> Array | None:
     return work.on_device(VALID_MASK)
 
 
-def _sides(work: Workspace, given: tuple[float, ...]) -> list[Sequence[float]]:
-    """Each example's anisotropy. A voxel size of zeros is unknown."""
-    count = len(work.shapes("instance_labels"))
+def _sides(work: Workspace, given: tuple[float, ...]) -> np.ndarray:
+    """[B, 3]: each example's anisotropy. A voxel size of zeros is unknown."""
     if given or "voxel_size" not in work:
-        return [given or _ISOTROPIC] * count
-    return [anisotropy_of(s) if s.any() else _ISOTROPIC for s in work.rows_on_host("voxel_size")]
+        return np.array([given or _ISOTROPIC] * len(work.shapes("instance_labels")))
+    sizes = work.stack_on_host("voxel_size")
+    return anisotropy_of(np.where(sizes.any(axis=-1, keepdims=True), sizes, 1))
 
 
 def _check_anisotropy(sides: tuple[float, ...]) -> None:
@@ -286,7 +286,7 @@ class BoundaryDistance(Target):
         return {"boundary_distance": _per_voxel(specs, 1, self.channels_first)}
 
     def run(self, work: Workspace) -> Mapping[str, Array]:
-        labels, sides = work.on_device("instance_labels"), np.array(_sides(work, self.anisotropy))
+        labels, sides = work.on_device("instance_labels"), _sides(work, self.anisotropy)
         valid = _valid(work) if self.use_valid_mask else None
         distance = voxel_targets.boundary_distance(labels, sides, self.max_distance, valid)
         return {"boundary_distance": _with_channel(distance, self.channels_first)}

@@ -1,11 +1,12 @@
 """Neighbouring volume augmentations as one kernel step, which samples the voxels once.
 
-The steps touch no voxels. A geometric one extends a Warp, an intensity one draws a Tone, and the
+The steps touch no voxels. A geometric one extends the Warps, an intensity one draws a Tone, and the
 pass hands both to a kernel.
 """
 
 import abc
 import functools
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -13,17 +14,18 @@ from typing import Any, ClassVar
 import numpy as np
 
 from bakeline.data.core import keys
-from bakeline.data.core.kernel_step import KernelStep, Random, Workspace
+from bakeline.data.core.kernel_step import KernelStep, Workspace
+from bakeline.data.core.random_source import Random
 from bakeline.data.core.specs import STRING, Spec, Specs, StaticShape
 from bakeline.data.core.step import Numbered, Step
 from bakeline.data.core.value_ranges import Range
 from bakeline.data.core.warning_log import Finding
 from bakeline.data.steps.image_step import changed
 from bakeline.errors import ConfigError, DataError
-from bakeline.kernels import Tone, Warp
+from bakeline.kernels import Tone
 from bakeline.kernels.runtime.arrays import Array, module_of
 from bakeline.kernels.volumes import affine, resample, tones, volume_filters
-from bakeline.kernels.volumes.warp import move_all_points
+from bakeline.kernels.volumes.warps import Warps
 
 Shapes = Sequence[tuple[int, ...]]
 
@@ -89,8 +91,11 @@ class GeometricStep(VolumeStep):
     moves_pixels = True
 
     @abc.abstractmethod
-    def extend(self, warp: Warp, random: Random, *values: np.ndarray) -> Warp:
-        """Returns warp, followed by this step. values are those of also_reads, before warp."""
+    def extend(self, warp: Warps, random: Random, *values: np.ndarray) -> Warps:
+        """Returns the batch's warp, followed by this step where random is active.
+
+        values are the stacks of also_reads, before warp. Labels come as a list.
+        """
 
     def static_shape(self, shape: StaticShape) -> StaticShape:
         return shape
@@ -99,8 +104,8 @@ class GeometricStep(VolumeStep):
     def new_voxel_size(self) -> tuple[float, ...]:
         return ()
 
-    def findings(self, warp: Warp, *values: np.ndarray) -> Iterable[Finding]:
-        """What a user should know of extending this warp."""
+    def findings(self, warp: Warps, *values: np.ndarray) -> Iterable[tuple[int, Finding]]:
+        """What a user should know of extending this warp, each after its example's index."""
         return ()
 
 
@@ -117,14 +122,12 @@ class IntensityStep(VolumeStep):
 class ToneStep(IntensityStep):
     @abc.abstractmethod
     def draw(self, random: Random, *values: np.ndarray) -> Tone | None:
-        """Returns the change to make, if any."""
+        """Returns the change to make to the batch, if any."""
 
 
 class ImageFilter(IntensityStep):
     @abc.abstractmethod
-    def filter(
-        self, images: Array, randoms: Sequence[Random], *values: Sequence[np.ndarray]
-    ) -> Array:
+    def filter(self, images: Array, random: Random, *values: np.ndarray) -> Array:
         """Takes float32 [B, X, Y, Z, C], which it may change."""
 
 
@@ -147,8 +150,8 @@ class Drawn(GeometricStep):
     def static_shape(self, shape: StaticShape) -> StaticShape:
         return self.shape
 
-    def extend(self, warp: Warp, random: Random, *values: np.ndarray) -> Warp:
-        return values[0].item()
+    def extend(self, warp: Warps, random: Random, *values: np.ndarray) -> Warps:
+        return Warps.joined(values[0].tolist())
 
 
 @dataclass(frozen=True)
@@ -255,68 +258,58 @@ class VolumePass(KernelStep):
         shapes = [shape[:3] for shape in work.shapes(labels or volumes[0])]
         for key in volumes:
             _require_voxels(key, work, shapes, labels or volumes[0])
-        warps, stacks = self._warps(work, shapes), {}
+        warp, stacks = self._warp(work, sizes := np.array(shapes)), {}
         if _POINTS in work:
-            stacks[_POINTS] = _moved_points(work, warps)
+            stacks[_POINTS] = _moved_points(work, warp)
         if _POINTS in work and self.geometry:
-            stacks[POINT_SPACING] = _moved_spacings(work, warps)
+            stacks[POINT_SPACING] = _moved_spacings(work, warp)
         if self._voxel_size:
-            stacks["voxel_size"] = np.array([self._voxel_size] * len(warps), np.float32)
+            stacks["voxel_size"] = np.array([self._voxel_size] * len(warp), np.float32)
         if self._with_margin and labels:
-            regions, wide = zip(*map(Warp.narrow, map(widened, warps), shapes), strict=True)
+            regions, wide = widened(warp).narrowed(sizes)
             parts = work.parts_on_device(labels, regions)
             stacks[WIDE_LABELS] = resample.resample_nearest_batch(parts, wide)
 
-        regions, warps = zip(*map(Warp.narrow, warps, shapes), strict=True)
+        regions, warp = warp.narrowed(sizes)
         if "image" in volumes and not self._exact:
             paired = labels if labels in _leaders(work) else None
             images = work.parts_on_device("image", regions)
             ids = _parts(work, paired, regions) if paired else None
-            stacks["image"], moved = self._with_intensities(work, images, ids, warps)
+            stacks["image"], moved = self._with_intensities(work, images, ids, warp)
             stacks |= {paired: moved} if paired else {}
         for key in (key for key in volumes if key not in stacks):
-            stacks[key] = _nearest(key, _parts(work, key, regions), warps)
+            stacks[key] = _nearest(key, _parts(work, key, regions), warp)
         return stacks if work.batch_shape else {key: stack[0] for key, stack in stacks.items()}
 
-    def _warps(self, work: Workspace, shapes: Shapes) -> Sequence[Warp]:
-        warps, changed = list(map(Warp.identity, shapes)), dict[str, Any]()
+    def _warp(self, work: Workspace, shapes: np.ndarray) -> Warps:
+        warp, voxel_size = Warps.identity(shapes), tuple[float, ...]()
         for member, step in enumerate(self.geometry):
-            values = [changed.get(key) or work.rows_on_host(key) for key in step.also_reads]
-            for i, findings in enumerate(map(step.findings, warps, *values)):
-                for finding in findings:
-                    work.warn(i, finding)
-            warps = list(map(step.extend, warps, work.draws(member), *values))
-            if step.new_voxel_size:
-                changed["voxel_size"] = [np.array(step.new_voxel_size, np.float32)] * len(warps)
-        return warps
+            values = [_values(work, key, voxel_size, np.float32) for key in step.also_reads]
+            for example, finding in step.findings(warp, *values):
+                work.warn(example, finding)
+            warp = step.extend(warp, work.draws(member), *values)
+            voxel_size = step.new_voxel_size or voxel_size
+        return warp
 
     def _with_intensities(
-        self,
-        work: Workspace,
-        images: Sequence[Array],
-        ids: Sequence[Array] | None,
-        warps: Sequence[Warp],
+        self, work: Workspace, images: Sequence[Array], ids: Sequence[Array] | None, warp: Warps
     ) -> list[Array]:
         """The tones before the first filter are applied as the voxels are sampled."""
-        runs: list[list[Sequence[Tone | None]]] = [[]]
-        filters = []
-        if (dtype := work["image"].dtype).kind in "iu":
-            runs[0].append([Tone(gain=1 / np.iinfo(dtype).max)] * len(warps))
+        dtype, filters = work["image"].dtype, []
+        runs = [[Tone(gain=1 / np.iinfo(dtype).max)] if dtype.kind in "iu" else []]
         for member, change in enumerate(self.intensity, len(self.geometry)):
-            values = list(map(work.rows_on_host, change.also_reads))
-            if "voxel_size" in change.also_reads and self._voxel_size:
-                values = [[np.array(self._voxel_size)] * len(warps)]
+            values = [_values(work, key, self._voxel_size, np.float64) for key in change.also_reads]
             if isinstance(change, ImageFilter):
                 filters.append((change, work.draws(member), values))
                 runs.append([])
-            elif isinstance(change, ToneStep):
-                place = list(map(change.draw, work.draws(member), *values))
-                runs[-1] += [place] * any(place)
-        first, *later = ([[p[i] for p in run] for i in range(len(warps))] for run in runs)
-        image, labels = resample.resample_batch(images, ids, warps, first)
-        for (change, randoms, values), chains in zip(filters, later, strict=True):
-            image = change.filter(image, randoms, *values)
-            tones.change(image, chains)
+            elif isinstance(change, ToneStep) and (
+                tone := change.draw(work.draws(member), *values)
+            ):
+                runs[-1].append(tone)
+        image, labels = resample.resample_batch(images, ids, warp, runs[0])
+        for (change, random, values), later in zip(filters, runs[1:], strict=True):
+            image = change.filter(image, random, *values)
+            tones.change(image, later)
         if dtype.kind == "f" and self._mixes_voxels and not volume_filters.are_finite(image):
             raise DataError(
                 "The image has NaN or infinite values, which would spread. Replace them, as a "
@@ -347,16 +340,29 @@ def static_shape(steps: Iterable[GeometricStep], shape: StaticShape) -> StaticSh
     return shape
 
 
-def anisotropy_of(voxel_size: np.ndarray) -> list[float]:
-    """The voxel's sides, in units of its shortest."""
-    sides = voxel_size.tolist()
-    if len(sides) != 3 or not all(0 < side < np.inf for side in sides):
-        raise DataError(f"voxel_size is {sides}; this needs three positive sizes.")
-    return [side / min(sides) for side in sides]
+def anisotropy_of(voxel_sizes: np.ndarray) -> np.ndarray:
+    """[B, 3]: each voxel's sides, in units of its shortest."""
+    sides = voxel_sizes.astype(np.float64)
+    usable = ((sides > 0) & (sides < np.inf)).reshape(len(sides), -1).all(axis=1)
+    if sides.shape[1:] != (3,) or not usable.all():
+        wrong = sides[usable.argmin()].tolist()
+        raise DataError(f"voxel_size is {wrong}; this needs three positive sizes.")
+    return sides / sides.min(axis=1, keepdims=True)
 
 
-def widened(warp: Warp, margin: int = 1) -> Warp:
-    return warp.crop([-margin] * 3, [size + 2 * margin for size in warp.shape])
+def widened(warp: Warps, margin: int = 1) -> Warps:
+    return warp.crop(-margin, warp.shapes + 2 * margin)
+
+
+def _values(work: Workspace, key: str, new_voxel_size: tuple[float, ...], dtype: Any) -> Any:
+    """What a step gets for one of its also_reads."""
+    if key == "voxel_size" and new_voxel_size:
+        return np.array([new_voxel_size] * math.prod(work.batch_shape), dtype)
+    if key == "skeleton_ids":
+        for points, ids in zip(work.shapes(_POINTS), work.shapes(key), strict=True):
+            if points != (*ids, 3):
+                raise DataError(f"{_POINTS} is {list(points)}, but there are {math.prod(ids)} ids.")
+    return work.rows_on_host(key) if key == "instance_labels" else work.stack_on_host(key)
 
 
 def _leaders(example: Any) -> list[str]:
@@ -375,35 +381,33 @@ def _require_voxels(key: str, work: Workspace, shapes: Shapes, like: str) -> Non
             )
 
 
-def _moved_points(work: Workspace, warps: Sequence[Warp]) -> np.ndarray:
+def _moved_points(work: Workspace, warp: Warps) -> np.ndarray:
     shapes = work.shapes("skeleton_points")
     if wrong := [shape for shape in shapes if shape[1:] != (3,)]:
         raise DataError(f"skeleton_points has shape {wrong[0]}; it must be [P, 3].")
-    points = np.asarray(work.on_host("skeleton_points"), np.float32, order="C")
-    stack = points if work.batch_shape else points[None]
-    return move_all_points(warps, stack, [shape[0] for shape in shapes])
+    points = np.asarray(work.stack_on_host(_POINTS), np.float32, order="C")
+    return warp.move_points(points, [shape[0] for shape in shapes])
 
 
 def point_spacings(work: Workspace, count: int) -> np.ndarray:
     """[count, 3]. The points of a stored skeleton lie at most one voxel apart along any axis."""
-    return (
-        np.array(work.rows_on_host(POINT_SPACING)) if POINT_SPACING in work else np.ones((count, 3))
-    )
+    return work.stack_on_host(POINT_SPACING) if POINT_SPACING in work else np.ones((count, 3))
 
 
-def _moved_spacings(work: Workspace, warps: Sequence[Warp]) -> np.ndarray:
-    forward = abs(np.array([affine.invert(warp.matrix) for warp in warps])[..., :3])
-    stretches = [[_ELASTIC_STRETCH if warp.fields else 1] for warp in warps]
-    spacings = point_spacings(work, len(warps)) * stretches
+def _moved_spacings(work: Workspace, warp: Warps) -> np.ndarray:
+    forward = abs(affine.invert(warp.matrices)[..., :3])
+    spacings = point_spacings(work, len(warp)) * np.where(warp.ends, _ELASTIC_STRETCH, 1)[:, None]
     return (forward @ spacings[..., None])[..., 0].astype(np.float32)
 
 
 def _parts(work: Workspace, key: str, regions: Sequence[tuple[slice, ...]]) -> list[Array]:
     """A mask from `keys.all_valid` travels as one row."""
     if key == keys.VALID_MASK and work.batch_shape and all(map(_is_all_valid, work[key].rows)):
-        shapes = [tuple(side.stop - side.start for side in box) for box in regions]
-        row = work.upload(np.ones(1 + max(shape[2] for shape in shapes), np.uint8))
-        return [module_of(row).broadcast_to(row[: shape[2]], shape) for shape in shapes]
+        shapes = [(x.stop - x.start, y.stop - y.start, z.stop - z.start) for x, y, z in regions]
+        largest = tuple(map(max, zip(*shapes, strict=True)))
+        row = work.upload(np.ones(1 + largest[2], np.uint8))
+        ones = module_of(row).broadcast_to(row[:-1], largest)
+        return [ones[:x, :y, :z] for x, y, z in shapes]
     return work.parts_on_device(key, regions)
 
 
@@ -412,16 +416,16 @@ def _is_all_valid(mask: Array) -> bool:
     return is_constant and mask.dtype == np.uint8 and mask[:1, :1, :1].tobytes() == b"\1"
 
 
-def _nearest(key: str, volumes: Sequence[Array], warps: Sequence[Warp]) -> Array:
+def _nearest(key: str, volumes: Sequence[Array], warp: Warps) -> Array:
     """Outside the record it is 0, in a label map the ignore label, and in the image its padding."""
     if key == "image":
-        return resample.resample_nearest_batch(volumes, warps, warps[0].sampling)
+        return resample.resample_nearest_batch(volumes, warp, warp.padding)
     dtype = volumes[0].dtype
     if keys.KINDS.get(key) is not keys.Kind.LABEL_MAP or dtype.kind == "b":
-        return resample.resample_nearest_batch(volumes, warps)
+        return resample.resample_nearest_batch(volumes, warp)
     ignored = np.uint8(keys.IGNORE_LABEL).astype(dtype)
     shifted = [volume - ignored for volume in volumes]  # integers wrap both ways
-    return resample.resample_nearest_batch(shifted, warps) + ignored
+    return resample.resample_nearest_batch(shifted, warp) + ignored
 
 
 def share_a_pass(first: Step, second: Step) -> bool:

@@ -1,14 +1,14 @@
 """Steps that move a volume's voxels, labels and skeleton points together."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from bakeline.data.core.kernel_step import Random
 from bakeline.data.core.keys import VALID_MASK
+from bakeline.data.core.random_source import Random
 from bakeline.data.core.specs import Specs, StaticShape
 from bakeline.data.core.step import FilterStep
 from bakeline.data.core.warning_log import Finding, WarningKind
@@ -17,14 +17,15 @@ from bakeline.data.steps.volume.volume_pass import GeometricStep, anisotropy_of
 from bakeline.data.volumes import class_samples, skeletons
 from bakeline.data.volumes.regions import CLASSES, INSTANCES
 from bakeline.errors import DataError
-from bakeline.kernels import Warp
 from bakeline.kernels.checks import MAX_AXIS
 from bakeline.kernels.runtime.arrays import Array, read_only
-from bakeline.kernels.runtime.threads import cpu_quick
+from bakeline.kernels.runtime.threads import cpu_inline, cpu_kernel, cpu_quick
 from bakeline.kernels.volumes import affine, instances
 from bakeline.kernels.volumes.tones import split_mix
 from bakeline.kernels.volumes.warp import MAX_STRAIN
+from bakeline.kernels.volumes.warps import Warps
 
+_IDENTITY = np.eye(3)
 _MOST_VOXELS = 2**31
 _MOST_RESAMPLING, _MOST_GROWTH = 100, 512  # along one axis, and of the number of voxels
 _WHOLE = "a volume_input_reader crops from whole volumes, and needs no tiles"
@@ -82,9 +83,10 @@ class RandomCropVolume(GeometricStep):
         """What it may be centred on, if anything."""
         return CLASSES if self.class_probability else INSTANCES * bool(self.instance_probability)
 
-    def padded(self, warp: Warp) -> Warp:
-        is_plain = not (self.fill_value or self.reflect)
-        return warp if is_plain else warp.sampled(fill=self.fill_value, mirrors=self.reflect)
+    def padded(self, warp: Warps) -> Warps:
+        return (
+            warp.padded(self.fill_value, self.reflect) if self.fill_value or self.reflect else warp
+        )
 
     @property
     def also_reads(self) -> tuple[str, ...]:
@@ -93,33 +95,36 @@ class RandomCropVolume(GeometricStep):
             return ("instance_labels",)
         return ("skeleton_points", "skeleton_ids") if self.instance_probability else ()
 
-    def is_centred(self, random: Random) -> bool:
+    def is_centred(self, random: Random) -> np.ndarray:
         """The step's first draw."""
         return random.random() < self.instance_probability + self.class_probability
 
-    def findings(self, warp: Warp, *values: np.ndarray) -> Iterable[Finding]:
-        if any(old < new for old, new in zip(warp.shape, self.shape, strict=True)):
-            share = math.prod(map(min, warp.shape, self.shape)) / math.prod(self.shape)
-            hint = f" {list(warp.shape)} fills {share:.0%} of {list(self.shape)}."
-            yield Finding(_PADDED, 1, hint=hint)
+    def findings(self, warp: Warps, *values: Any) -> Iterable[tuple[int, Finding]]:
+        for i in np.flatnonzero((warp.shapes < self.shape).any(axis=1)).tolist():
+            shape = warp.shapes[i].tolist()
+            share = math.prod(map(min, shape, self.shape)) / math.prod(self.shape)
+            yield i, Finding(_PADDED, 1, hint=f" {shape} fills {share:.0%} of {list(self.shape)}.")
         if self.class_probability:
-            yield from [] if values[-1].any() else [Finding(_NO_CLASS, 1)]
-        elif values and not _has_point(*_checked(*values), None if warp.moves else warp.shape):
-            yield Finding(_NO_INSTANCE, 1)
+            yield from ((i, Finding(_NO_CLASS, 1)) for i, a in enumerate(values[-1]) if not a.any())
+        elif values:
+            found = _have_points(*map(read_only, values), warp.shapes, warp.moves)
+            yield from ((i, Finding(_NO_INSTANCE, 1)) for i in (~found).nonzero()[0].tolist())
 
     def static_shape(self, shape: StaticShape) -> StaticShape:
         return self.shape
 
-    def extend(self, warp: Warp, random: Random, *values: np.ndarray) -> Warp:
-        room = [max(old - new, 0) for old, new in zip(warp.shape, self.shape, strict=True)]
-        if self.is_centred(random) and (centre := _random_point(warp, random, *values)):
-            corner = [
-                min(max(math.floor(middle + 0.5) - size // 2, 0), most)
-                for middle, size, most in zip(centre, self.shape, room, strict=True)
-            ]
-        else:
-            corner = [int(random.integers(most + 1)) for most in room]
-        return self.padded(warp.crop(corner, self.shape))
+    def extend(self, warp: Warps, random: Random, *values: Any) -> Warps:
+        room, centred = (
+            np.maximum(warp.shapes - self.shape, 0),
+            random.only(self.is_centred(random)),
+        )
+        centres = _random_points(warp, centred, *values)
+        anywhere = random.only(np.isnan(centres[:, 0]))
+        around = np.minimum(
+            np.maximum(np.floor(centres + 0.5) - np.array(self.shape) // 2, 0), room
+        )
+        corners = np.where(anywhere.active[:, None], anywhere.integers(room + 1), around)
+        return self.padded(warp.crop(corners, self.shape))
 
 
 @dataclass(frozen=True)
@@ -138,56 +143,77 @@ class LeastValid(FilterStep):
         return f"min_valid_fraction: {self.crop.min_valid_fraction:g}"
 
 
-def _checked(points: np.ndarray, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    if points.shape != (ids.size, 3):
-        raise DataError(f"skeleton_points is {list(points.shape)}, but there are {ids.size} ids.")
-    return read_only(points), read_only(ids)
+@cpu_inline
+def _is_inside(points: Array, n: int, row: int, shapes: Array) -> bool:
+    inside = True
+    for axis in range(3):
+        inside &= -0.5 <= points[n, row, axis] < shapes[n, axis] - 0.5
+    return inside
 
 
 @cpu_quick
-def _has_point(points: Array, ids: Array, shape: tuple[int, int, int] | None) -> bool:
-    for row in range(len(ids)):
-        inside = ids[row] != 0
-        if shape is not None:
-            for axis in range(3):
-                inside &= -0.5 <= points[row, axis] < shape[axis] - 0.5
-        if inside:
-            return True
-    return False
+def _have_points(points: Array, ids: Array, shapes: Array, anywhere: Array) -> Array:
+    found = np.zeros(len(ids), np.bool_)
+    for n in range(len(ids)):
+        for row in range(ids.shape[1]):
+            if ids[n, row] != 0 and (anywhere[n] or _is_inside(points, n, row, shapes)):
+                found[n] = True
+                break
+    return found
 
 
-def _random_point(warp: Warp, random: Random, *values: np.ndarray) -> list[float] | None:
-    """Takes points and their ids, or labels. All ids in the frame are equally likely."""
+def _random_points(warp: Warps, random: Random, *values: Any) -> np.ndarray:
+    """[B, 3], or NaN. Takes points and ids, or labels. All ids in a frame are equally likely."""
+    centres = np.zeros((len(warp), 3)) + math.nan
+    if True not in random.active:
+        return centres
     if len(values) == 1:
-        whole = instances.box_of((0, 0, 0), values[0].shape)
-        table = skeletons.arrays_of(class_samples.sample(values[0], whole))
-        values = table["points"], table["ids"].repeat(table["counts"])
+        wanted = zip(values[0], random.active, strict=True)
+        values = stacked_points([_class_points(labels) if own else None for labels, own in wanted])
     points, ids = values
-    if warp.moves:
-        points = warp.move_points(points)
-    seed = np.uint64(random.integers(2**63))
-    row = _choose_row(*_checked(points, ids), warp.shape, seed)
-    return None if row < 0 else points[row].tolist()
+    if True in warp.moves:
+        points = np.asarray(points, np.float32, order="C")
+        points = warp.move_points(points, [ids.shape[1]] * len(warp))
+    tables = read_only(points), read_only(ids), warp.shapes, random.active
+    _choose_points(*tables, random.seeds().view(np.uint64), centres)
+    return centres
 
 
-@cpu_quick
-def _choose_row(points: Array, ids: Array, shape: tuple[int, int, int], seed: np.uint64) -> int:
-    """Of the instance in the frame whose hash is least, the point whose hash is least; or -1."""
-    chosen, least = -1, (np.uint64(0), np.uint64(0))
-    of_instance = np.uint64(0)
-    for row in range(len(ids)):
-        if row == 0 or ids[row] != ids[row - 1]:
-            of_instance = split_mix(seed, ids[row])
-        if ids[row] == 0 or (chosen >= 0 and of_instance > least[0]):
-            continue
-        inside = True
-        for axis in range(3):
-            inside &= -0.5 <= points[row, axis] < shape[axis] - 0.5
-        if inside:
-            hashes = (of_instance, split_mix(of_instance, row))
-            if chosen < 0 or hashes < least:
-                chosen, least = row, hashes
-    return chosen
+def _class_points(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    table = skeletons.arrays_of(
+        class_samples.sample(labels, instances.box_of((0, 0, 0), labels.shape))
+    )
+    return table["points"], table["ids"].repeat(table["counts"])
+
+
+def stacked_points(tables: Sequence[tuple[np.ndarray, np.ndarray] | None]) -> tuple[Array, Array]:
+    """Each example's points and ids, or None, as the two stacks that a crop reads."""
+    width = max(len(table[1]) for table in tables if table)
+    points, ids = np.zeros((len(tables), width, 3), "f4"), np.zeros((len(tables), width), np.uint64)
+    for n, table in enumerate(tables):
+        if table:
+            points[n, : len(table[1])], ids[n, : len(table[1])] = table
+    return points, ids
+
+
+@cpu_kernel
+def _choose_points(
+    points: Array, ids: Array, shapes: Array, wanted: Array, seeds: Array, centres: Array
+) -> None:
+    """Of the instance in the frame whose hash is least, the point whose hash is least."""
+    for n in range(len(ids)):
+        chosen, least, of_instance = -1, (np.uint64(0), np.uint64(0)), np.uint64(0)
+        for row in range(ids.shape[1] * wanted[n]):
+            if row == 0 or ids[n, row] != ids[n, row - 1]:
+                of_instance = split_mix(seeds[n], ids[n, row])
+            if ids[n, row] == 0 or (chosen >= 0 and of_instance > least[0]):
+                continue
+            if _is_inside(points, n, row, shapes):
+                hashes = (of_instance, split_mix(of_instance, row))
+                if chosen < 0 or hashes < least:
+                    chosen, least = row, hashes
+        for axis in range(3 * (chosen >= 0)):
+            centres[n, axis] = points[n, chosen, axis]
 
 
 @dataclass(frozen=True)
@@ -202,8 +228,12 @@ class RandomFlipVolume(GeometricStep):
         _check_axes(self)
         checks.fraction(self, "probability")
 
-    def extend(self, warp: Warp, random: Random, *values: np.ndarray) -> Warp:
-        return warp.flip([a in self.axes and random.random() < self.probability for a in "XYZ"])
+    def extend(self, warp: Warps, random: Random, *values: np.ndarray) -> Warps:
+        flips = np.zeros((len(warp), 3), bool)
+        flips[:, [a in self.axes for a in "XYZ"]] = (
+            random.fractions(len(self.axes)) < self.probability
+        )
+        return warp.flip(flips)
 
 
 @dataclass(frozen=True)
@@ -223,20 +253,21 @@ class RandomAffineVolume(GeometricStep):
         checks.within(self, 0, 80, "max_shear")
         checks.fraction(self, "probability")
 
-    def extend(self, warp: Warp, random: Random, *values: np.ndarray) -> Warp:
-        width, height, _ = voxel_size = values[0].tolist()
-        if not (0 < width < math.inf and 0 < height < math.inf):
+    def extend(self, warp: Warps, random: Random, *values: np.ndarray) -> Warps:
+        sides = values[0][:, :2].astype(np.float64)
+        if not (usable := ((sides > 0) & (sides < math.inf)).all(axis=1)).all():
+            voxel_size = values[0][usable.argmin()].tolist()
             raise DataError(f"voxel_size is {voxel_size}; a rotation needs positive X and Y sizes.")
-        if random.random() >= self.probability:
-            return warp
-        angle = math.radians(random.uniform(-self.max_rotation, self.max_rotation))
+        random = random.chance(self.probability)
+        angle = np.radians(random.uniform(-self.max_rotation, self.max_rotation))
         scale = random.uniform(self.min_scale, self.max_scale)
-        shear = math.tan(math.radians(random.uniform(-self.max_shear, self.max_shear)))
-        cos, sin, aspect = scale * math.cos(angle), scale * math.sin(angle), height / width
+        shear = np.tan(np.radians(random.uniform(-self.max_shear, self.max_shear)))
+        cos, sin, aspect = scale * np.cos(angle), scale * np.sin(angle), sides[:, 1] / sides[:, 0]
         # Rotation times shear times scale, taken from physical lengths to voxels.
-        new_x = (cos, (cos * shear - sin) * aspect, 0.0)
-        new_y = (sin / aspect, sin * shear + cos, 0.0)
-        return warp.transform([new_x, new_y, (0.0, 0.0, 1.0)])
+        linear = affine.of(len(warp))[..., :3]
+        linear[:, 0, 0], linear[:, 0, 1] = cos, (cos * shear - sin) * aspect
+        linear[:, 1, 0], linear[:, 1, 1] = sin / aspect, sin * shear + cos
+        return _transformed(warp, linear, random)
 
 
 @dataclass(frozen=True)
@@ -263,13 +294,13 @@ class RandomElasticVolume(GeometricStep):
             )
         checks.fraction(self, "probability")
 
-    def extend(self, warp: Warp, random: Random, *values: np.ndarray) -> Warp:
-        if random.random() >= self.probability:
+    def extend(self, warp: Warps, random: Random, *values: np.ndarray) -> Warps:
+        if True not in (random := random.chance(self.probability)).active:
             return warp
-        sides = zip(warp.shape, self.spacing, strict=True)
-        counts = [math.ceil(max(size - 1, 0) / step) + 1 for size, step in sides]
-        nodes = random.uniform(-1, 1, (*counts, 3)) * self.max_displacement
-        return warp.displace(nodes, self.spacing)
+        sizes = np.ceil(np.maximum(warp.shapes - 1, 0) / self.spacing).astype(np.int64) + 1
+        sizes *= random.active[:, None]
+        fractions = random.fractions(3 * sizes.prod(axis=1).max()).reshape(len(warp), -1, 3)
+        return warp.displace((2 * fractions - 1) * self.max_displacement, sizes, self.spacing)
 
 
 @dataclass(frozen=True)
@@ -292,23 +323,24 @@ class ResampleVolume(GeometricStep):
     def static_shape(self, shape: StaticShape) -> StaticShape:
         return (None,) * 3
 
-    def extend(self, warp: Warp, random: Random, *values: np.ndarray) -> Warp:
+    def extend(self, warp: Warps, random: Random, *values: np.ndarray) -> Warps:
         """The volumes' first corners coincide, and every new voxel's centre lies in the old one."""
         anisotropy_of(values[0])
-        steps = (np.array(self.voxel_size, np.float32) / values[0].astype(float)).tolist()
-        growth = 1 / math.prod(steps)
-        is_near = all(1 / _MOST_RESAMPLING <= step <= _MOST_RESAMPLING for step in steps)
-        if growth > _MOST_GROWTH or not is_near:
-            old, new = (" x ".join(map("{:g}".format, s)) for s in (values[0], self.voxel_size))
+        steps = np.array(self.voxel_size, np.float32) / values[0].astype(float)
+        growths = 1 / steps.prod(axis=1)
+        is_far = ((steps < 1 / _MOST_RESAMPLING) | (steps > _MOST_RESAMPLING)).any(axis=1)
+        if True in (wrong := is_far | (growths > _MOST_GROWTH)):
+            growth, sizes = growths[wrong.argmax()], (values[0][wrong.argmax()], self.voxel_size)
+            old, new = (" x ".join(map("{:g}".format, size)) for size in sizes)
             raise DataError(
                 f"resample_volume would take voxels of {old} to {new}, which makes {growth:.3g} "
                 "times as many. Give both in one unit. Metadata is read as microns, so a "
                 "millimetre (1 mm) is 1000."
             )
-        if self.antialias and max(steps) > 1:  # as skimage.transform.resize does
-            warp = warp.blurred([max(step - 1, 0) / 2 for step in steps])
-        shape = [max(math.ceil(n / s - 0.501), 1) for n, s in zip(warp.shape, steps, strict=True)]
-        return warp.remap(affine.scaling(steps, [(step - 1) / 2 for step in steps]), shape)
+        if self.antialias:  # as skimage.transform.resize does
+            warp = warp.blurred(np.maximum(steps - 1, 0) / 2)
+        shapes = np.maximum(np.ceil(warp.shapes / steps - 0.501), 1).astype(np.int64)
+        return warp.remap(affine.scaling(len(warp), steps, (steps - 1) / 2), shapes)
 
 
 @dataclass(frozen=True)
@@ -331,19 +363,23 @@ class RandomQuarterTurnsVolume(GeometricStep):
             sizes[a] = sizes[b] = sizes[a] if sizes[a] == sizes[b] else None
         return tuple(sizes)
 
-    def extend(self, warp: Warp, random: Random, *values: np.ndarray) -> Warp:
+    def extend(self, warp: Warps, random: Random, *values: np.ndarray) -> Warps:
         sides = anisotropy_of(values[0])
         for a, b in self._planes():
-            if not math.isclose(sides[a], sides[b], rel_tol=0.01):
+            differ = abs(sides[:, a] - sides[:, b]) > 0.01 * sides[:, [a, b]].max(axis=1)
+            if True in (differ := differ & random.active):
                 raise DataError(
-                    f"voxel_size is {values[0].tolist()}, so swapping {'XYZ'[a]} and {'XYZ'[b]} "
-                    "would distort it. Put resample_volume first, or use random_rotation_volume."
+                    f"voxel_size is {values[0][differ.argmax()].tolist()}, so swapping {'XYZ'[a]} "
+                    f"and {'XYZ'[b]} would distort it. Put resample_volume first, or use "
+                    "random_rotation_volume."
                 )
-            for _ in range(int(random.integers(4))):
-                back: Any = [list(row) for row in affine.shift((0, 0, 0))]
-                back[a], back[b], shape = back[b], back[a], list(warp.shape)
-                shape[a], shape[b] = shape[b], shape[a]
-                warp = warp.remap(back, shape).flip([axis == a for axis in range(3)])
+            swapped, turns = np.arange(3), random.integers([4])
+            swapped[[a, b]] = b, a
+            for done in range(turns.max()):
+                axes = np.where(turns > done, swapped, np.arange(3))
+                shapes = np.take_along_axis(warp.shapes, axes, 1)
+                warp = warp.remap(affine.of(len(warp), _IDENTITY[axes]), shapes)
+                warp = warp.flip((turns > done) & (np.arange(3) == a))
         return warp
 
 
@@ -365,19 +401,26 @@ class RandomRotationVolume(GeometricStep):
         checks.within(self, 0, 180, "max_rotation")
         checks.fraction(self, "probability")
 
-    def extend(self, warp: Warp, random: Random, *values: np.ndarray) -> Warp:
-        sides = np.array(anisotropy_of(values[0]))
-        if random.random() >= self.probability:
-            return warp
-        angle = math.radians(random.uniform(-self.max_rotation, self.max_rotation))
+    def extend(self, warp: Warps, random: Random, *values: np.ndarray) -> Warps:
+        sides, random = anisotropy_of(values[0]), random.chance(self.probability)
+        angle = np.radians(random.uniform(-self.max_rotation, self.max_rotation))
         height, turn = random.uniform(-1, 1), random.uniform(0, 2 * math.pi)  # even over a sphere
-        radius = math.sqrt(1 - height**2)
-        axis = self.axis or (radius * math.cos(turn), radius * math.sin(turn), height)
+        radius = np.sqrt(1 - height**2)
+        axes = (
+            np.array([self.axis])
+            if self.axis
+            else np.c_[radius * np.cos(turn), radius * np.sin(turn), height]
+        )
         from scipy.spatial.transform import Rotation  # which is slow to import
 
-        rotation = Rotation.from_rotvec(np.multiply(axis, angle / math.hypot(*axis))).as_matrix()
-        scale = random.uniform(self.min_scale, self.max_scale)
-        return warp.transform(scale * rotation * sides / sides[:, None])
+        vectors = axes * (angle / np.sqrt((axes**2).sum(axis=1)))[:, None]
+        scale = random.uniform(self.min_scale, self.max_scale)[:, None, None]
+        linear = scale * Rotation.from_rotvec(vectors).as_matrix()
+        return _transformed(warp, linear * sides[:, None] / sides[..., None], random)
+
+
+def _transformed(warp: Warps, linear: np.ndarray, random: Random) -> Warps:
+    return warp.transform(np.where(random.active[:, None, None], linear, _IDENTITY))
 
 
 def _check_axes(step: Any) -> None:
