@@ -6,6 +6,7 @@ wrong one for the cuda12 extra: CuPy does not accept it, and older cards and dri
 
 import ctypes
 import importlib
+import os
 from importlib import metadata
 from typing import Any
 
@@ -13,6 +14,7 @@ from typing import Any
 _CUDA12 = {
     "nvrtc": ("nvidia-cuda-nvrtc-cu12", "libnvrtc.so.12", "nvrtc64_120_0.dll"),
     "nvjpeg": ("nvidia-nvjpeg-cu12", "libnvjpeg.so.12", "nvjpeg64_12.dll"),
+    "headers": ("nvidia-cuda-runtime-cu12", "cuda_runtime.h"),
 }
 
 
@@ -28,14 +30,17 @@ def give_cupy_its_nvrtc() -> None:
     library, pathfinder = load("nvrtc"), _pathfinder()
     if not _of_cuda12_extra("nvrtc"):
         return
-    search = pathfinder.load_nvidia_dynamic_lib
+    search, find = pathfinder.load_nvidia_dynamic_lib, pathfinder.find_nvidia_header_directory
     own = pathfinder.LoadedDL(library._name, False, library._handle, "site-packages")
     # It has no way to ask for a version, and prefers the one that an imported PyTorch has loaded.
     pathfinder.load_nvidia_dynamic_lib = lambda name: own if name == "nvrtc" else search(name)
+    if header := _of_cuda12_extra("headers"):  # NVRTC 12 cannot read CUDA 13's.
+        pathfinder.find_nvidia_header_directory = lambda _: os.path.dirname(header)
     try:
         importlib.import_module("cupy.cuda").nvrtc.getVersion()
+        importlib.import_module("cupy._core.core").assemble_cupy_compiler_options(())
     finally:
-        pathfinder.load_nvidia_dynamic_lib = search
+        pathfinder.load_nvidia_dynamic_lib, pathfinder.find_nvidia_header_directory = search, find
 
 
 def _of_cuda12_extra(name: str) -> str | None:

@@ -121,7 +121,7 @@ def test_memory_layout_does_not_matter(device):
     awkward = {k: device.put(np.asfortranarray(v, np.float64)) for k, v in skeletons.items()}
     on_device = device.put(labels)
     views = [
-        device.module.asfortranarray(on_device),
+        on_device.T.copy().T,  # CuPy's asfortranarray needs cuBLAS, which the extras lack
         on_device.repeat(2, 1)[:, ::2],
         on_device[None],
     ]
