@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from bakeline.kernels.runtime import threads
+from bakeline.kernels.runtime import commands, threads
 from bakeline.kernels.runtime.devices import import_cupy
 from bakeline.kernels.runtime.driver import address
 from bakeline.kernels.runtime.loans import Loans
@@ -106,7 +106,8 @@ def aligned_empty(shape: tuple[int, ...], dtype: np.dtype, make: Any = np.empty)
 def _page_locked(size: int) -> Any:
     cuda = import_cupy().cuda
     try:
-        return cuda.PinnedMemoryPointer(cuda.PinnedMemory(size, _PORTABLE), 0)
+        with commands.beside_captures():  # A kernel's helper threads get here too.
+            return cuda.PinnedMemoryPointer(cuda.PinnedMemory(size, _PORTABLE), 0)
     except cuda.runtime.CUDARuntimeError:
         return None
 

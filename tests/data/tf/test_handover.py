@@ -1,7 +1,6 @@
 """Batches reach each framework whole, on the right device, and without disturbing the trainer."""
 
 import logging
-import time
 import types
 
 import numpy as np
@@ -14,6 +13,7 @@ from bakeline.data.engine import frameworks
 from bakeline.data.tf import handover
 from bakeline.errors import DataError, DeviceError
 from bakeline.kernels.runtime import devices
+from benchmarks import breadth
 from tests.support import numbered_record, reader, run_python, write_records
 
 BAKE = "shuffle: false step { bake_skeleton {} }"
@@ -60,20 +60,39 @@ print(batch["baked_skeleton"].numpy().sum())"""
     assert "TensorFlow does not see GPU 0" in result.stderr
 
 
+# In a process of its own, since what other tests left behind may call CUDA too.
+CAPTURES = """
+import sys, time, torch
+from google.protobuf import text_format
+from bakeline.builders import dataset_builder
+from bakeline.protos.input_reader_pb2 import InputReader
+
+ones = torch.ones(8, device="cuda") * 1
+for mode in ("thread_local", "global"):
+    for text in sys.argv[1:]:
+        config = text_format.Parse(text, InputReader())
+        batches = iter(dataset_builder.build_on_device(config, 2, framework="torch"))
+        for _ in range(5):
+            next(batches)
+            with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), capture_error_mode=mode):
+                doubled = ones * 2
+                time.sleep(0.1)
+            graph.replay()
+            assert doubled.sum() == 16
+"""
+
+
 @pytest.mark.gpu
-@pytest.mark.parametrize("mode", ["thread_local", "global"])
-def test_a_trainer_can_capture_a_cuda_graph_meanwhile(tmp_path, mode):
-    torch = pytest.importorskip("torch")
-    path = write_records(tmp_path / "a", [numbered_record(0, (200, 200, 20))])
-    batches = iter(dataset_builder.build_on_device(reader(path, text=BAKE), 2, framework="torch"))
-    ones = torch.ones(8, device="cuda") * 1
-    for _ in range(5):
-        next(batches)
-        with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), capture_error_mode=mode):
-            doubled = ones * 2
-            time.sleep(0.1)
-        graph.replay()
-        assert doubled.sum() == 16
+def test_a_trainer_can_capture_a_cuda_graph_meanwhile(tmp_path):
+    pytest.importorskip("torch")
+    volumes = write_records(tmp_path / "a", [numbered_record(0, (200, 200, 20))])
+    # Helper threads decode progressive JPEGs, into new page-locked memory.
+    files = (
+        breadth.encoded(breadth.photo(n, (90 * n, 400)), progressive=True) for n in range(4, 12)
+    )
+    images = write_records(tmp_path / "b", (breadth.labelled(0, file) for file in files))
+    result = run_python(CAPTURES, reader(volumes, text=BAKE), reader(images, text=breadth.LABELLED))
+    assert result.returncode == 0, result.stderr
 
 
 @pytest.mark.gpu
