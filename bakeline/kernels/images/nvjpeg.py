@@ -14,6 +14,7 @@ from bakeline.kernels.runtime.packed import Packed
 _GPU_HUFFMAN, _HARDWARE = 2, 3  # nvjpegBackend_t
 _INTERLEAVED_RGB = 5  # nvjpegOutputFormat_t
 _ALLOCATOR_FAILURE = 5  # nvjpegStatus_t
+_SLAB = 64 << 20  # bytes
 
 _Pointer = ctypes.c_void_p
 
@@ -109,18 +110,28 @@ class Decoder:
 
         The files are data[start:stop]. They must be jpeg_headers.HARDWARE_OK, and of these sizes.
         """
-        shapes = np.insert(sizes, 2, 3, axis=1)
-        bounds = packed.aligned_bounds(shapes.prod(axis=1))
-        with explaining_memory():
-            memory = self._memory.lend(total := int(bounds[-1])).pointer()
-        flat = import_cupy().ndarray(total, np.uint8, memory)
-        images = packed.of_buffer(flat, bounds[:-1], shapes, np.uint8)
+        # The chips work on several files at once, and wait least if those are of a size.
+        order = sizes.prod(axis=1).argsort(kind="stable")
+        spans, images = spans[order], self._allocate(np.insert(sizes[order], 2, 3, axis=1))
         targets = np.zeros((len(spans), 8), np.int64)  # nvjpegImage_t: 4 planes, and their pitches
-        targets[:, 0], targets[:, 4] = images.addresses, 3 * sizes[:, 1]
+        targets[:, 0], targets[:, 4] = images.addresses, 3 * images.shapes[:, 1]
         files, lengths = driver.address(data) + spans[:, 0], spans[:, 1] - spans[:, 0]
         if not all(are_decoded := self._decode(files, lengths, targets)):
             images.addresses *= are_decoded
-        return images
+        return images.take(order.argsort())
+
+    def _allocate(self, shapes: np.ndarray) -> Packed:
+        """A large group takes several equal buffers, so that a pool need not keep every size."""
+        bounds, parts, first = packed.aligned_bounds(shapes.prod(axis=1)), [], 0
+        while first < len(shapes):
+            stop = max(bounds.searchsorted(bounds[first] + _SLAB, "right") - 1, first + 1)
+            size = max(int(bounds[stop] - bounds[first]), _SLAB * bool(bounds[-1] > _SLAB))
+            with explaining_memory():
+                flat = import_cupy().ndarray(size, np.uint8, self._memory.lend(size).pointer())
+            starts = bounds[first:stop] - bounds[first]
+            parts.append(packed.of_buffer(flat, starts, shapes[first:stop], np.uint8))
+            first = stop
+        return packed.concatenate(parts)
 
     def _decode(self, *columns: np.ndarray) -> list[bool]:
         """A group that fails is halved, so that no image's pixels depend on its neighbours."""

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from bakeline.data.storage import random_access
 from bakeline.errors import DeviceError
 from bakeline.kernels.images import nvjpeg
 from bakeline.kernels.runtime import devices, gpu_memory
@@ -40,10 +41,23 @@ def test_a_new_thread_can_use_an_unused_state(decoder):
 
 
 @pytest.mark.gpu
+def test_files_of_mixed_sizes_keep_their_places_and_share_buffers_of_one_size(decoder):
+    sizes, files = np.array([[3000, 4000], [16, 24], [2000, 2000], [3000, 3000], [40, 8]]), []
+    for n, (height, width) in enumerate(sizes):
+        Image.new("RGB", (width, height), (50 * n,) * 3).save(file := io.BytesIO(), "JPEG")
+        files.append(file.getvalue())
+    images = decoder.decode(*random_access.joined(files)[:2], sizes)
+    for n, image in enumerate(images):
+        assert image.shape == (*sizes[n], 3) and abs(image.get() - 50.0 * n).max() <= 2
+    assert [owner.nbytes for owner in images.owners] == [64 << 20] * 2
+
+
+@pytest.mark.gpu
 def test_a_decoder_that_ran_out_of_memory_works_again(decoder):
     count = decoder.group
     arguments = plain_jpegs(count, 480, 640)
-    decoder._memory.lend(count * 480 * 640 * 3)  # for the results, so that only nvJPEG is short
+    results = decoder._allocate(np.array([[480, 640, 3]] * count))  # so that only nvJPEG is short
+    del results
     taken, refusals = take_all_memory(), []
     try:
         while True:
@@ -64,7 +78,7 @@ def test_a_decoder_that_ran_out_of_memory_works_again(decoder):
 def test_the_decoder_gets_the_room_of_the_pools_unused_buffers(decoder):
     decoder._memory.limit = 1 << 40
     arguments = plain_jpegs(200, 480, 640)
-    buffers = [decoder._memory.lend(size) for size in (200 << 20, 4 << 30)]
+    buffers = [decoder._memory.lend(size << 20) for size in (64, 64, 64, 4096)]
     del buffers
     taken = take_all_memory()
     assert all(image is not None for image in decoder.decode(*arguments))
