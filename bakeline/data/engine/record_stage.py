@@ -1,6 +1,8 @@
 """The stage that reads and decodes records, with the image steps that follow."""
 
+import contextlib
 import dataclasses
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -31,7 +33,7 @@ from bakeline.data.storage import random_access
 from bakeline.data.storage.random_access import Payloads, Records
 from bakeline.errors import DataError
 from bakeline.kernels.runtime.packed import Packed
-from bakeline.kernels.runtime.streams import StreamContext
+from bakeline.kernels.runtime.streams import Gpu, StreamContext
 from bakeline.protos import record_pb2
 
 _READ = ("read", "decode")
@@ -94,7 +96,15 @@ class RecordStage:
             ImageCache(cache_bytes, resources.executor, self.starts[-1]) if cache_bytes else None
         )
 
+        # With nothing to read or decode, more threads would only take the GIL from each other.
+        turns = threading.Semaphore(2) if isinstance(resources.executor, Gpu) else None
+
         def work(chunk: Chunk) -> Chunk:
+            is_cached = cache and not cache.lacks(self._ids(chunk)).any()
+            with turns if turns and is_cached else contextlib.nullcontext():
+                return make(chunk)
+
+        def make(chunk: Chunk) -> Chunk:
             if cache:
                 features, decoded = self._through(cache, parser, decoder, chunk)
             else:
