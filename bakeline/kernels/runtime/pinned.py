@@ -1,21 +1,18 @@
 """A bounded pool of page-locked host buffers, which the GPU copies to and from at full speed."""
 
-import collections
-import contextlib
 import contextvars
-import functools
+import dataclasses
 import math
 import mmap
-import threading
-from collections.abc import Callable, Mapping, Sequence
+import weakref
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from bakeline.kernels.runtime import commands, threads
+from bakeline.kernels.runtime import commands, pools, threads
 from bakeline.kernels.runtime.devices import import_cupy
 from bakeline.kernels.runtime.driver import address
-from bakeline.kernels.runtime.loans import Loans
 
 ALIGNMENT = 64  # TensorFlow's ops abort the process on a tensor that is aligned to less.
 
@@ -24,7 +21,13 @@ _WORTH_POOLING = 1 << 18
 _PORTABLE = 1  # Page-locked for every GPU.
 
 
-class PinnedPool:
+@dataclasses.dataclass
+class _Block:
+    memory: Any
+    size: int
+
+
+class PinnedPool(pools.Pool):
     """Hands out buffers as arrays. One is reused once its last view, or tensor, is gone.
 
     A consumer may keep results for good, as Dataset.cache does. Past the limit the pool therefore
@@ -32,67 +35,33 @@ class PinnedPool:
     """
 
     def __init__(self, allocate: Callable[[int], Any], limit: int) -> None:
-        self._allocate = allocate  # bytes -> an object with the buffer protocol, or None
-        self._limit = limit
-        self._lock = threading.Lock()
-        self._free: dict[int, collections.deque[Any]] = {}
-        self._blocks: dict[int, int] = {}  # each one's capacity, by its id
-        self._loans, self.total_bytes = Loans(), 0
+        super().__init__(allocate, limit)  # which gives an object with the buffer protocol
+        self._ids: set[int] = set()  # of its blocks' memory
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-        size = math.prod(shape) * dtype.itemsize
-        block = self._take(capacity_for(size))
-        if block is None:
+        self.collect()
+        try:
+            block = self.take(pools.capacity_for(math.prod(shape) * dtype.itemsize))
+        except RuntimeError:
             return aligned_empty(shape, dtype)
-        self._loans.lend(block, array := np.ndarray(shape, dtype, block))  # which views keep alive
+        array = np.ndarray(shape, dtype, block.memory)
+        self.loans.lend((block, None), array)  # which views keep alive
         return array
 
     def holds(self, array: np.ndarray) -> bool:
         """Whether an array is a view of one of this pool's buffers."""
         base: Any = array
-        while isinstance(base, np.ndarray | memoryview) and id(base) not in self._blocks:
+        while isinstance(base, np.ndarray | memoryview) and id(base) not in self._ids:
             base = base.base if isinstance(base, np.ndarray) else base.obj
-        return id(base) in self._blocks
+        return id(base) in self._ids
 
-    def _take(self, capacity: int) -> Any:
-        with self._lock:
-            for block in self._loans.returned():
-                self._free[self._blocks[id(block)]].append(block)
-            if (block := reuse(self._free, capacity)) is not None:
-                return block
-            for other, blocks in self._free.items():
-                while blocks and self.total_bytes + capacity > self._limit:
-                    del self._blocks[id(blocks.pop())]
-                    self.total_bytes -= other
-            if self.total_bytes + capacity > self._limit:
-                return None
-            block = self._allocate(capacity)
-            if block is not None:
-                self.total_bytes += capacity
-                self._blocks[id(block)] = capacity
-                self._free.setdefault(capacity, collections.deque())
-            return block
-
-
-@functools.lru_cache(maxsize=1024)
-def capacity_for(size: int) -> int:
-    """Rounds up by at most a quarter, so that similar sizes share buffers."""
-    unit = max(1 << 16, 1 << max(size.bit_length() - 3, 0))
-    return max(-(-size // unit), 1) * unit
-
-
-def reuse(unused: Mapping[int, collections.deque[Any]], capacity: int, largest: int = 0) -> Any:
-    """Takes the smallest buffer that fits, up to twice the capacity or up to largest; or None."""
-    for size in _capacities(capacity, max(2 * capacity, largest)):
-        if unused.get(size):
-            with contextlib.suppress(IndexError):
-                return unused[size].pop()
-    return None
-
-
-@functools.lru_cache(maxsize=1024)
-def _capacities(least: int, most: int) -> tuple[int, ...]:
-    return (least, *_capacities(capacity_for(least + 1), most)) if least <= most else ()
+    def _new(self, capacity: int) -> _Block:
+        if self.held_bytes + capacity > self.limit:
+            raise RuntimeError("The pool is full.")
+        block = _Block(self._allocate(capacity), capacity)
+        self._ids.add(id(block.memory))
+        weakref.finalize(block, self._ids.discard, id(block.memory))
+        return block
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype, make: Any = np.empty) -> np.ndarray:
@@ -105,11 +74,8 @@ def aligned_empty(shape: tuple[int, ...], dtype: np.dtype, make: Any = np.empty)
 
 def _page_locked(size: int) -> Any:
     cuda = import_cupy().cuda
-    try:
-        with commands.beside_captures():  # A kernel's helper threads get here too.
-            return cuda.PinnedMemoryPointer(cuda.PinnedMemory(size, _PORTABLE), 0)
-    except cuda.runtime.CUDARuntimeError:
-        return None
+    with commands.beside_captures():  # A kernel's helper threads get here too.
+        return cuda.PinnedMemoryPointer(cuda.PinnedMemory(size, _PORTABLE), 0)
 
 
 POOL = PinnedPool(_page_locked, _MOST_BYTES)

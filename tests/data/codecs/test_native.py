@@ -24,7 +24,7 @@ from bakeline.data.tf.codecs import exif, label_png, messages
 from bakeline.data.tf.codecs import images as graph_images
 from bakeline.errors import DataError
 from bakeline.kernels.images import jpeg_headers
-from bakeline.kernels.runtime import pinned
+from bakeline.kernels.runtime import pinned, pools
 from tests.data.codecs import png_files
 from tests.data.codecs.pictures import as_shown, as_stored, claiming, tagged
 from tests.data.codecs.png_files import CHANNELS, GRAY, KINDS, PALETTE, RGB, chunk, png
@@ -441,7 +441,7 @@ def test_a_corrupt_png_returns_its_buffer(pool):
     whole = saved("PNG", "L", pixels(512, 600))
     for _ in range(5):
         assert "corrupt" in native("labels", patched(whole, 9000, "<I", 0), DEFAULT_OPTIONS)
-    assert pool.total_bytes == pinned.capacity_for(512 * 600)
+    assert pool.held_bytes == pools.capacity_for(512 * 600)
 
 
 def test_nothing_is_printed_or_logged(capfd, caplog, recwarn):

@@ -149,7 +149,7 @@ def test_a_pinned_buffer_is_reused_only_once_its_tensor_is_gone():
 
     (first, held), (second, _second), (third, _third) = lend(), lend(), lend()
     assert len({first, second, third}) == 3
-    assert pool.total_bytes == 2 << 16  # the third is past the limit, so it is ordinary memory
+    assert pool.held_bytes == 2 << 16  # the third is past the limit, so it is ordinary memory
     del held
     gc.collect()
     assert lend()[0] == first

@@ -1,0 +1,128 @@
+"""The rules by which a pool of buffers, on the host or on a GPU, reuses them and grows.
+
+Buffers are never split, since one small array would then tie up a large buffer.
+"""
+
+import collections
+import contextlib
+import functools
+import math
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from bakeline.kernels.runtime.loans import Loans
+
+FreeLists = collections.defaultdict[int, collections.deque[Any]]  # unused buffers, by capacity
+
+
+class Pool:
+    """Threads may share it.
+
+    Attributes:
+        held_bytes: of all its buffers, in use or not.
+        limit: it grows past this many bytes only for buffers that are all in use at once.
+        loans: of a buffer, and of the scope that it returns to, or None for the pool itself.
+    """
+
+    def __init__(self, allocate: Callable[[int], Any], limit: int) -> None:
+        self._allocate = allocate  # bytes -> an object of that `size`, which frees itself
+        self.unused, self.held_bytes, self.limit = FreeLists(collections.deque), 0, limit
+        self._resizing, self.sorting, self.loans = threading.RLock(), threading.Lock(), Loans()
+        self._patience, self._largest = Patience(), 0
+
+    def collect(self) -> None:
+        with self.sorting:
+            for buffer, scope in self.loans.returned():
+                (scope or self).unused[buffer.size].append(buffer)
+
+    def take(self, capacity: int) -> Any:
+        """A buffer of at least that capacity. Call `collect` first."""
+        is_full = self.held_bytes + capacity > self.limit
+        if buffer := reuse(self.unused, capacity, self._largest * is_full):
+            return buffer
+        for _ in self._patience.tries():
+            self.collect()
+            if buffer := reuse(self.unused, capacity, self._largest):
+                return buffer
+            if self._largest < capacity <= 2 * self.unused_bytes():
+                self.release(capacity / 2, largest_first=True)  # The new one can do their work.
+                break
+        with self._resizing:
+            self.release(self.held_bytes + capacity - self.limit)
+            try:
+                buffer = self._new(capacity)
+            except RuntimeError:  # CUDA's errors
+                self.release()
+                buffer = self._new(capacity)
+            self.held_bytes += capacity
+            self._largest = max(self._largest, capacity)
+        return buffer
+
+    def _new(self, capacity: int) -> Any:
+        return self._allocate(capacity)
+
+    def unused_bytes(self) -> int:
+        self.collect()
+        return sum(capacity * len(buffers) for capacity, buffers in self.unused.copy().items())
+
+    def release(self, size: float = math.inf, *, largest_first: bool = False) -> None:
+        """Frees so many bytes of unused buffers."""
+        self.collect()
+        with self._resizing:
+            for capacity, buffers in sorted(self.unused.copy().items(), reverse=largest_first):
+                with contextlib.suppress(IndexError):
+                    while size > 0:
+                        buffers.pop()
+                        size, self.held_bytes = size - capacity, self.held_bytes - capacity
+
+
+class Patience:
+    """How long a thread waits for another's buffer before the pool grows.
+
+    With data of mixed sizes, chance brings ever higher peaks of demand, which pass in moments. So
+    a pool grows freely at first, and then waits such peaks out, for a small share of the time. If
+    that is too little, the work has changed, and it starts anew.
+    """
+
+    GROWING, LONGEST, SHARE = 20, 0.25, 0.02  # seconds, seconds, and of the time
+
+    def __init__(self) -> None:
+        self._saving_since = math.inf
+
+    def tries(self) -> Iterator[None]:
+        """Sleeps between its items. The main thread is the user's, and never waits."""
+        if threading.current_thread() is threading.main_thread():
+            return
+        now = time.monotonic()
+        if self._saving_since <= now:
+            since = max(self._saving_since, now - self.LONGEST / self.SHARE)
+            end = now + (now - since) * self.SHARE
+            while (later := time.monotonic()) <= end:
+                self._saving_since = max(self._saving_since, since + (later - now) / self.SHARE)
+                yield
+                time.sleep(0.001)
+            self._saving_since = math.inf
+        self._saving_since = min(self._saving_since, now + self.GROWING)
+
+
+@functools.lru_cache(maxsize=1024)
+def capacity_for(size: int) -> int:
+    """Rounds up by at most a quarter, so that similar sizes share buffers."""
+    unit = max(1 << 16, 1 << max(size.bit_length() - 3, 0))
+    return max(-(-size // unit), 1) * unit
+
+
+def reuse(unused: FreeLists, capacity: int, largest: int = 0) -> Any:
+    """Takes the smallest buffer that fits, up to twice the capacity or up to largest; or None."""
+    for size in _capacities(capacity, max(2 * capacity, largest)):
+        if unused.get(size):
+            with contextlib.suppress(IndexError):
+                return unused[size].pop()
+    return None
+
+
+@functools.lru_cache(maxsize=1024)
+def _capacities(least: int, most: int) -> tuple[int, ...]:
+    return (least, *_capacities(capacity_for(least + 1), most)) if least <= most else ()

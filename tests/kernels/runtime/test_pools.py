@@ -1,0 +1,83 @@
+"""When a pool grows, on a clock that only a test or a waiting thread moves."""
+
+import types
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from bakeline.kernels.runtime import gpu_memory, pools
+
+MIB = 1 << 20
+
+
+class Clock:
+    def __init__(self):
+        self.now, self.slept, self.loans = 0.0, 0.0, []
+
+    def monotonic(self):
+        return self.now
+
+    def sleep(self, seconds):
+        self.now, self.slept = self.now + seconds, self.slept + seconds
+        self.loans = [(end, loan) for end, loan in self.loans if end > self.now]
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    monkeypatch.setattr(pools, "time", clock := Clock())
+    return clock
+
+
+@pytest.fixture
+def pool():
+    return gpu_memory.Pool(lambda size: types.SimpleNamespace(size=size), 1 << 40)
+
+
+def borrow(pool, clock, mebibytes, seconds):
+    with ThreadPoolExecutor(1) as thread:
+        loan = thread.submit(pool.lend, mebibytes * MIB).result()
+    clock.loans.append((clock.now + seconds, loan))
+
+
+def test_a_young_pool_grows_and_an_old_one_waits_a_short_peak_out(pool, clock):
+    for _ in range(2):
+        borrow(pool, clock, 8, 60.1)
+    assert (pool.held_bytes, clock.slept) == (16 * MIB, 0)
+    clock.now = 60
+    borrow(pool, clock, 8, 1)
+    assert (pool.held_bytes, clock.slept) == (16 * MIB, pytest.approx(0.1, abs=0.002))
+
+
+def test_lasting_demand_costs_one_wait(pool, clock):
+    borrow(pool, clock, 8, 1e9)
+    clock.now = 3600
+    for _ in range(9):
+        borrow(pool, clock, 8, 1e9)
+    assert (pool.held_bytes, clock.slept) == (80 * MIB, pytest.approx(0.25, abs=0.002))
+
+
+def test_a_pool_that_is_often_short_grows(pool, clock):
+    borrow(pool, clock, 8, 0)
+    clock.sleep(0)
+    clock.now = 60
+    for _ in range(2):
+        borrow(pool, clock, 8, 0.1)
+    assert pool.held_bytes == 8 * MIB
+    for _ in range(2):
+        borrow(pool, clock, 8, 0.1)
+    assert (pool.held_bytes, clock.slept) == (16 * MIB, pytest.approx(0.25, abs=0.01))
+
+
+def test_a_record_size_replaces_the_largest_buffer(pool, clock):
+    for size in (1, 64):
+        borrow(pool, clock, size, 1)
+    clock.sleep(60)
+    borrow(pool, clock, 80, 1)
+    assert pool.held_bytes == 81 * MIB
+
+
+def test_the_main_thread_never_waits(pool, clock):
+    borrow(pool, clock, 8, 61)
+    clock.now = 60
+    pool.lend(8 * MIB)
+    assert (pool.held_bytes, clock.slept) == (16 * MIB, 0)
