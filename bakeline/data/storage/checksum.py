@@ -9,7 +9,7 @@ from llvmlite import ir
 from numba.core import codegen
 from numba.extending import intrinsic
 
-from bakeline.kernels.runtime.threads import cpu_inline, cpu_kernel
+from bakeline.kernels.runtime.threads import cpu_inline, cpu_part
 
 _POLYNOMIAL = 0x82F63B78
 _WORDS = 256  # in each of the three runs that are summed side by side
@@ -63,7 +63,7 @@ def _after_run(crc: int) -> int:
     return low ^ _AFTER_RUN[2, crc >> 16 & 255] ^ _AFTER_RUN[3, crc >> 24]
 
 
-@cpu_kernel
+@cpu_part
 def masked_crc(data: np.ndarray) -> int:
     """TFRecord's checksum of contiguous uint8 data."""
     crc, done = np.int64(0xFFFFFFFF), len(data) // 8 * 8 if _HAS_INSTRUCTION else 0

@@ -11,7 +11,7 @@ import numpy as np
 from bakeline.data.storage import files
 from bakeline.data.storage.checksum import masked_crc
 from bakeline.data.storage.framing import FOOTER_BYTES, HEADER_BYTES
-from bakeline.kernels.runtime.threads import cpu_kernel
+from bakeline.kernels.runtime.threads import cpu_kernel, cpu_part
 
 _pread = numba.types.ExternalFunction(
     "pread", numba.intp(numba.int32, numba.uintp, numba.uintp, numba.int64)
@@ -42,7 +42,7 @@ def read_into(descriptor: int, target: np.ndarray, offset: int) -> int:
     return done
 
 
-@cpu_kernel
+@cpu_part
 def claimed_length(header: np.ndarray) -> int:
     """The length in a record's uint8 header, at most 2**62, or -1 if its checksum differs."""
     if masked_crc(header[:8]) != header[8:HEADER_BYTES].view(np.uint32)[0]:

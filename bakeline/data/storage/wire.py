@@ -55,16 +55,22 @@ def padded_ints(numbers: np.ndarray, lists: np.ndarray, width: int) -> np.ndarra
     return table
 
 
-@cpu_quick
 def padded_floats(
     data: np.ndarray, numbers: np.ndarray, lists: np.ndarray, width: int
 ) -> np.ndarray:
     """Like padded_ints, for float32."""
+    return _float_bytes(data, numbers, lists, width).ravel().view("f4").reshape(len(lists), width)
+
+
+@cpu_quick
+def _float_bytes(
+    data: np.ndarray, numbers: np.ndarray, lists: np.ndarray, width: int
+) -> np.ndarray:
     table = np.zeros((len(lists), 4 * width), np.uint8)
     for i, (kind, count, at) in enumerate(lists):
         for j in range(4 * min(count, width) if kind == FLOATS else 0):
             table[i, j] = data[numbers[at] + j]
-    return table.ravel().view(np.float32).reshape(len(lists), width)
+    return table
 
 
 @cpu_quick
@@ -145,7 +151,7 @@ def _index_of(key: np.ndarray, text: np.ndarray, bounds: np.ndarray) -> int:
 @cpu_kernel
 def _read_list(data: np.ndarray, at: int, stop: int, found: np.ndarray, numbers: list) -> bool:
     kind = found[0] = data[at] >> 3
-    at, end = field(data, at, stop, kind)
+    at, end = field(data, at, stop, np.int64(kind))
     if end != stop or not BYTES <= kind <= INTS:
         return False
     while at < stop:

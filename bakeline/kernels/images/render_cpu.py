@@ -28,7 +28,7 @@ import numba
 import numpy as np
 
 from bakeline.kernels.runtime.packed import pointer
-from bakeline.kernels.runtime.threads import cpu_inline, cpu_kernel
+from bakeline.kernels.runtime.threads import cpu_inline, cpu_kernel, cpu_part
 
 NOTHING, WINDOW, AFFINE, HUE, SATURATION, GRAY, REVERSE, ROUND = range(8)
 GAMMA, TO_GRAY, PATCHES = range(8, 11)
@@ -40,7 +40,7 @@ f32 = np.float32
 _ANY_LENGTH = 1 << 40
 
 
-@cpu_inline
+@cpu_kernel
 def _at(address: int, dtype: Any) -> np.ndarray:
     """Addresses spare one compilation for each dtype of the source and of the target."""
     return numba.carray(pointer(address), _ANY_LENGTH, dtype)
@@ -56,7 +56,7 @@ def _centre(op: np.ndarray, axis: int, at: int) -> Any:
     return (f32(at) + f32(0.5)) * op.view(f32)[7 + axis]
 
 
-@cpu_kernel
+@cpu_part
 def _trace(ops: np.ndarray, first: int, last: int, axis: int, at: int) -> tuple[int, int]:
     """A position before ops[first:last], and -1; or 0, and the op whose fill is at it."""
     for k in range(last - 1, first - 1, -1):
@@ -95,7 +95,7 @@ def _of_hue(sector: Any, high: Any, spread: Any) -> Any:
     return _clipped(high - spread * min(max(min(sector, f32(4) - sector), f32(0)), f32(1)))
 
 
-@cpu_kernel
+@cpu_part
 def _patch(line: np.ndarray, ops: np.ndarray, y: int, xs: np.ndarray) -> None:
     """Applies ops[0], a PATCHES, to the pixels that are at y and xs after all the ops."""
     y, filled = _trace(ops, 1, len(ops), 0, y)
@@ -114,7 +114,7 @@ def _patch(line: np.ndarray, ops: np.ndarray, y: int, xs: np.ndarray) -> None:
                     line[0, x], line[1, x], line[2, x] = fill[0], fill[1], fill[2]
 
 
-@cpu_kernel
+@cpu_part
 def _recolor(
     line: np.ndarray,
     ops: np.ndarray,
@@ -191,7 +191,7 @@ def _recolor(
             _patch(line, ops[k:last], y, xs)
 
 
-@cpu_kernel
+@cpu_part
 def _load(line: np.ndarray, row: np.ndarray, offsets: np.ndarray, channels: int) -> None:
     red, green, blue = line[0], line[1], line[2]
     if channels == 1:
@@ -203,7 +203,7 @@ def _load(line: np.ndarray, row: np.ndarray, offsets: np.ndarray, channels: int)
         red[x], green[x], blue[x] = row[at], row[at + np.uint64(1)], row[at + np.uint64(2)]
 
 
-@cpu_kernel
+@cpu_part
 def _load_row(line: np.ndarray, task: np.ndarray, y: int, offsets: np.ndarray) -> None:
     address = task[0] + y * task[1] * task[11] * task[2]
     if task[2] == 1:
@@ -250,13 +250,13 @@ def _write(values: np.ndarray, target: int, first: int, step: int, kind: int) ->
             halves[step * x] = (bits[x] + 0x7FFF + (bits[x] >> 16 & 1)) >> 16
 
 
-@cpu_kernel
+@cpu_part
 def _write_adjacent(values: np.ndarray, target: int, first: int, kind: int) -> None:
     """With the step known to be 1, the loops vectorise."""
     _write(values, target, first, 1, kind)
 
 
-@cpu_kernel
+@cpu_part
 def _store(line: np.ndarray, task: np.ndarray, y: int, kind: int) -> None:
     red, green, blue, width = line[0], line[1], line[2], line.shape[1]
     target, start, plane, channels = task[3], y * task[7], task[8], task[12]
@@ -292,7 +292,7 @@ def _store(line: np.ndarray, task: np.ndarray, y: int, kind: int) -> None:
                 counts[_level(values[x])] += 1
 
 
-@cpu_kernel
+@cpu_part
 def _blend(result: np.ndarray, first: np.ndarray, second: np.ndarray, shares: np.ndarray) -> None:
     for c in range(3):
         mixed, one, other = result[c], first[c], second[c]
@@ -300,7 +300,7 @@ def _blend(result: np.ndarray, first: np.ndarray, second: np.ndarray, shares: np
             mixed[x] = one[x] + (other[x] - one[x]) * shares[x]
 
 
-@cpu_kernel
+@cpu_part
 def _sampler(ops: np.ndarray) -> int:
     for k in range(len(ops)):
         if ops[k, 0] >= RESIZE:
@@ -325,8 +325,8 @@ def images(start: int, stop: int, table: np.ndarray, words: np.ndarray, kind: in
                 for side, tap in enumerate((left, right)):
                     at, fills[side, x] = _trace(ops, 0, resize, 1, tap)
                     offsets[side, x], tap_xs[side, x] = task[11] * at, tap
-        for side in range(3):
-            fills[side, width] = fills[side].max()
+            for side in range(3):
+                fills[side, width] = max(fills[side, width], fills[side, x])
         recolors_taps = max(fills[0, width], fills[1, width]) >= 0
         for k in range(resize):
             recolors_taps |= ops[k, 0] > WINDOW
@@ -383,7 +383,7 @@ def _weights(op: np.ndarray, axis: int, places: np.ndarray) -> tuple[np.ndarray,
     return spans, weights
 
 
-@cpu_kernel
+@cpu_part
 def _filter_row(
     result: np.ndarray, row: np.ndarray, spans: np.ndarray, weights: np.ndarray
 ) -> None:
@@ -407,7 +407,7 @@ def _warped(floats: np.ndarray, y: int, x: int) -> tuple[Any, Any]:
     return v, floats[13] * f32(y) + floats[14] * f32(x) + floats[15]
 
 
-@cpu_kernel
+@cpu_part
 def _warp_row(line: np.ndarray, rows: np.ndarray, op: np.ndarray, y: int, xs: np.ndarray) -> None:
     floats = op.view(f32)
     for i in range(len(xs)):
@@ -429,7 +429,7 @@ def _warp_row(line: np.ndarray, rows: np.ndarray, op: np.ndarray, y: int, xs: np
             line[c, i] = above + (below - above) * down
 
 
-@cpu_kernel
+@cpu_part
 def _tone_row(line: np.ndarray, rows: np.ndarray, op: np.ndarray, y: int, xs: np.ndarray) -> None:
     """Of a SHARPEN or a TABLE."""
     table = _table(op, f32)
@@ -505,7 +505,7 @@ def any_images(
             images(i, i + 1, table, words, kind, _)
 
 
-@cpu_kernel
+@cpu_part
 def _pick(line: np.ndarray, task: np.ndarray, first: int, places: np.ndarray, fill: int) -> None:
     """Reads a plane at first + places, or takes the fill where those are -1."""
     small, large = _at(task[0] + first, np.uint8), _at(task[0] + 4 * first, f32)

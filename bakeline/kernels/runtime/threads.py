@@ -21,7 +21,7 @@ from bakeline.kernels.runtime import code_cache
 
 def cpu_kernel(function: Any, **options: Any) -> Any:
     """Compiles a function that runs without the GIL, and keeps the machine code on disk."""
-    options = {"nogil": True, "no_cfunc_wrapper": True, **options}
+    options = {"nogil": True, "no_cfunc_wrapper": True, "_nrt": True, **options}
     compiled = numba.njit(error_model="numpy", **options)(function)
     # Numba would compile it anew for each constant that another kernel passes.
     find = compiled.get_call_template
@@ -33,6 +33,14 @@ def cpu_kernel(function: Any, **options: Any) -> Any:
 def cpu_quick(function: Any) -> Any:
     """Like cpu_kernel, for a call too short to repay giving up the GIL and waiting for it again."""
     return cpu_kernel(function, nogil=False)
+
+
+def cpu_part(function: Any) -> Any:
+    """For a helper of kernels that makes no array and returns none. It counts no references.
+
+    Only kernels may call one whose name is private, since it gets no entry for Python.
+    """
+    return cpu_kernel(function, _nrt=False, no_cpython_wrapper=function.__name__.startswith("_"))
 
 
 def cpu_reduction(function: Any) -> Any:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from bakeline.data.order.draws import fraction
-from bakeline.kernels.runtime.threads import cpu_kernel
+from bakeline.kernels.runtime.threads import cpu_kernel, cpu_part
 
 _ATTEMPTS = 100
 _FIRST_SLOT = 64  # the slots before it are the step's other draws
@@ -21,7 +21,8 @@ def draw_windows(
     objects = np.empty((boxes.shape[1] + 1, 4), np.int64)
     for i in range(len(keys)):
         height, width = windows[i, 2], windows[i, 3] = sizes[i, 0], sizes[i, 1]
-        objects[0, :2], objects[0, 2], objects[0, 3], count = 0, height, width, 0
+        objects[0, 0] = objects[0, 1] = count = 0
+        objects[0, 2], objects[0, 3] = height, width
         for j in range(boxes.shape[1]):
             if kept[i, j]:
                 for side in range(4):
@@ -41,7 +42,7 @@ def draw_windows(
     return windows
 
 
-@cpu_kernel
+@cpu_part
 def _size(
     height: int, width: int, ratio: float, least: float, most: float, draw: float
 ) -> tuple[int, int]:
@@ -54,7 +55,7 @@ def _size(
     return h, round(h * ratio)
 
 
-@cpu_kernel
+@cpu_part
 def _covers(
     objects: np.ndarray, count: int, top: int, left: int, height: int, width: int, share: float
 ) -> bool:
