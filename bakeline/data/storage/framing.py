@@ -34,7 +34,7 @@ class _Stream(Protocol):
     def read(self, size: int, /) -> bytes: ...
 
 
-def masked_crc(data: bytes) -> int:
+def masked_crc(data: bytes | bytearray) -> int:
     return _compiled_crc()(np.frombuffer(data, np.uint8))
 
 
@@ -46,7 +46,8 @@ def _compiled_crc() -> Callable[[np.ndarray], int]:
 
 
 def is_header(header: bytes) -> bool:
-    return len(header) == HEADER_BYTES and struct.pack("<I", masked_crc(header[:8])) == header[8:]
+    length = bytearray(header[:8])  # Read-only bytes would need a compilation of their own.
+    return len(header) == HEADER_BYTES and struct.pack("<I", masked_crc(length)) == header[8:]
 
 
 class _Inflated:

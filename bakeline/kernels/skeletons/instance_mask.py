@@ -8,7 +8,7 @@ from bakeline.kernels import checks
 from bakeline.kernels.checks import MAX_COORDINATE
 from bakeline.kernels.runtime import cuda, driver, threads
 from bakeline.kernels.runtime.arrays import Array, bits_of, empty, gpu_of, move, read_only
-from bakeline.kernels.runtime.threads import cpu_kernel
+from bakeline.kernels.runtime.threads import cpu_kernel, cpu_part
 from bakeline.kernels.skeletons.mask import check_radii
 
 _BLOCK = 256
@@ -91,34 +91,35 @@ def _claim(
     bad_point: Array,
 ) -> None:
     """Of the voxels with start <= x < stop. The rank is 1 on a disk, and 2 on the skeleton."""
-    _, _, ny, nz = labels.shape
-    widest, low, high = max(radius, flank_radius), np.empty(3, np.int64), np.empty(3, np.int64)
+    (_, nx, ny, nz), values, best = labels.shape, labels.reshape(-1), claims.reshape(-1)
+    low, high = np.empty(3, np.int64), np.empty(3, np.int64)
     claims[:, start:stop] = 0
     for b in range(len(ids)):
         for n in np.flatnonzero(ids[b]):
             for axis in range(3):
-                at = np.float64(points[b, n, axis] + np.float32(margin))
-                if not abs(at) <= MAX_COORDINATE:
+                centre = np.float64(points[b, n, axis] + np.float32(margin))
+                if not abs(centre) <= MAX_COORDINATE:
                     bad_point[0] = 1
                     return
-                low[axis] = math.floor(at - reaches[b, axis] + 0.5)
-                high[axis] = math.floor(at + reaches[b, axis] + 0.5)
-            own, first, last = ids[b, n], low[2], high[2]
-            for x in range(max(low[0] - widest, start), min(high[0] + widest + 1, stop)):
-                across = max(low[0] - x, x - high[0], 0) ** 2
-                reach = int(math.sqrt(widest**2 - across))
-                for y in range(max(low[1] - reach, 0), min(high[1] + reach + 1, ny)):
-                    square = across + max(low[1] - y, y - high[1], 0) ** 2
-                    flanks = int(square <= flank_radius**2)
-                    for z in range(max(first - flanks, 0), min(last + 1 + flanks, nz)):
-                        is_flank, voxel = (
-                            z < first or z > last,
-                            (b, np.uint64(x), np.uint64(y), np.uint64(z)),
-                        )
-                        if is_flank or square <= radius**2:
-                            rank, label = 1 if square or is_flank else 2, labels[voxel]
-                            if label == own or (rank == 2 and label == 0):
-                                claims[voxel] = max(claims[voxel], rank << _ROW_BITS | n)
+                low[axis] = math.floor(centre - reaches[b, axis] + 0.5)
+                high[axis] = math.floor(centre + reaches[b, axis] + 0.5)
+            own, on_disk, on_skeleton = ids[b, n], 1 << _ROW_BITS | n, 2 << _ROW_BITS | n
+            for z in range(max(low[2] - 1, 0), min(high[2] + 2, nz)):
+                is_flank = z < low[2] or z > high[2]
+                wide = flank_radius if is_flank else radius
+                for x in range(max(low[0] - wide, start), min(high[0] + wide + 1, stop)):
+                    across, first = max(low[0] - x, x - high[0], 0), (b * nx + x) * ny * nz + z
+                    reach = int(math.sqrt(wide**2 - across**2))
+                    for y in range(max(low[1] - reach, 0), min(high[1] + reach + 1, ny)):
+                        at = np.uint64(first + y * nz)
+                        if values[at] == own:
+                            best[at] = max(best[at], on_disk)
+                    if is_flank or across:
+                        continue
+                    for y in range(max(low[1], 0), min(high[1] + 1, ny)):
+                        at = np.uint64(first + y * nz)
+                        if values[at] == own or values[at] == 0:
+                            best[at] = max(best[at], on_skeleton)
 
 
 @cpu_kernel
@@ -130,28 +131,29 @@ def _keep_apart(start: int, stop: int, ids: Array, claims: Array, margin: int, m
     may_touch = np.empty(area, np.bool_)
     for b in range(batch):
         for x in range(start + margin - 2, stop + margin):
-            ahead, next_claims = owners[(x + 1) % 3], claims[b, min(max(x + 1, 0), nx - 1)].ravel()
+            ahead = owners[(x + 1) % 3, slack:]
+            next_claims = claims[b, min(max(x + 1, 0), nx - 1)].ravel()
             for n in range(area):
-                ahead[slack + n] = (
-                    ids[b, np.uint64(next_claims[n] & _ROWS)] if next_claims[n] else 0
-                )
+                ahead[n] = ids[b, np.uint64(next_claims[n] & _ROWS)] if next_claims[n] else 0
             if x < start + margin:
                 continue
             may_touch[:], own = False, owners[x % 3, slack:]
             for way in range(27):
                 others = owners[way // 9, way // 3 % 3 * nz + way % 3 :]
                 for n in range(area):
-                    may_touch[n] |= (others[n] != 0) & (others[n] != own[n])
+                    may_touch[n] |= (others[n] != 0) & (others[n] != own[n]) & (own[n] != 0)
+            plane = mask[b, x - margin].reshape(-1)
             for y in range(margin, ny - margin):
-                row = mask[b, x - margin, y - margin]
-                for z in range(margin, nz - margin):
-                    at = np.uint64(y * nz + z)
-                    row[z - margin] = own[at] != 0
-                    if own[at] != 0 and may_touch[at]:
-                        row[z - margin] = _stays(ids[b], claims[b], x, y, z)
+                first, depth = y * nz + margin, nz - 2 * margin
+                for z in range(depth):
+                    plane[np.uint64((y - margin) * depth + z)] = own[np.uint64(first + z)] != 0
+            for n in np.flatnonzero(may_touch):
+                y, z = divmod(n, nz)
+                if margin <= y < ny - margin and margin <= z < nz - margin:
+                    mask[b, x - margin, y - margin, z - margin] = _stays(ids[b], claims[b], x, y, z)
 
 
-@cpu_kernel
+@cpu_part
 def _stays(ids: Array, claims: Array, x: int, y: int, z: int) -> bool:
     nx, ny, nz = claims.shape
     rank, ours = claims[x, y, z] >> _ROW_BITS, ids[claims[x, y, z] & _ROWS]
