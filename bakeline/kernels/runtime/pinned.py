@@ -78,7 +78,13 @@ def _page_locked(size: int) -> Any:
         return cuda.PinnedMemoryPointer(cuda.PinnedMemory(size, _PORTABLE), 0)
 
 
-POOL = PinnedPool(_page_locked, _MOST_BYTES)
+class _PageLockedPool(PinnedPool):
+    def release(self, size: float = math.inf, *, largest_first: bool = False) -> None:
+        with commands.beside_captures():
+            super().release(size, largest_first=largest_first)
+
+
+POOL: PinnedPool = _PageLockedPool(_page_locked, _MOST_BYTES)
 """The process's one pool of page-locked memory. It allocates nothing until it is asked."""
 
 host_pool: contextvars.ContextVar[PinnedPool | None] = contextvars.ContextVar("pool", default=None)

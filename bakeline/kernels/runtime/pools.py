@@ -16,6 +16,9 @@ from bakeline.kernels.runtime.loans import Loans
 
 FreeLists = collections.defaultdict[int, collections.deque[Any]]  # unused buffers, by capacity
 
+_USUAL_TIMES, _MOST_TIMES = 2, 8  # that a buffer may be too large. Its user may keep it for good.
+_WORTH_WAITING = 4 << 20  # bytes
+
 
 class Pool:
     """Threads may share it.
@@ -40,11 +43,11 @@ class Pool:
     def take(self, capacity: int) -> Any:
         """A buffer of at least that capacity. Call `collect` first."""
         is_full = self.held_bytes + capacity > self.limit
-        if buffer := reuse(self.unused, capacity, self._largest * is_full):
+        if buffer := reuse(self.unused, capacity, _MOST_TIMES if is_full else _USUAL_TIMES):
             return buffer
-        for _ in self._patience.tries():
+        for _ in self._patience.tries() if capacity >= _WORTH_WAITING else ():
             self.collect()
-            if buffer := reuse(self.unused, capacity, self._largest):
+            if buffer := reuse(self.unused, capacity, _MOST_TIMES):
                 return buffer
             if self._largest < capacity <= 2 * self.unused_bytes():
                 self.release(capacity / 2, largest_first=True)  # The new one can do their work.
@@ -114,9 +117,9 @@ def capacity_for(size: int) -> int:
     return max(-(-size // unit), 1) * unit
 
 
-def reuse(unused: FreeLists, capacity: int, largest: int = 0) -> Any:
-    """Takes the smallest buffer that fits, up to twice the capacity or up to largest; or None."""
-    for size in _capacities(capacity, max(2 * capacity, largest)):
+def reuse(unused: FreeLists, capacity: int, times: int = _USUAL_TIMES) -> Any:
+    """Takes the smallest buffer that fits, up to so many times the capacity; or None."""
+    for size in _capacities(capacity, times * capacity):
         if unused.get(size):
             with contextlib.suppress(IndexError):
                 return unused[size].pop()

@@ -76,6 +76,15 @@ def test_a_record_size_replaces_the_largest_buffer(pool, clock):
     assert pool.held_bytes == 81 * MIB
 
 
+@pytest.mark.parametrize("limit", [1 << 40, 160 * MIB])
+def test_a_small_result_never_ties_up_a_large_buffer(pool, clock, limit):
+    borrow(pool, clock, 160, 1)
+    clock.sleep(60)
+    pool.limit = limit
+    borrow(pool, clock, 4, 1e9)
+    assert pool.held_bytes - pool.unused_bytes() == 4 * MIB
+
+
 def test_the_main_thread_never_waits(pool, clock):
     borrow(pool, clock, 8, 61)
     clock.now = 60
