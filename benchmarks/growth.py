@@ -17,17 +17,20 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+import nibabel
 import numpy as np
 import tensorflow as tf
 from google.protobuf import text_format
 from PIL import Image
 
-from bakeline.builders import config_util, dataset_builder, label_map_util
+import bakeline
+from bakeline.builders import config_util, dataset_builder, label_map_util, results
+from bakeline.data import prediction
 from bakeline.data.dataset_util import bytes_feature, float_list_feature, int64_list_feature
 from bakeline.data.volumes import swc
 from bakeline.protos.input_reader_pb2 import InputReader
 from bakeline.tools.timing import meter
-from benchmarks import memory
+from benchmarks import classification, cohort, memory
 
 Work = Callable[[], object]
 
@@ -99,6 +102,78 @@ def voxels(folder: Path, count: int) -> Work:
     return lambda: sum(1 for _ in dataset_builder.build(reader, 8).take(8))
 
 
+def mapped_boxes(_: Path, count: int) -> Work:
+    boxes = np.tile(np.float32([0.2, 0.1, 0.6, 0.7]), (count, 1))
+    example = {"image": np.zeros((64, 64, 3), np.uint8), "groundtruth_boxes": boxes}
+    steps = "step { random_horizontal_flip {} } step { ssd_random_crop {} }"
+    examples = tf.data.Dataset.from_tensors(example).repeat(1024)
+    return lambda: sum(1 for _ in examples.map(bakeline.transform(steps)))
+
+
+def recipe(folder: Path, count: int, build: Callable = dataset_builder.build) -> Work:
+    """2,560 mixed examples in batches of that size."""
+    reader = text_format.Merge(classification.RECIPE + classification.MIXING, InputReader())
+    reader.ClearField("output")
+    reader.output.one_hot_classes = 1 + classification.CLASSES
+    Image.new("RGB", (500, 375)).save(file := io.BytesIO(), "JPEG")
+    paths = classification.write(folder, [file.getvalue()] * 512)
+    reader.tf_record_input_reader.input_path.extend(paths)
+    return lambda: sum(1 for _ in itertools.islice(build(reader, count), 2560 // count))
+
+
+def cases(folder: Path, count: int) -> Work:
+    """Two patches for each case of a cohort that has not been read before."""
+    for number in range(count):
+        cohort.write_case(folder, (48, 48, 40), number)
+    reader = cohort.reader(folder, 32, cohort.STEPS + f' index_dir: "{folder}/cache"')
+    return lambda: sum(1 for _ in dataset_builder.build(reader, 2).take(count))
+
+
+def instances(folder: Path, count: int) -> Work:
+    """Stitches a grid's perfect prediction, and finds its instances."""
+    side = round(count ** (1 / 3) / 16)
+    ids = np.arange(1, side**3 + 1, dtype=np.int32).reshape(side, side, side)
+    labels = np.kron(ids, np.pad(np.ones((12, 12, 12), np.int32), 2))
+    for name in ("image", "labels"):
+        nibabel.save(nibabel.Nifti1Image(labels, np.eye(4)), folder / f"{name}.nii")
+    volume = f'volume {{ image: "{folder}/image.nii" labels: "{folder}/labels.nii" }}'
+    text = f"volume_input_reader {{ {volume} grid {{ shape: [64, 64, 64] }} }}"
+    reader = text_format.Parse(text, InputReader())
+
+    def work() -> None:
+        with prediction.Stitcher(folder / "predicted.zarr") as stitcher:
+            for batch in dataset_builder.build(reader, 4):
+                inside = batch["instance_labels"].numpy() > 0
+                stitcher.add(batch, inside[..., None] * np.float32([0, 0, 0, 1, 1]))
+        stored = prediction.open_volume(folder / "predicted.zarr")
+        parts = stored[..., :3], stored[..., 3], stored[..., 4]
+        found = prediction.to_instances(*parts, output=folder / "found.zarr")
+        assert prediction.f1_score(found, labels) == 1
+
+    return work
+
+
+def evaluated(folder: Path, count: int) -> Work:
+    """Takes each record's own box back as a prediction, and scores it."""
+    with tf.io.TFRecordWriter(str(folder / "a.record")) as writer:
+        example = tf.train.Example.FromString(record(64, 64, 1))
+        for number in range(count):
+            example.features.feature["image/source_id"].bytes_list.value[:] = [b"%d" % number]
+            writer.write(example.SerializeToString())
+    reader = text_format.Parse("num_epochs: 1 shuffle: false output { form: DICT }", InputReader())
+    reader.tf_record_input_reader.input_path.append(f"{folder}/a.record")
+
+    def work() -> None:
+        found = []
+        for batch in dataset_builder.build(reader, 8):
+            boxes, labels = batch["groundtruth_boxes"], batch["groundtruth_classes"]
+            found += results.to_original(reader, batch, boxes, labels, np.ones(labels.shape))
+        assert results.evaluate(reader, found)["AP"] > 0.999
+        results.write_coco(folder / "results.json", found)
+
+    return work
+
+
 def classes(folder: Path, count: int) -> Work:
     path = folder / "label_map.pbtxt"
     path.write_text("".join(f'item {{ name: "c{i}" id: {i + 1} }}\n' for i in range(count)))
@@ -129,6 +204,17 @@ CASES: dict[str, tuple[int, Callable[[Path, int], Work]]] = {
     "batch_pixels": (640 * 480, functools.partial(pixels, text=BATCH)),
     "batch_boxes": (100, boxes),
     "batch_voxels": (256**3, voxels),
+    "mapped_boxes": (100, mapped_boxes),
+    "recipe": (32, recipe),
+    "recipe_loader": (
+        32,
+        functools.partial(
+            recipe, build=functools.partial(dataset_builder.build_on_device, framework="array")
+        ),
+    ),
+    "cases": (50, cases),
+    "instances": (128**3, instances),
+    "evaluated": (500, evaluated),
     "classes": (2000, classes),
     "paths": (2000, paths),
     "nodes": (20_000, nodes),
