@@ -147,8 +147,8 @@ def _keep_apart(start: int, stop: int, ids: Array, claims: Array, margin: int, m
                 first, depth = y * nz + margin, nz - 2 * margin
                 for z in range(depth):
                     plane[np.uint64((y - margin) * depth + z)] = own[np.uint64(first + z)] != 0
-            for n in np.flatnonzero(may_touch):
-                y, z = divmod(n, nz)
+            for place in np.flatnonzero(may_touch):
+                y, z = divmod(place, nz)
                 if margin <= y < ny - margin and margin <= z < nz - margin:
                     mask[b, x - margin, y - margin, z - margin] = _stays(ids[b], claims[b], x, y, z)
 
