@@ -3,7 +3,6 @@
 python -m benchmarks.breadth [--only=PNG,matting] [--seconds=0.4]
 """
 
-import io
 import itertools
 import tempfile
 from pathlib import Path
@@ -18,10 +17,10 @@ from PIL import Image
 from bakeline import parallel
 from bakeline.builders import dataset_builder
 from bakeline.data.layouts import tensor
-from bakeline.data.storage.record_writer import RecordWriter
 from bakeline.kernels.runtime import devices
-from bakeline.protos import input_reader_pb2, record_pb2
+from bakeline.protos import input_reader_pb2
 from bakeline.tools.timing import meter
+from benchmarks.records import encoded, example, write
 
 _NAMES = "astronaut.png", "coffee.png", "motorcycle_left.png", "chelsea.png"
 _PHOTOS = [Image.open(Path(skimage.data_dir) / name).convert("RGB") for name in _NAMES]
@@ -29,18 +28,6 @@ _PHOTOS = [Image.open(Path(skimage.data_dir) / name).convert("RGB") for name in 
 
 def photo(number, size):
     return _PHOTOS[number % 4].resize(size, Image.BILINEAR)
-
-
-def encoded(image, kind="JPEG", **options):
-    image.save(file := io.BytesIO(), kind, **options)
-    return file.getvalue()
-
-
-def example(features):
-    """Of lists."""
-    kinds = {bytes: "bytes_list", int: "int64_list", float: "float_list"}
-    features = {key: {kinds[type(own[0])]: {"value": own}} for key, own in features.items()}
-    return record_pb2.Example(features={"feature": features}).SerializeToString()
 
 
 def web_photo(number, *, masks=False):
@@ -152,11 +139,7 @@ def reader(folder, row, text):
     path = Path(folder) / row.make.__name__
     for make in {row.make, web_photo}:
         if not (own := path.with_name(make.__name__)).exists():
-            with own.open("wb") as file:
-                writer = RecordWriter(file, "")
-                for record in parallel.ordered_map(make, range(COUNTS[make]), parallel.cores()):
-                    writer.write(record)
-                writer.finish()
+            write(own, parallel.ordered_map(make, range(COUNTS[make]), parallel.cores()))
     steps = "".join(f"step {{ {step} }}" for step in row.steps).replace("%s", folder)
     message = input_reader_pb2.InputReader(tf_record_input_reader={"input_path": [str(path)]})
     return text_format.Merge(f"shuffle_buffer_size: 64 {text} {row.fields} {steps}", message)

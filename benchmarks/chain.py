@@ -14,15 +14,14 @@ from absl import app, flags
 from scipy import ndimage
 
 from bakeline import parallel
-from bakeline.builders import config_util, dataset_builder
+from bakeline.builders import dataset_builder
 from bakeline.kernels.runtime import devices
 from bakeline.tools.timing import meter
 from benchmarks import workloads
-from tests import oracle, support
+from benchmarks.crops import BATCH_SIZE, reader, write_shards
+from tests import oracle
 
-BATCH_SIZE = 8
 WINDOWS = 5
-CONFIG = support.ROOT / "examples/skoots.config"
 
 
 def skeletons_of(example) -> dict[int, np.ndarray]:
@@ -50,22 +49,6 @@ def check(example) -> None:
     error = abs(baked - oracle.average_instance(nearest, corner)).max(axis=0)
     # Where two points tie in float32, either is right, and the choice shows in a whole window.
     assert (error[:160, :160] > 1e-3).mean() < 1e-3
-
-
-def write_shards(folder: Path, shape: tuple[int, ...], shards: int) -> int:
-    """Writes an 8-bit image with 16-bit labels, as dense as `crop`. Returns a record's size."""
-    crop_shape, instances, *tubes = workloads.VOLUMES["crop"]
-    count = max(round(instances * np.prod(shape) / np.prod(crop_shape)), 1)
-    labels, skeletons = workloads.tubes(shape, count, *tubes)
-    image = np.random.default_rng(0).integers(0, 100, shape, np.uint8) + np.uint8(100) * (
-        labels > 0
-    )
-    record = support.volume_record(
-        labels.astype(np.uint16), skeletons, image=image[..., None], voxel_size=workloads.ANISOTROPY
-    )
-    for shard in range(shards):
-        support.write_records(folder / str(shard), [record] * 4)
-    return len(record)
 
 
 def measure(batches, seconds: float, size: int = BATCH_SIZE):
@@ -145,13 +128,6 @@ def main(_) -> None:
         if on_gpu:  # last, as in benchmarks.detection
             report("BATCH, output_device: GPU", build("output_device: GPU"))
     print("The last crop of each of our chains matches the oracle.")
-
-
-def reader(folder: str, text: str):
-    config = config_util.read_input_reader(CONFIG)
-    config.tf_record_input_reader.input_path[:] = [f"{folder}/*"]
-    config.MergeFrom(support.reader(text=text))
-    return config
 
 
 def to_numpy(array) -> np.ndarray:

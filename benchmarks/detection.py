@@ -53,7 +53,7 @@ def _config(work, paths, text, random):
     return text_format.Parse(
         f"""
         model {{ {work.model} {{
-          num_classes: {plain_detection.CLASSES}
+          num_classes: {photos.CLASSES}
           image_resizer {{ fixed_shape_resizer {{ height: {work.size} width: {work.size} }} }}
           feature_extractor {{ type: "{work.extractor}" }}
         }} }}

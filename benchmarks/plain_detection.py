@@ -6,7 +6,8 @@ code with bakeline, checks nothing, and makes only the main keys.
 
 import tensorflow as tf
 
-CLASSES = 90
+from benchmarks.photos import CLASSES
+
 MAX_BOXES = 100
 
 _CORNERS = [f"image/object/bbox/{name}" for name in ("ymin", "xmin", "ymax", "xmax")]

@@ -2,8 +2,9 @@
 
 python -m benchmarks.soak [--minutes=5] [--only=images]
 
-It reads the resident memory from /proc, so it needs Linux. The GPU figure is the whole card's,
-so run nothing else there. A leak raises it without raising the pool's unused buffers.
+It reads the resident memory from /proc, so it needs Linux, but no TensorFlow. The GPU figure is
+the whole card's, so run nothing else there. A leak raises it without raising the pool's
+unused buffers.
 
 The consumer is like a training loop: it holds a batch while it asks for the next, and now and then
 it pauses. So every period sees both the pipeline's full speed and its full queues.
@@ -15,31 +16,41 @@ import time
 from pathlib import Path
 
 import numpy as np
-import tensorflow as tf
 from absl import app, flags
+from google.protobuf import text_format
 
 from bakeline.builders import dataset_builder
-from benchmarks import chain, detection, memory, photos
+from bakeline.protos.input_reader_pb2 import InputReader
+from bakeline.tools.timing import meter
+from benchmarks import crops, memory, photos
 
 PERIODS = 5
-PAUSE, BETWEEN_PAUSES = 0.3, 3  # seconds
+LEAST_PAUSE, PAUSED_SHARE = 0.3, 0.1  # seconds, and of the time
+QUEUED = 32  # batches. A pause is long enough to make that many, which fills the queues.
 MOST_RISE = 64  # MiB, from the second period's peak to the last's. The first fills the pools.
 
+SSD = """
+    shuffle_buffer_size: 256
+    step { random_horizontal_flip {} }
+    step { ssd_random_crop {} }
+    step { resize_image { new_height: 320 new_width: 320 } }
+    step { normalize_image {
+      original_minval: 0 original_maxval: 255 target_minval: -1 target_maxval: 1
+    } }"""
 
-def images(folder: str, name: str = "ssd"):
-    work = detection.WORKLOADS[name]
-    paths = photos.write_records(folder, mixed=work.mixed)
-    return detection.on_device(work, paths, detection.BATCH), work.batch_size
+
+def images(folder: str, mixed: bool = False):
+    paths = photos.write_records(folder, mixed=mixed)
+    return text_format.Merge(SSD, InputReader(tf_record_input_reader={"input_path": paths})), 32
 
 
 def mixed_sizes(folder: str):
-    return images(folder, "mixed")
+    return images(folder, mixed=True)
 
 
 def volumes(folder: str):
-    chain.write_shards(Path(folder), (360, 360, 24), 8)
-    reader, size = chain.reader(folder, ""), chain.BATCH_SIZE
-    return dataset_builder.build_on_device(reader, size, framework="array"), size
+    crops.write_shards(Path(folder), (360, 360, 24), 8)
+    return crops.reader(folder), crops.BATCH_SIZE
 
 
 def sample(batches) -> np.ndarray:
@@ -48,17 +59,19 @@ def sample(batches) -> np.ndarray:
     return np.array([*memory.mebibytes(), pool.unused_bytes() >> 20 if pool else 0])
 
 
-def soak(batches, size: int, seconds: float) -> None:
+def soak(reader: InputReader, size: int, seconds: float) -> None:
+    batches = dataset_builder.build_on_device(reader, size, framework="array")
     iterator, peaks = iter(batches), []
     next(iterator)
+    pause = max(LEAST_PAUSE, QUEUED * size * meter.steady_cost(iterator, size, 1).wall)
     for _ in range(PERIODS):
         count, peak, start = 0, sample(batches), time.perf_counter()
         next_pause = 0
         while (elapsed := time.perf_counter() - start) < seconds / PERIODS:
             _batch = next(iterator)
             if elapsed >= next_pause:
-                time.sleep(PAUSE)
-                next_pause += BETWEEN_PAUSES
+                time.sleep(pause)
+                next_pause += pause / PAUSED_SHARE
             count, peak = count + size, np.maximum(peak, sample(batches))
         peaks.append(peak)
         print(
@@ -70,7 +83,6 @@ def soak(batches, size: int, seconds: float) -> None:
 
 
 def main(_) -> None:
-    tf.config.set_visible_devices([], "GPU")  # It only writes the records.
     for make in (images, mixed_sizes, volumes):
         if flags.FLAGS.only in make.__name__:
             print(f"{make.__name__}:")

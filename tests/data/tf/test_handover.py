@@ -14,6 +14,7 @@ from bakeline.data.tf import handover
 from bakeline.errors import DataError, DeviceError
 from bakeline.kernels.runtime import devices
 from benchmarks import breadth
+from benchmarks.records import encoded
 from tests.support import numbered_record, reader, run_python, write_records
 
 BAKE = "shuffle: false step { bake_skeleton {} }"
@@ -87,9 +88,7 @@ def test_a_trainer_can_capture_a_cuda_graph_meanwhile(tmp_path):
     pytest.importorskip("torch")
     volumes = write_records(tmp_path / "a", [numbered_record(0, (200, 200, 20))])
     # Helper threads decode progressive JPEGs, into new page-locked memory.
-    files = (
-        breadth.encoded(breadth.photo(n, (90 * n, 400)), progressive=True) for n in range(4, 12)
-    )
+    files = (encoded(breadth.photo(n, (90 * n, 400)), progressive=True) for n in range(4, 12))
     images = write_records(tmp_path / "b", (breadth.labelled(0, file) for file in files))
     result = run_python(CAPTURES, reader(volumes, text=BAKE), reader(images, text=breadth.LABELLED))
     assert result.returncode == 0, result.stderr
