@@ -73,7 +73,7 @@ def _separate(ids: np.ndarray, drawn: np.ndarray, ends: np.ndarray) -> None:
 
 def _make_way(is_own: np.ndarray, drawn: np.ndarray, voxels: np.ndarray, may_cut: bool) -> None:
     """Takes out those of one instance's voxels that touch another's, and joins the loose ends."""
-    from skimage import graph  # slow to import
+    from skimage.graph import MCP_Geometric  # slow to import
 
     is_free = is_own & ~scipy.ndimage.maximum_filter(drawn & ~is_own, 3, mode="constant")
     cut = np.zeros_like(drawn)
@@ -90,7 +90,7 @@ def _make_way(is_own: np.ndarray, drawn: np.ndarray, voxels: np.ndarray, may_cut
         if not len(free := np.argwhere(costs == 1)):
             return
         ends = free[[((free - voxels.mean(axis=0)) ** 2).sum(axis=1).argmin()]]
-    ways, search = list[Any](), graph.MCP_Geometric(costs)
+    ways, search = list[Any](), MCP_Geometric(costs)
     while len(ends):
         is_reached = np.isfinite(search.find_costs(ends[:1], ends)[0][tuple(ends.T)])
         if not (may_cut or is_reached.all()):

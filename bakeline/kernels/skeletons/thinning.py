@@ -199,9 +199,11 @@ def _skeleton(piece: np.ndarray) -> np.ndarray:
 
 
 def _thinned(piece: np.ndarray) -> np.ndarray:
-    from skimage import morphology  # slow to import
+    # It is slow to import. This form waits for another thread's import, whereas the package's
+    # attribute `morphology` can be a half-made module.
+    from skimage.morphology import skeletonize as thin
 
-    return np.argwhere(morphology.skeletonize(np.ascontiguousarray(piece), method="lee"))
+    return np.argwhere(thin(np.ascontiguousarray(piece), method="lee"))
 
 
 def _thinned_at_odd_width(piece: np.ndarray) -> np.ndarray:

@@ -9,6 +9,7 @@ from bakeline import kernels
 from bakeline.errors import DataError
 from bakeline.kernels.skeletons import thinning
 from bakeline.kernels.volumes import instances
+from tests.support import run_python
 
 LABELS = hnp.arrays(
     np.uint64,
@@ -73,3 +74,24 @@ def test_an_instance_that_is_thinned_in_parts_keeps_one_skeleton(monkeypatch):
     drawn = np.zeros_like(labels)
     drawn[tuple(thinning.skeletonize(labels)[1].astype(int).T)] = 1
     assert ndimage.label(drawn, np.ones((3, 3, 3)))[1] == 1 and labels[drawn > 0].all()
+
+
+FIRST_USE_ON_THREADS = """
+import time
+from concurrent.futures import ThreadPoolExecutor
+import numpy as np
+from bakeline.kernels.skeletons import thinning
+
+def thin(turn):
+    time.sleep(turn / 100)
+    return thinning._thinned(np.ones((9, 1, 1), bool)).tolist()
+
+with ThreadPoolExecutor(60) as pool:
+    for points in pool.map(thin, range(60)):
+        assert points == [[x, 0, 0] for x in range(9)], points
+"""
+
+
+def test_threads_may_arrive_while_the_first_imports_scikit_image():
+    result = run_python(FIRST_USE_ON_THREADS)
+    assert result.returncode == 0, result.stderr

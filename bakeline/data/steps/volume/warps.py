@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy  # which loads each submodule on first use
 
 from bakeline.data.core.keys import VALID_MASK
 from bakeline.data.core.random_source import Random
@@ -411,11 +412,9 @@ class RandomRotationVolume(GeometricStep):
             if self.axis
             else np.c_[radius * np.cos(turn), radius * np.sin(turn), height]
         )
-        from scipy.spatial.transform import Rotation  # which is slow to import
-
         vectors = axes * (angle / np.sqrt((axes**2).sum(axis=1)))[:, None]
         scale = random.uniform(self.min_scale, self.max_scale)[:, None, None]
-        linear = scale * Rotation.from_rotvec(vectors).as_matrix()
+        linear = scale * scipy.spatial.transform.Rotation.from_rotvec(vectors).as_matrix()
         return _transformed(warp, linear * sides[:, None] / sides[..., None], random)
 
 
