@@ -102,7 +102,7 @@ def _make_way(is_own: np.ndarray, drawn: np.ndarray, voxels: np.ndarray, may_cut
 
 def _pieces(voxels: np.ndarray) -> np.ndarray:
     """The number of each voxel's 26-connected piece."""
-    pairs = scipy.spatial.KDTree(voxels).query_pairs(1, np.inf, output_type="ndarray")
+    pairs = instances.kd_tree(voxels).query_pairs(1, np.inf, output_type="ndarray")
     links = scipy.sparse.coo_matrix((np.ones(len(pairs)), tuple(pairs.T)), (len(voxels),) * 2)
     return scipy.sparse.csgraph.connected_components(links, directed=False)[1]
 
@@ -110,7 +110,7 @@ def _pieces(voxels: np.ndarray) -> np.ndarray:
 def _without_fragments(voxels: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """The rows to keep of one instance's. Its voxels then point past a gap, at the larger piece."""
     kept, *others = sorted(instances.groups(_pieces(voxels)[:, None]), key=len, reverse=True)
-    tree = scipy.spatial.KDTree(voxels[kept])
+    tree = instances.kd_tree(voxels[kept])
     far = [other for other in others if tree.query(voxels[other])[0].max() > _REACH]
     kept = np.concatenate([kept, *far])
     return rows[kept[np.lexsort(voxels[kept].T[::-1])]]

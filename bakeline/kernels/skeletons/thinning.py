@@ -114,7 +114,7 @@ def _seams(parts: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
         if len(leaving):
             low, high = leaving.min(axis=0) - _PART_MARGIN, leaving.max(axis=0) + _PART_MARGIN
             near = points[(owners != index) & ((low <= points) & (points <= high)).all(axis=1)]
-            gaps, rows = scipy.spatial.KDTree(near).query(leaving, p=np.inf)
+            gaps, rows = instances.kd_tree(near).query(leaving, p=np.inf)
             for i in np.flatnonzero(gaps < _PART_MARGIN):
                 line = np.linspace(leaving[i], near[rows[i]], int(gaps[i]), endpoint=False)
                 lines.append(np.rint(line).astype(int))

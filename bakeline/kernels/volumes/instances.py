@@ -147,6 +147,14 @@ def groups(table: np.ndarray) -> list[np.ndarray]:
     return np.split(order, changes) if len(order) else []
 
 
+def kd_tree(voxels: np.ndarray) -> Any:
+    """TensorFlow's threads, and those that they start, flush subnormal floats to zero.
+
+    SciPy's balanced tree then splits a median of 0 for ever, which ends the process.
+    """
+    return scipy.spatial.KDTree(voxels, balanced_tree=False)
+
+
 def values_at(labels: Any, voxels: np.ndarray) -> np.ndarray:
     """The labels of int voxels [N, 3], which lie inside."""
     values = np.zeros(len(voxels), labels.dtype)

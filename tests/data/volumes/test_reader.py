@@ -12,7 +12,7 @@ from bakeline.errors import ConfigError, DataError
 from bakeline.kernels.skeletons import thinning
 from bakeline.scripts.main import main
 from tests.data.volumes.scenes import batches, crop, examples, numbered, reader, rods, saved, window
-from tests.support import KERNEL_DEVICES
+from tests.support import KERNEL_DEVICES, run_python
 
 SHAPE = (40, 36, 12)
 BAKE = """step { bake_skeleton { anisotropy: [1, 1, 3]
@@ -262,3 +262,29 @@ def test_a_choice_of_warps_may_decide_where_crops_lie(volume):
     other = reader(volume, choice % "probability: 1" + crop([5, 5, 5], "min_valid_fraction: 1"))
     with pytest.raises(ConfigError, match="steps that place crops"):
         dataset_builder.build(other, 2, state=state)
+
+
+ON_TENSORFLOWS_THREADS = """
+import sys
+from bakeline.builders import dataset_builder
+from bakeline.protos.input_reader_pb2 import InputReader
+from google.protobuf import text_format
+
+examples = dataset_builder.build(text_format.Parse(sys.argv[1], InputReader())).take(8)
+print(sorted({len(example["skeleton_points"]) for example in examples}))
+"""
+
+
+def test_a_skeleton_may_lie_along_a_face_where_tensorflow_flushes_subnormals(tmp_path):
+    """A winding line of 53 voxels at x = 0, and one of 19 that leaves it."""
+    labels = np.zeros((20, 13, 13), np.uint8)
+    labels[0, ::4, 1:-1] = labels[0, 1:4, -1] = labels[0, 5:8, 0] = labels[0, 9:12, -1] = 1
+    labels[1:, 0, 0] = 1
+    for case in range(3):
+        for name in ("image", "labels"):
+            np.save(tmp_path / f"{name}_{case}.npy", labels)
+    paths = f'image: "{tmp_path}/image_{{case}}.npy" labels: "{tmp_path}/labels_{{case}}.npy"'
+    text = f"""volume_input_reader {{ volume {{ {paths} axes: "XYZ" }} }}
+        step {{ random_crop_volume {{ shape: [20, 13, 13] }} }} step {{ skeleton_to_mask {{}} }}"""
+    result = run_python(ON_TENSORFLOWS_THREADS, text)
+    assert (result.returncode, result.stdout) == (0, "[72]\n"), result.stderr
