@@ -17,10 +17,11 @@ from PIL import Image
 from bakeline import parallel
 from bakeline.builders import dataset_builder
 from bakeline.data.layouts import tensor
+from bakeline.data.writing import write_records
 from bakeline.kernels.runtime import devices
 from bakeline.protos import input_reader_pb2
 from bakeline.tools.timing import meter
-from benchmarks.records import encoded, example, write
+from benchmarks.records import encoded, example
 
 _NAMES = "astronaut.png", "coffee.png", "motorcycle_left.png", "chelsea.png"
 _PHOTOS = [Image.open(Path(skimage.data_dir) / name).convert("RGB") for name in _NAMES]
@@ -139,7 +140,8 @@ def reader(folder, row, text):
     path = Path(folder) / row.make.__name__
     for make in {row.make, web_photo}:
         if not (own := path.with_name(make.__name__)).exists():
-            write(own, parallel.ordered_map(make, range(COUNTS[make]), parallel.cores()))
+            records = parallel.ordered_map(make, range(COUNTS[make]), parallel.cores())
+            write_records(records, [own], count=COUNTS[make])
     steps = "".join(f"step {{ {step} }}" for step in row.steps).replace("%s", folder)
     message = input_reader_pb2.InputReader(tf_record_input_reader={"input_path": [str(path)]})
     return text_format.Merge(f"shuffle_buffer_size: 64 {text} {row.fields} {steps}", message)

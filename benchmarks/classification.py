@@ -26,9 +26,9 @@ from bakeline import parallel
 from bakeline.builders import dataset_builder
 from bakeline.data.writing import write_records
 from bakeline.kernels.runtime import devices
-from bakeline.protos import record_pb2
 from bakeline.protos.input_reader_pb2 import InputReader
 from bakeline.tools.timing import meter
+from benchmarks.records import example
 
 SIZE, BATCH_SIZE, CLASSES, COUNT, ERASED = 224, 256, 1000, 2048, 0.25
 MEAN, STDDEV = [123.675, 116.28, 103.53], [58.395, 57.12, 57.375]
@@ -68,12 +68,10 @@ def made_up_jpeg(photos, number):
 
 
 def write(folder, files):
-    records = []
-    for number, file in enumerate(files):
-        stored = (example := record_pb2.Example()).features.feature
-        stored["image/encoded"].bytes_list.value.append(file)
-        stored["image/class/label"].int64_list.value.append(1 + number % CLASSES)
-        records.append(example.SerializeToString())
+    records = [
+        example({"image/encoded": [file], "image/class/label": [1 + number % CLASSES]})
+        for number, file in enumerate(files)
+    ]
     paths = [Path(folder) / f"train-{index}.tfrecord" for index in range(8)]
     write_records(records, paths, count=len(records))
     return list(map(str, paths))

@@ -7,8 +7,9 @@ from google.protobuf import text_format
 
 from bakeline.builders import config_util
 from bakeline.data.layouts import volume
+from bakeline.data.writing import write_records
 from bakeline.protos.input_reader_pb2 import InputReader
-from benchmarks import records, workloads
+from benchmarks import workloads
 
 BATCH_SIZE = 8
 CONFIG = Path(__file__).parent.parent / "examples/skoots.config"
@@ -27,8 +28,8 @@ def write_shards(folder: Path, shape: tuple[int, ...], shards: int) -> int:
         skeleton_ids=np.repeat(np.uint16(list(skeletons)), list(map(len, skeletons.values()))),
         voxel_size=workloads.ANISOTROPY,
     )
-    for shard in range(shards):
-        records.write(folder / str(shard), [record] * 4)
+    paths = [folder / str(shard) for shard in range(shards)]
+    write_records([record] * 4 * shards, paths, count=4 * shards)
     return len(record)
 
 

@@ -8,7 +8,6 @@ the clock by other programs. Memory is the rise in the process's peak, with Tens
 
 import argparse
 import functools
-import io
 import itertools
 import multiprocessing
 import tempfile
@@ -31,6 +30,7 @@ from bakeline.data.volumes import swc
 from bakeline.protos.input_reader_pb2 import InputReader
 from bakeline.tools.timing import meter
 from benchmarks import classification, cohort, memory
+from benchmarks.records import encoded
 
 Work = Callable[[], object]
 
@@ -38,11 +38,9 @@ BATCH = "engine: BATCH"
 
 
 def record(height: int = 8, width: int = 8, boxes: int = 0) -> bytes:
-    file = io.BytesIO()
     coarse = np.random.default_rng(0).integers(0, 256, (height // 8, width // 8, 3), np.uint8)
-    Image.fromarray(coarse).resize((width, height)).save(file, "JPEG")
     features = {
-        "image/encoded": bytes_feature(file.getvalue()),
+        "image/encoded": bytes_feature(encoded(Image.fromarray(coarse).resize((width, height)))),
         "image/object/class/text": tf.train.Feature(),
     }
     if boxes:
@@ -115,8 +113,7 @@ def recipe(folder: Path, count: int, build: Callable = dataset_builder.build) ->
     reader = text_format.Merge(classification.RECIPE + classification.MIXING, InputReader())
     reader.ClearField("output")
     reader.output.one_hot_classes = 1 + classification.CLASSES
-    Image.new("RGB", (500, 375)).save(file := io.BytesIO(), "JPEG")
-    paths = classification.write(folder, [file.getvalue()] * 512)
+    paths = classification.write(folder, [encoded(Image.new("RGB", (500, 375)))] * 512)
     reader.tf_record_input_reader.input_path.extend(paths)
     return lambda: sum(1 for _ in itertools.islice(build(reader, count), 2560 // count))
 

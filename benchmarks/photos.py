@@ -7,7 +7,8 @@ import skimage
 from PIL import Image
 
 from bakeline import parallel
-from benchmarks.records import encoded, example, write
+from bakeline.data import writing
+from benchmarks.records import encoded, example
 
 CLASSES = 90
 _PHOTOS = (
@@ -34,11 +35,10 @@ def write_records(folder, *, mixed=False, masks=False, like_coco=False):
     def make(number):
         return _record(photos[number % len(photos)], number, mixed, masks, like_coco)
 
-    records = list(parallel.ordered_map(make, range(_COUNT), parallel.cores()))
-    paths = [str(Path(folder) / f"train-{index}.tfrecord") for index in range(_FILES)]
-    for path, numbers in zip(paths, np.split(np.arange(_COUNT), _FILES), strict=True):
-        write(path, (records[number] for number in numbers))
-    return paths
+    records = parallel.ordered_map(make, range(_COUNT), parallel.cores())
+    paths = [Path(folder) / f"train-{index}.tfrecord" for index in range(_FILES)]
+    writing.write_records(records, paths, count=_COUNT)
+    return list(map(str, paths))
 
 
 def _record(photo, number, mixed, masks, like_coco):

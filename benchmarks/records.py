@@ -1,13 +1,10 @@
-"""Writes the benchmarks' records without TensorFlow, so that a run can do without it."""
+"""Makes the benchmarks' records without TensorFlow, so that a run can do without it."""
 
 import io
-from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 from PIL import Image
 
-from bakeline.data.storage.record_writer import RecordWriter
 from bakeline.protos import record_pb2
 
 
@@ -20,11 +17,3 @@ def example(features: dict[str, list]) -> bytes:
     kinds = {bytes: "bytes_list", int: "int64_list", float: "float_list"}
     typed = {key: {kinds[type(own[0])]: {"value": own}} for key, own in features.items()}
     return record_pb2.Example(features={"feature": typed}).SerializeToString()
-
-
-def write(path: Path | str, records: Iterable[bytes]) -> None:
-    with open(path, "wb") as file:
-        writer = RecordWriter(file, "")
-        for record in records:
-            writer.write(record)
-        writer.finish()
