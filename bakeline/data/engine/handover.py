@@ -37,7 +37,7 @@ def hand_over(
     batch: Mapping[str, Any], framework: Framework, bfloat16: Container[str] = ()
 ) -> dict[str, Any]:
     """For the consumer's thread. Takes complete arrays or Parts, with bfloat16 as its bits."""
-    _mark_returned()
+    mark_returned()
     result, bases = {}, dict[Buffer, Any]()
     for key, part in batch.items():
         if type(part) is not Part:
@@ -49,6 +49,19 @@ def hand_over(
             base = bases[part.buffer] = _lent(part.buffer, framework)
         result[key] = framework.view(base, part, key, key in bfloat16)
     return result
+
+
+def mark_returned() -> None:
+    """Lets `reclaim` have what the consumer has let go of. For the consumer's thread."""
+    groups: dict[_Consumer, list[Array]] = {}
+    for consumer, array in _loans.returned():
+        groups.setdefault(consumer, []).append(array)
+    for (framework, gpu, stream), arrays in groups.items():
+        # A prefetcher takes batches on a stream of its own, for a model on the default one.
+        streams = (
+            [stream, default] if (default := framework.default_stream(gpu)) != stream else [stream]
+        )
+        _marked.extend((framework.mark(gpu, each), arrays) for each in streams)
 
 
 def reclaim() -> None:
@@ -71,15 +84,3 @@ def _lent(buffer: Buffer, framework: Framework) -> Any:
             array = cupy.ndarray(array.nbytes, np.uint8, cupy.cuda.MemoryPointer(memory, 0))
         buffer.lent = stream, framework.base(array)
     return buffer.lent[1]
-
-
-def _mark_returned() -> None:
-    groups: dict[_Consumer, list[Array]] = {}
-    for consumer, array in _loans.returned():
-        groups.setdefault(consumer, []).append(array)
-    for (framework, gpu, stream), arrays in groups.items():
-        # A prefetcher takes batches on a stream of its own, for a model on the default one.
-        streams = (
-            [stream, default] if (default := framework.default_stream(gpu)) != stream else [stream]
-        )
-        _marked.extend((framework.mark(gpu, each), arrays) for each in streams)

@@ -196,6 +196,7 @@ class BatchIterator:
         return self
 
     def __next__(self) -> Any:
+        handover.mark_returned()  # first: taking a batch starts another, which can use that memory
         return self._next(self._converted)
 
     def next_batch(self) -> Batch:

@@ -49,6 +49,7 @@ class _Source:
     def next_numbers(self, number: tf.Tensor) -> list[tf.Tensor]:
         """TensorFlow takes StopIteration as the end, and ValueError as InvalidArgumentError."""
         iterator = self._iterators[len(number)]
+        handover.mark_returned()
         try:
             arrays = self.states.next_batch(iterator).parts
         except BakelineError as failure:

@@ -45,12 +45,15 @@ class Pool:
         is_full = self.held_bytes + capacity > self.limit
         if buffer := reuse(self.unused, capacity, _MOST_TIMES if is_full else _USUAL_TIMES):
             return buffer
-        for _ in self._patience.tries() if capacity >= _WORTH_WAITING else ():
+        for is_last in self._patience.tries() if capacity >= _WORTH_WAITING else ():
             self.collect()
             if buffer := reuse(self.unused, capacity, _MOST_TIMES):
                 return buffer
             if self._largest < capacity <= 2 * self.unused_bytes():
                 self.release(capacity / 2, largest_first=True)  # The new one can do their work.
+                break
+            if is_last and capacity <= self.unused_bytes():
+                self.release(capacity, largest_first=True)  # It has enough, in the wrong sizes.
                 break
         with self._resizing:
             self.release(self.held_bytes + capacity - self.limit)
@@ -84,30 +87,40 @@ class Pool:
 class Patience:
     """How long a thread waits for another's buffer before the pool grows.
 
-    With data of mixed sizes, chance brings ever higher peaks of demand, which pass in moments. So
-    a pool grows freely at first, and then waits such peaks out, for a small share of the time. If
-    that is too little, the work has changed, and it starts anew.
+    Chance brings ever higher peaks of demand, which pass in moments. So a pool grows freely at
+    first, and then waits such peaks out, for a small share of the time. If that is often too
+    little, the work has changed, and it starts anew.
     """
 
-    GROWING, LONGEST, SHARE = 20, 0.25, 0.02  # seconds, seconds, and of the time
+    GROWING, LONGEST, SHARE = 60, 1, 0.05  # seconds, seconds, and of the time
 
     def __init__(self) -> None:
-        self._saving_since = math.inf
+        self._growing_until = math.inf
+        self._saving_since = self._ran_out = -math.inf
 
-    def tries(self) -> Iterator[None]:
-        """Sleeps between its items. The main thread is the user's, and never waits."""
+    def tries(self) -> Iterator[bool]:
+        """Sleeps between its items. True is a last try, unless patience ran out lately too.
+
+        A caller that takes all items makes the pool start anew. The main thread is the user's,
+        and never waits.
+        """
         if threading.current_thread() is threading.main_thread():
             return
         now = time.monotonic()
-        if self._saving_since <= now:
-            since = max(self._saving_since, now - self.LONGEST / self.SHARE)
-            end = now + (now - since) * self.SHARE
-            while (later := time.monotonic()) <= end:
-                self._saving_since = max(self._saving_since, since + (later - now) / self.SHARE)
-                yield
-                time.sleep(0.001)
-            self._saving_since = math.inf
-        self._saving_since = min(self._saving_since, now + self.GROWING)
+        self._growing_until = min(self._growing_until, now + self.GROWING)
+        if now < self._growing_until:
+            return
+        is_rare = now - self._ran_out > self.GROWING
+        since = max(self._saving_since, now - self.LONGEST / self.SHARE)
+        end = now + (now - since) * self.SHARE
+        while (later := time.monotonic()) <= end:
+            self._saving_since = max(self._saving_since, since + (later - now) / self.SHARE)
+            yield False
+            time.sleep(0.001)
+        self._ran_out, self._saving_since = later, -math.inf
+        if is_rare:
+            yield True
+        self._growing_until = later + self.GROWING
 
 
 @functools.lru_cache(maxsize=1024)

@@ -12,7 +12,7 @@ import tensorflow as tf
 import bakeline
 from bakeline.builders import dataset_builder
 from bakeline.data.core.kernel_step import Workspace
-from bakeline.data.engine import kernel_steps, prefetch
+from bakeline.data.engine import handover, kernel_steps, prefetch, run
 from bakeline.data.order import draws
 from bakeline.data.storage.random_access import IndexedFiles
 from bakeline.data.tf import batch_dataset, gpu_dataset
@@ -66,6 +66,22 @@ def test_threads_batch_size_and_cache_change_no_value(path, device, monkeypatch)
     for key in ("image", "baked_skeleton", "skeleton_mask"):
         got = np.concatenate([batch[key] for batch in cached])
         np.testing.assert_array_equal(got, [example[key] for example in wanted])
+
+
+@pytest.mark.gpu
+def test_a_loop_ties_up_one_batch_when_the_next_is_started(path, monkeypatch):
+    take, lent = run.Run.next, []
+
+    def counting(self):
+        lent.append(len(handover._loans._items))
+        return take(self)
+
+    monkeypatch.setattr(run.Run, "next", counting)
+    config = reader(path, text=f"{CHAIN} kernel_device: GPU num_epochs: 2")
+    gc.collect()
+    for _batch in dataset_builder.build_on_device(config, 2, framework="array"):
+        pass
+    assert len(lent) == 6 and lent[0] < lent[1] == max(lent)
 
 
 @pytest.mark.parametrize(

@@ -53,19 +53,39 @@ def test_lasting_demand_costs_one_wait(pool, clock):
     clock.now = 3600
     for _ in range(9):
         borrow(pool, clock, 8, 1e9)
-    assert (pool.held_bytes, clock.slept) == (80 * MIB, pytest.approx(0.25, abs=0.002))
+    assert (pool.held_bytes, clock.slept) == (80 * MIB, pytest.approx(1, abs=0.002))
 
 
 def test_a_pool_that_is_often_short_grows(pool, clock):
     borrow(pool, clock, 8, 0)
     clock.sleep(0)
     clock.now = 60
-    for _ in range(2):
-        borrow(pool, clock, 8, 0.1)
+    for _ in range(3):
+        borrow(pool, clock, 8, 0.4)
     assert pool.held_bytes == 8 * MIB
+    borrow(pool, clock, 8, 0.4)
+    assert (pool.held_bytes, clock.slept) == (16 * MIB, pytest.approx(1, abs=0.05))
+
+
+def test_a_rare_shortage_is_met_from_unused_buffers_of_other_sizes(pool, clock):
+    borrow(pool, clock, 32, 1e9)
+    for _ in range(8):
+        borrow(pool, clock, 8, 1)
     for _ in range(2):
-        borrow(pool, clock, 8, 0.1)
-    assert (pool.held_bytes, clock.slept) == (16 * MIB, pytest.approx(0.25, abs=0.01))
+        clock.sleep(61)
+        borrow(pool, clock, 32, 1e9)
+        assert pool.held_bytes == 96 * MIB
+    assert pool.unused_bytes() == 0
+
+
+def test_a_second_shortage_within_a_minute_lets_the_pool_grow(pool, clock):
+    borrow(pool, clock, 32, 1e9)
+    for _ in range(8):
+        borrow(pool, clock, 8, 1)
+    clock.sleep(60)
+    for _ in range(4):
+        borrow(pool, clock, 32, 1e9)
+    assert (pool.held_bytes, clock.slept) == (192 * MIB, pytest.approx(62, abs=0.004))
 
 
 def test_a_record_size_replaces_the_largest_buffer(pool, clock):
