@@ -95,3 +95,8 @@ def pytest_runtest_setup(item):
 def engine(request):
     """A reader's text for each engine."""
     return f" engine: {request.param} "
+
+
+@pytest.fixture
+def in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)

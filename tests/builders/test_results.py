@@ -17,10 +17,7 @@ from tests.support import reader, write_records
 
 POINTS = [[10, 12], [40, 30], [20, 20]]
 
-
-@pytest.fixture(autouse=True)
-def _in_a_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_a_folder")
 
 
 def convert(*flags, image_id=7, category_ids=(0, 1)):

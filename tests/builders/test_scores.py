@@ -19,10 +19,7 @@ from tests.support import KERNEL_DEVICES, reader, write_records
 
 SIGMAS = [0.05, 0.1, 0.2]
 
-
-@pytest.fixture(autouse=True)
-def _in_a_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_a_folder")
 
 
 def annotation(rng, size):

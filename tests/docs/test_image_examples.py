@@ -10,10 +10,7 @@ from bakeline.builders import config_util, dataset_builder
 from bakeline.scripts.main import main
 from tests.support import ROOT, run_python
 
-
-@pytest.fixture(autouse=True)
-def _in_a_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_a_folder")
 
 
 def build(name, **options):

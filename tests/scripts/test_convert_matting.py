@@ -16,10 +16,7 @@ from bakeline.tools.importers import mattes
 IMAGE = np.arange(0, 180, 10, dtype=np.uint8).reshape(2, 3, 3)
 ALPHA = np.uint8([[0, 51, 102], [153, 204, 255]])
 
-
-@pytest.fixture(autouse=True)
-def _in_a_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_a_folder")
 
 
 def save(name, pixels):

@@ -7,7 +7,7 @@ import pytest
 
 from bakeline.data.storage import catalogs
 from bakeline.scripts.main import main
-from tests.scripts.test_convert_datasets import box_list
+from tests.scripts.datasets import box_list
 
 
 @pytest.fixture(autouse=True)
