@@ -1,5 +1,6 @@
 """Records in a bucket give what they give on a disk, for few requests and no writes."""
 
+import gc
 import itertools
 import os
 import signal
@@ -251,6 +252,7 @@ os.wait()
 
 def test_another_scheme_keeps_its_files_open_and_its_folder_clean(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    gc.collect()  # The end of an earlier test's dataset closes all kept files.
     batches, opened, plain = load(f"file://{write(tmp_path, 4, 100)}/a-*"), [], tf.io.gfile.GFile
     monkeypatch.setattr(tf.io.gfile, "GFile", lambda *given: opened.append(given) or plain(*given))
     assert sorted(ids(batches)) == list(range(400))
