@@ -33,6 +33,21 @@ _BYTES_FOR_A_CORE = 20 << 20  # of a chunk without a GPU, where a larger one is 
 _SECONDS_BETWEEN_LOOKS = 1.0
 
 
+class _MeanSize:
+    """Of a record, so far. No chunk is longer than this allows.
+
+    Otherwise chance would now and then put several long chunks in work at once, and each such peak
+    would enlarge the pools for good.
+    """
+
+    def __init__(self) -> None:
+        self._totals = 0, 0
+
+    def after(self, nbytes: int, records: int) -> int:
+        nbytes, records = self._totals = self._totals[0] + nbytes, self._totals[1] + records
+        return nbytes // records + 1
+
+
 class Run:
     """The threads of one iterator, which hold no reference to it."""
 
@@ -48,6 +63,7 @@ class Run:
         self._wanted = None if total is None else max(total - position.given, 0)
         self._fit_chunks()
         self._bytes_each = _CHUNK_BYTES  # of a prepared record; the first chunk is one batch
+        self._mean_prepared, self._mean_stored = _MeanSize(), _MeanSize()
         self._ready: collections.deque[Batch] = collections.deque()
         waiting = plan.prefetch if plan.prefetch >= 0 else 2
         self._pool = batches.program.executor.host_pool()
@@ -110,7 +126,9 @@ class Run:
         threads.least_share.set(threads.NO_SHARING if are_cores_busy else threads.USUAL_SHARE)
         chunk = self._batches.program.prepare(chunk)
         # What is needed only on the way may make a chunk twice as large, with fewer in work.
-        self._bytes_each = max(chunk.held_bytes, chunk.work_bytes // 2) // chunk.records + 1
+        nbytes = max(chunk.held_bytes, chunk.work_bytes // 2)
+        mean = self._mean_prepared.after(nbytes, chunk.records)
+        self._bytes_each = max(nbytes // chunk.records + 1, mean)
         return chunk
 
     def _chunks(self) -> Iterator[Chunk]:
@@ -134,7 +152,9 @@ class Run:
             chunk = batches.chunk(position, start, min(start + count, end))
             if count > size:
                 stored = batches.source.sizes(*chunk.origins[:, 2:].T).cumsum()
-                if (fitting := int(stored.searchsorted(_CHUNK_STORED_BYTES))) < len(chunk):
+                usual = _CHUNK_STORED_BYTES // self._mean_stored.after(int(stored[-1]), len(chunk))
+                fitting = min(int(stored.searchsorted(_CHUNK_STORED_BYTES)), usual)
+                if fitting < len(chunk):
                     chunk = chunk.take(range(min(max(fitting // size, 1) * size, len(chunk))))
             start += len(chunk)
             yield ahead.of(chunk)

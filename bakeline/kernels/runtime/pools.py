@@ -18,6 +18,7 @@ FreeLists = collections.defaultdict[int, collections.deque[Any]]  # unused buffe
 
 _USUAL_TIMES, _MOST_TIMES = 2, 8  # that a buffer may be too large. Its user may keep it for good.
 _WORTH_WAITING = 4 << 20  # bytes
+_WORTH_TRADING = 0.1  # seconds of waiting, after which unused buffers make way for a new one
 
 
 class Pool:
@@ -33,7 +34,8 @@ class Pool:
         self._allocate = allocate  # bytes -> an object of that `size`, which frees itself
         self.unused, self.held_bytes, self.limit = FreeLists(collections.deque), 0, limit
         self._resizing, self.sorting, self.loans = threading.RLock(), threading.Lock(), Loans()
-        self._patience, self._largest = Patience(), 0
+        self._patience = Patience()
+        self._largest = self._peak = 0  # the most bytes that one buffer has had, and that all have
 
     def collect(self) -> None:
         with self.sorting:
@@ -45,16 +47,18 @@ class Pool:
         is_full = self.held_bytes + capacity > self.limit
         if buffer := reuse(self.unused, capacity, _MOST_TIMES if is_full else _USUAL_TIMES):
             return buffer
-        for is_last in self._patience.tries() if capacity >= _WORTH_WAITING else ():
+        for waited in self._patience.tries() if capacity >= _WORTH_WAITING else ():
             self.collect()
             if buffer := reuse(self.unused, capacity, _MOST_TIMES):
                 return buffer
-            if self._largest < capacity <= 2 * self.unused_bytes():
-                self.release(capacity / 2, largest_first=True)  # The new one can do their work.
-                break
-            if is_last and capacity <= self.unused_bytes():
-                self.release(capacity, largest_first=True)  # It has enough, in the wrong sizes.
-                break
+            if waited >= _WORTH_TRADING or capacity > self._largest:
+                with self._resizing:
+                    if (excess := self.held_bytes + capacity - self._peak) <= self.unused_bytes():
+                        self.release(excess, largest_first=True)
+                        return self._added(capacity)
+        return self._added(capacity)
+
+    def _added(self, capacity: int) -> Any:
         with self._resizing:
             self.release(self.held_bytes + capacity - self.limit)
             try:
@@ -63,6 +67,7 @@ class Pool:
                 self.release()
                 buffer = self._new(capacity)
             self.held_bytes += capacity
+            self._peak = max(self._peak, self.held_bytes)
             self._largest = max(self._largest, capacity)
         return buffer
 
@@ -88,39 +93,30 @@ class Patience:
     """How long a thread waits for another's buffer before the pool grows.
 
     Chance brings ever higher peaks of demand, which pass in moments. So a pool grows freely at
-    first, and then waits such peaks out, for a small share of the time. If that is often too
-    little, the work has changed, and it starts anew.
+    first, and then waits such peaks out, for a small share of the time. If that is too little, the
+    work has changed, and it starts anew.
     """
 
     GROWING, LONGEST, SHARE = 60, 1, 0.05  # seconds, seconds, and of the time
 
     def __init__(self) -> None:
-        self._growing_until = math.inf
-        self._saving_since = self._ran_out = -math.inf
+        self._growing_until, self._saving_since = math.inf, -math.inf
 
-    def tries(self) -> Iterator[bool]:
-        """Sleeps between its items. True is a last try, unless patience ran out lately too.
-
-        A caller that takes all items makes the pool start anew. The main thread is the user's,
-        and never waits.
-        """
+    def tries(self) -> Iterator[float]:
+        """Sleeps between its items, the seconds so far. The user's main thread never waits."""
         if threading.current_thread() is threading.main_thread():
             return
         now = time.monotonic()
         self._growing_until = min(self._growing_until, now + self.GROWING)
-        if now < self._growing_until:
-            return
-        is_rare = now - self._ran_out > self.GROWING
         since = max(self._saving_since, now - self.LONGEST / self.SHARE)
         end = now + (now - since) * self.SHARE
-        while (later := time.monotonic()) <= end:
+        while self._growing_until <= (later := time.monotonic()):
+            if later > end:
+                self._growing_until = later + self.GROWING
+                return
             self._saving_since = max(self._saving_since, since + (later - now) / self.SHARE)
-            yield False
+            yield later - now
             time.sleep(0.001)
-        self._ran_out, self._saving_since = later, -math.inf
-        if is_rare:
-            yield True
-        self._growing_until = later + self.GROWING
 
 
 @functools.lru_cache(maxsize=1024)

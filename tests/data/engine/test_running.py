@@ -19,7 +19,14 @@ from bakeline.data.tf import batch_dataset, gpu_dataset
 from bakeline.errors import ConfigError, DataError
 from benchmarks import workloads
 from tests.data.steps.volume.test_pipeline import CHAIN
-from tests.support import KERNEL_DEVICES, reader, run_python, volume_record, write_records
+from tests.support import (
+    KERNEL_DEVICES,
+    numbered_record,
+    reader,
+    run_python,
+    volume_record,
+    write_records,
+)
 
 
 @pytest.fixture(scope="module")
@@ -226,6 +233,24 @@ def test_a_small_first_result_does_not_lift_the_bound():
     go_on.set()
     assert len(list(prefetcher)) == 19
     assert started <= 1 + 350 // 100
+
+
+@pytest.mark.parametrize("limit", ["_CHUNK_STORED_BYTES", "_BYTES_FOR_A_CORE"])
+def test_a_run_of_small_records_makes_no_longer_chunk(tmp_path, monkeypatch, limit):
+    """Half have 100 kB and half next to nothing, so 230 kB are four records."""
+    shapes = [(100, 100, 2), (2, 2, 1)] * 20 + [(2, 2, 1)] * 8
+    path = write_records(tmp_path / "a", map(numbered_record, range(48), shapes))
+    prepare, lengths = run.Run._prepare, []
+
+    def noting(self, chunk):
+        lengths.append((chunk.progress[0, 0], len(chunk)))
+        return prepare(self, chunk)
+
+    monkeypatch.setattr(run.Run, "_prepare", noting)
+    monkeypatch.setattr(run, limit, 230_000)
+    text = "shuffle: false num_epochs: 1 num_threads: 1 include_valid_mask: false"
+    assert len(listed(build(path, text, 2))) == 24
+    assert max(length for first, length in lengths if first > 30) == 4
 
 
 @pytest.mark.gpu

@@ -67,33 +67,25 @@ def test_a_pool_that_is_often_short_grows(pool, clock):
     assert (pool.held_bytes, clock.slept) == (16 * MIB, pytest.approx(1, abs=0.05))
 
 
-def test_a_rare_shortage_is_met_from_unused_buffers_of_other_sizes(pool, clock):
-    borrow(pool, clock, 32, 1e9)
-    for _ in range(8):
-        borrow(pool, clock, 8, 1)
-    for _ in range(2):
-        clock.sleep(61)
-        borrow(pool, clock, 32, 1e9)
-        assert pool.held_bytes == 96 * MIB
-    assert pool.unused_bytes() == 0
-
-
-def test_a_second_shortage_within_a_minute_lets_the_pool_grow(pool, clock):
+def test_unused_buffers_of_other_sizes_are_traded_after_a_short_wait(pool, clock):
     borrow(pool, clock, 32, 1e9)
     for _ in range(8):
         borrow(pool, clock, 8, 1)
     clock.sleep(60)
-    for _ in range(4):
+    for _ in range(2):
         borrow(pool, clock, 32, 1e9)
-    assert (pool.held_bytes, clock.slept) == (192 * MIB, pytest.approx(62, abs=0.004))
+    assert (pool.held_bytes, pool.unused_bytes()) == (96 * MIB, 0)
+    assert clock.slept == pytest.approx(60.2, abs=0.004)
 
 
-def test_a_record_size_replaces_the_largest_buffer(pool, clock):
-    for size in (1, 64):
+def test_a_record_size_is_traded_at_once(pool, clock):
+    for size in (1, 64, 64):
         borrow(pool, clock, size, 1)
     clock.sleep(60)
-    borrow(pool, clock, 80, 1)
-    assert pool.held_bytes == 81 * MIB
+    borrow(pool, clock, 80, 1e9)
+    assert (pool.held_bytes, clock.slept) == (81 * MIB, 60)
+    borrow(pool, clock, 48, 1e9)  # in what that trade has left over
+    assert (pool.held_bytes, pool.unused_bytes()) == (129 * MIB, MIB)
 
 
 @pytest.mark.parametrize("limit", [1 << 40, 160 * MIB])
