@@ -196,8 +196,7 @@ def _decode(
             np.empty((height, 1 + width * samples), np.uint8),
         )
         length = _gather(file, stream, functions[3])
-        places = np.int64(stream.ctypes.data), length, np.int64(rows.ctypes.data), rows.size
-        if length > 0 and not np.int32(call_c(functions[2], (inflater, *places, 0))):
+        if length > 0 and _inflate(stream[:length], rows, functions[2], inflater):
             channels = 3 if kind == RGB else 1
             target = numba.carray(pointer(targets[i]), (height, width * channels), np.uint8)
             worked[i] = _unfilter(rows, samples, target, kind)
@@ -217,6 +216,13 @@ def _gather(file: np.ndarray, stream: np.ndarray, crc: int) -> int:
             length += size
         at += 12 + size
     return length
+
+
+@cpu_kernel
+def _inflate(stream: np.ndarray, rows: np.ndarray, decompress: int, inflater: int) -> bool:
+    """Returns whether it has filled rows."""
+    places = np.int64(stream.ctypes.data), len(stream), np.int64(rows.ctypes.data), rows.size
+    return not np.int32(call_c(decompress, (inflater, *places, 0)))
 
 
 @cpu_kernel

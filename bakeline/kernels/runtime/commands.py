@@ -80,7 +80,8 @@ def _functions() -> np.ndarray:
 def call_c(_: Any, address: Any, arguments: Any) -> Any:
     """Calls a C function with a tuple of int64, and returns its register, of which an int is half.
 
-    64-bit systems pass a narrower integer, or a pointer, in the same way.
+    64-bit systems pass a narrower integer, or a pointer, in the same way. Pass only the address of
+    a kernel's argument, or of an array that it names again: Numba frees one after its last mention.
     """
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:

@@ -1,6 +1,7 @@
 """The compiled PNG decoder against Pillow, and against the values that were stored."""
 
 import io
+import os
 import zlib
 
 import numpy as np
@@ -12,6 +13,7 @@ from bakeline.data.codecs.images import DEFAULT_OPTIONS
 from bakeline.data.core.record_issues import RecordIssues
 from bakeline.data.storage import random_access
 from tests.data.codecs import png_files
+from tests.support import run_python
 
 
 def decoded(files, kind):
@@ -38,6 +40,20 @@ def test_every_filter_is_undone(color_type):
     files = [noise_with_every_filter(color_type, 11, width) for width in (1, 2, 3, 14, 35)]
     for file, got in zip(files, decoded(files, png_batches.RGB), strict=True):
         np.testing.assert_array_equal(got, Image.open(io.BytesIO(file)).convert("RGB"))
+
+
+def test_a_large_file_is_decoded_in_a_new_process():
+    """There malloc unmaps a large block once it is freed. glibc is told to spoil small ones too."""
+    code = """
+from tests.data.codecs.test_png_batches import *
+for side in (30, 1000):
+    file = noise_with_every_filter(png_files.RGB, side, side)
+    (got,) = decoded([file], png_batches.RGB)
+    np.testing.assert_array_equal(got, Image.open(io.BytesIO(file)))
+"""
+    settings = {"MALLOC_PERTURB_": "165", "MALLOC_MMAP_THRESHOLD_": "131072"}
+    result = run_python(code, env=os.environ | settings)
+    assert result.returncode == 0, result.stderr
 
 
 def test_a_palette_gives_its_indices_as_labels_and_is_left_to_others_as_colours():
