@@ -16,8 +16,7 @@ BOX = "<bndbox><xmin>12</xmin><ymin>21</ymin><xmax>52</xmax><ymax>27</ymax></bnd
 
 
 @pytest.fixture(autouse=True)
-def _in_a_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def _inputs(in_a_folder):
     Image.new("L", (64, 64)).save("a.png")
 
 

@@ -11,8 +11,7 @@ from tests.scripts.datasets import box_list
 
 
 @pytest.fixture(autouse=True)
-def _in_a_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def _inputs(in_a_folder):
     box_list()
 
 

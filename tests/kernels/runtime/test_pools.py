@@ -64,7 +64,8 @@ def test_a_pool_that_is_often_short_grows(pool, clock):
         borrow(pool, clock, 8, 0.4)
     assert pool.held_bytes == 8 * MIB
     borrow(pool, clock, 8, 0.4)
-    assert (pool.held_bytes, clock.slept) == (16 * MIB, pytest.approx(1, abs=0.05))
+    # It has waited the one second, and 5% of the 0.8 s that passed before the last wait.
+    assert (pool.held_bytes, clock.slept) == (16 * MIB, pytest.approx(1.04, abs=0.01))
 
 
 def test_unused_buffers_of_other_sizes_are_traded_after_a_short_wait(pool, clock):

@@ -12,8 +12,7 @@ from bakeline.tools.importers import volumes
 
 
 @pytest.fixture(autouse=True)
-def _in_a_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def _inputs(in_a_folder):
     os.mkdir("d")
     part(2)
 
