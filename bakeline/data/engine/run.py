@@ -59,6 +59,8 @@ class Run:
         self._helpers = ThreadPoolExecutor(
             self._cores, "bakeline-kernel", batches.program.executor.bind_thread
         )
+        self._is_cpu = isinstance(batches.program.executor, streams.Cpu)
+        self._share = threads.USUAL_SHARE if self._is_cpu else threads.LARGE_SHARE
         total = batches.examples_of_worker(position)
         self._wanted = None if total is None else max(total - position.given, 0)
         self._fit_chunks()
@@ -103,9 +105,8 @@ class Run:
     def _fit_chunks(self) -> None:
         budget = self._batches.program.executor.memory_budget()
         self._chunk_bytes = min(_CHUNK_BYTES, budget // _CHUNKS_IN_BUDGET)
-        is_cpu = isinstance(self._batches.program.executor, streams.Cpu)
         self._wanted_bytes = min(
-            self._chunk_bytes, _BYTES_FOR_A_CORE * self._cores if is_cpu else _CHUNK_BYTES
+            self._chunk_bytes, _BYTES_FOR_A_CORE * self._cores if self._is_cpu else _CHUNK_BYTES
         )
 
     @contextlib.contextmanager
@@ -113,8 +114,7 @@ class Run:
         threads.own_pool.set(self._helpers)
         pinned.host_pool.set(self._pool)
         remote_records.given_up.set(self._given_up)
-        if isinstance(self._batches.program.executor, streams.Gpu):
-            threads.least_share.set(threads.LARGE_SHARE)
+        threads.least_share.set(self._share)
         with self._batches.program.executor.on_thread():
             yield
 
@@ -123,7 +123,7 @@ class Run:
         fitting = _PREPARED_CHUNKS * self._chunk_bytes // (self._bytes_each * len(chunk))
         is_first = self._bytes_each == _CHUNK_BYTES  # which runs alone
         are_cores_busy = min(fitting, self._threads) >= self._cores and not is_first
-        threads.least_share.set(threads.NO_SHARING if are_cores_busy else threads.USUAL_SHARE)
+        threads.least_share.set(threads.NO_SHARING if are_cores_busy else self._share)
         chunk = self._batches.program.prepare(chunk)
         # What is needed only on the way may make a chunk twice as large, with fewer in work.
         nbytes = max(chunk.held_bytes, chunk.work_bytes // 2)

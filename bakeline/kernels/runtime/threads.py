@@ -56,7 +56,7 @@ own_pool: contextvars.ContextVar[futures.Executor | None] = contextvars.ContextV
 )
 """The workers for this thread's kernels, if its owner shuts them down. None is the process's."""
 
-USUAL_SHARE, LARGE_SHARE, NO_SHARING = 1 << 17, 1 << 23, 1 << 62
+USUAL_SHARE, LARGE_SHARE, NO_SHARING = 1 << 17, 1 << 22, 1 << 62
 least_share = contextvars.ContextVar("share", default=USUAL_SHARE)
 """So many elements repay waking a thread. More are needed where others wait for the GIL."""
 
@@ -68,12 +68,16 @@ def split(kernel: Callable[..., None], count: int, *arguments: Any, elements: in
 
     elements is the size of the whole job, in voxels or pixels. It limits the number of threads.
     """
-    wanted = min(count, elements // least_share.get())
+    shares = elements // (share := least_share.get())
+    wanted = min(count, shares)
     if wanted <= 1 or (wanted := min(wanted, parallel.cores())) == 1:
         kernel(0, count, *arguments)
         return
 
-    step = max(count // (wanted * _PIECES_PER_THREAD), 1)
+    pieces = wanted * _PIECES_PER_THREAD
+    if share == LARGE_SHARE:  # Each piece ends in a wait for the GIL, so none is less than a share.
+        pieces = min(pieces, shares)
+    step = max(count // pieces, 1)
     starts = iter(range(0, count, step))
 
     def work() -> None:
