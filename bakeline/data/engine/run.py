@@ -12,7 +12,7 @@ from bakeline import parallel
 from bakeline.data.core import drops
 from bakeline.data.core.kernel_step import KernelStep
 from bakeline.data.core.warning_log import Finding
-from bakeline.data.engine import prefetch
+from bakeline.data.engine import handover, prefetch
 from bakeline.data.engine.batches import Batches
 from bakeline.data.engine.chunk import Chunk, concatenate
 from bakeline.data.engine.prefetch import Prefetcher
@@ -22,7 +22,7 @@ from bakeline.data.engine.state import Position
 from bakeline.data.order import stream
 from bakeline.data.storage import remote_records
 from bakeline.errors import DataError
-from bakeline.kernels.runtime import pinned, streams, threads
+from bakeline.kernels.runtime import pinned, pools, streams, threads
 
 _PREPARED_CHUNKS, _DELIVERED_CHUNKS = 6, 6  # the bytes of so many of the largest may be in work
 _CHUNKS_IN_BUDGET = 19  # a small or busy GPU gets smaller chunks
@@ -113,6 +113,7 @@ class Run:
     def _thread(self) -> Iterator[None]:
         threads.own_pool.set(self._helpers)
         pinned.host_pool.set(self._pool)
+        pools.reclaim.set(handover.reclaim)
         remote_records.given_up.set(self._given_up)
         threads.least_share.set(self._share)
         with self._batches.program.executor.on_thread():

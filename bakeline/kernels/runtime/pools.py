@@ -5,6 +5,7 @@ Buffers are never split, since one small array would then tie up a large buffer.
 
 import collections
 import contextlib
+import contextvars
 import functools
 import math
 import threading
@@ -18,7 +19,10 @@ FreeLists = collections.defaultdict[int, collections.deque[Any]]  # unused buffe
 
 _USUAL_TIMES, _MOST_TIMES = 2, 8  # that a buffer may be too large. Its user may keep it for good.
 _WORTH_WAITING = 4 << 20  # bytes
-_WORTH_TRADING = 0.1  # seconds of waiting, after which unused buffers make way for a new one
+_EARLY, _LATE = 0.1, 0.9  # of a thread's patience
+
+reclaim = contextvars.ContextVar[Callable[[], None]]("reclaim", default=lambda: None)
+"""What this thread does while it waits for a buffer, to free some that are only held back."""
 
 
 class Pool:
@@ -34,7 +38,7 @@ class Pool:
         self._allocate = allocate  # bytes -> an object of that `size`, which frees itself
         self.unused, self.held_bytes, self.limit = FreeLists(collections.deque), 0, limit
         self._resizing, self.sorting, self.loans = threading.RLock(), threading.Lock(), Loans()
-        self._patience = Patience()
+        self._patience, self._waiting = Patience(), set[int]()
         self._largest = self._peak = 0  # the most bytes that one buffer has had, and that all have
 
     def collect(self) -> None:
@@ -47,16 +51,30 @@ class Pool:
         is_full = self.held_bytes + capacity > self.limit
         if buffer := reuse(self.unused, capacity, _MOST_TIMES if is_full else _USUAL_TIMES):
             return buffer
-        for waited in self._patience.tries() if capacity >= _WORTH_WAITING else ():
+        self._waiting.add(thread := threading.get_ident())
+        try:
+            buffer = self._awaited(capacity) if capacity >= _WORTH_WAITING else None
+        finally:
+            self._waiting.discard(thread)
+        return buffer or self._added(capacity)
+
+    def _awaited(self, capacity: int) -> Any:
+        """One that comes back, or that is traded for unused ones of other sizes; or None.
+
+        Threads that wait together may hold what the others want, so they trade early. A lone one
+        mostly waits for a consumer that has paused, after which the other sizes are wanted again.
+        """
+        for spent in self._patience.tries():
+            reclaim.get()()
             self.collect()
             if buffer := reuse(self.unused, capacity, _MOST_TIMES):
                 return buffer
-            if waited >= _WORTH_TRADING or capacity > self._largest:
+            if spent >= (_EARLY if len(self._waiting) > 1 else _LATE) or capacity > self._largest:
                 with self._resizing:
                     if (excess := self.held_bytes + capacity - self._peak) <= self.unused_bytes():
                         self.release(excess, largest_first=True)
                         return self._added(capacity)
-        return self._added(capacity)
+        return None
 
     def _added(self, capacity: int) -> Any:
         with self._resizing:
@@ -103,7 +121,7 @@ class Patience:
         self._growing_until, self._saving_since = math.inf, -math.inf
 
     def tries(self) -> Iterator[float]:
-        """Sleeps between its items, the seconds so far. The user's main thread never waits."""
+        """Sleeps between its items, the share that is spent. The main thread never waits."""
         if threading.current_thread() is threading.main_thread():
             return
         now = time.monotonic()
@@ -111,11 +129,11 @@ class Patience:
         since = max(self._saving_since, now - self.LONGEST / self.SHARE)
         end = now + (now - since) * self.SHARE
         while self._growing_until <= (later := time.monotonic()):
-            if later > end:
+            if later >= end:
                 self._growing_until = later + self.GROWING
                 return
             self._saving_since = max(self._saving_since, since + (later - now) / self.SHARE)
-            yield later - now
+            yield (later - now) / (end - now)
             time.sleep(0.001)
 
 

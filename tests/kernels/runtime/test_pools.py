@@ -33,8 +33,9 @@ def pool():
     return gpu_memory.Pool(lambda size: types.SimpleNamespace(size=size), 1 << 40)
 
 
-def borrow(pool, clock, mebibytes, seconds):
+def borrow(pool, clock, mebibytes, seconds, meanwhile=lambda: None):
     with ThreadPoolExecutor(1) as thread:
+        thread.submit(pools.reclaim.set, meanwhile)
         loan = thread.submit(pool.lend, mebibytes * MIB).result()
     clock.loans.append((clock.now + seconds, loan))
 
@@ -68,15 +69,43 @@ def test_a_pool_that_is_often_short_grows(pool, clock):
     assert (pool.held_bytes, clock.slept) == (16 * MIB, pytest.approx(1.04, abs=0.01))
 
 
-def test_unused_buffers_of_other_sizes_are_traded_after_a_short_wait(pool, clock):
-    borrow(pool, clock, 32, 1e9)
+def test_a_waiting_thread_frees_what_is_only_held_back(pool, clock):
+    borrow(pool, clock, 8, 1e9)
+    clock.now = 60
+    borrow(pool, clock, 8, 1, meanwhile=clock.loans.clear)
+    assert (pool.held_bytes, clock.slept) == (8 * MIB, 0)
+
+
+def one_large_in_use_and_eight_small_unused(pool, clock, seconds):
+    borrow(pool, clock, 32, 60 + seconds)
     for _ in range(8):
         borrow(pool, clock, 8, 1)
     clock.sleep(60)
-    for _ in range(2):
-        borrow(pool, clock, 32, 1e9)
-    assert (pool.held_bytes, pool.unused_bytes()) == (96 * MIB, 0)
-    assert clock.slept == pytest.approx(60.2, abs=0.004)
+
+
+def test_a_consumer_s_pause_costs_no_buffers_of_other_sizes(pool, clock):
+    one_large_in_use_and_eight_small_unused(pool, clock, 0.5)
+    borrow(pool, clock, 32, 1e9)
+    assert (pool.held_bytes, pool.unused_bytes()) == (96 * MIB, 64 * MIB)
+
+
+def test_a_lone_thread_trades_unused_buffers_just_before_the_pool_would_grow(pool, clock):
+    one_large_in_use_and_eight_small_unused(pool, clock, 1e9)
+    borrow(pool, clock, 32, 1e9)
+    assert (pool.held_bytes, pool.unused_bytes()) == (96 * MIB, 32 * MIB)
+    assert clock.slept == pytest.approx(60.9, abs=0.004)
+
+
+def test_a_thread_that_waits_beside_another_trades_early(pool, clock):
+    one_large_in_use_and_eight_small_unused(pool, clock, 1e9)
+
+    def second():  # which gives its buffer back at once, for the first to take
+        borrow(pool, clock, 32, 0)
+        clock.sleep(0)
+
+    borrow(pool, clock, 32, 1e9, meanwhile=second)
+    assert (pool.held_bytes, pool.unused_bytes()) == (96 * MIB, 32 * MIB)
+    assert clock.slept == pytest.approx(60.1, abs=0.004)
 
 
 def test_a_record_size_is_traded_at_once(pool, clock):
