@@ -141,6 +141,7 @@ def rows(work, paths):
     found["BATCH, left on the GPU"] = gpu(BATCH)
     found["BATCH, left on the GPU, cache_gib"] = gpu("cache_gib: 8")
     if work.masks:
+        found["BATCH, left on the GPU, uint8 masks"] = gpu("output {}")  # as train_input's are
         return found | last
     found["BATCH, left on the GPU, NVJPEG_CUDA"] = gpu("jpeg_decoder: NVJPEG_CUDA")
     found["BATCH, train_input, kernel_device: CPU"] = host(BATCH + "kernel_device: CPU")

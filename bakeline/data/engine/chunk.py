@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -54,6 +54,11 @@ class Chunk:
         chosen = np.asarray(indices, np.int64)
         origins, progress = self.origins[chosen], self.progress[chosen]
         return dataclasses.replace(self, origins=origins, progress=progress, columns=columns)
+
+    def pieces(self, size: int) -> Iterator["Chunk"]:
+        """So many examples at a time. The last may be short."""
+        for at in range(0, count := len(self), size):
+            yield self if count <= size else self.take(range(at, min(at + size, count)))
 
     def with_examples(
         self, indices: Sequence[int], examples: Sequence[Mapping[str, Array]]

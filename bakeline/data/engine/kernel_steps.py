@@ -100,6 +100,7 @@ class KernelSteps:
         _, declared = kernel_step.signature([step for _, step in steps], specs)
         self._steps, self._log, self.specs = [], log, dict(specs)
         self.parts = [step for _, step in steps]
+        self.written = {key: spec for each in declared for key, spec in each.specs.items()}
         for (draw_id, step), outputs in zip(steps, declared, strict=True):
             self._steps.append((draw_id, step, outputs, step.same_shape_keys(self.specs)))
             self.specs.update(outputs.specs)

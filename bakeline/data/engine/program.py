@@ -6,6 +6,7 @@ deliver:  the remaining kernel steps -> stack
 
 import functools
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -48,6 +49,7 @@ class Batch(NamedTuple):
 class Delivered(NamedTuple):
     batches: list[Batch]
     nbytes: int
+    error: DataError | None = None  # what comes after these batches, in place of the rest
 
 
 class Program:
@@ -140,6 +142,20 @@ class Program:
         """Whether delivering is so little work that a call should take several batches."""
         return self.delivery.takes_several and not self.last.parts
 
+    @functools.cached_property
+    def written_bytes(self) -> float:
+        """What `deliver`'s steps make of an example. Infinite if a call must take one batch."""
+        specs = [
+            spec
+            for key, spec in volume_pass.visible(self.last.written).items()
+            if key != "skeleton_points"  # a short list
+        ]
+        is_sized = all(spec.rank is not None and None not in spec.shape for spec in specs)
+        are_free = all(step.takes_batches and not step.sees_batches for step in self.last.parts)
+        if not (is_sized and are_free and self.delivery.takes_several):
+            return math.inf
+        return sum(math.prod(filter(None, spec.shape)) * spec.dtype.itemsize for spec in specs)
+
     @property
     def deliver_threads(self) -> int:
         return 2 if self.delivers_together and self.group else self.executor.most_calls
@@ -195,7 +211,7 @@ class Program:
         return chunk
 
     def deliver(self, chunk: Chunk, size: int) -> Delivered:
-        """Makes batches of that size. Unless it `delivers_together`, the chunk must be one."""
+        """Makes batches of that size. Several need finite `written_bytes`."""
 
         def job(stream: StreamContext) -> list[Parts]:
             if self._stays:
@@ -210,6 +226,8 @@ class Program:
         try:
             stacked = self.executor.run(job)
         except DataError as failure:
+            if len(chunk) > size:
+                return self._deliver_until_fault(chunk, size)
             raise self.last.find_fault(chunk, self.executor.run, failure)[1] from None
         firsts = range(0, len(chunk), size)
         ends = chunk.progress[[min(at + size, len(chunk)) - 1 for at in firsts]].tolist()
@@ -218,6 +236,16 @@ class Program:
             for own, at, end in zip(stacked, firsts, ends, strict=True)
         ]
         return Delivered(batches, len(batches) * parts.nbytes(stacked[0]))
+
+    def _deliver_until_fault(self, chunk: Chunk, size: int) -> Delivered:
+        batches, nbytes = list[Batch](), 0
+        for batch in chunk.pieces(size):
+            try:
+                made = self.deliver(batch, size)
+            except DataError as error:
+                return Delivered(batches, nbytes, error)
+            batches, nbytes = batches + made.batches, nbytes + made.nbytes
+        return Delivered(batches, nbytes)
 
 
 def _with_row_checks(steps: Sequence[Numbered]) -> list[Numbered]:

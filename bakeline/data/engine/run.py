@@ -28,6 +28,8 @@ _PREPARED_CHUNKS, _DELIVERED_CHUNKS = 6, 6  # the bytes of so many of the larges
 _CHUNKS_IN_BUDGET = 19  # a small or busy GPU gets smaller chunks
 _MOST_THREADS, _THREADS_IF_SPREAD = 16, 4  # More would only wait for each other and the GIL.
 _CHUNK_RECORDS = 16  # smaller batches are prepared several at a time
+_BATCHES_IN_A_CALL = 4  # of kernel steps, whose Python costs as much for one as for several
+_CHUNKS_IN_A_CALL = 2  # the bytes of so many are the most that such a call makes
 _CHUNK_BYTES, _CHUNK_STORED_BYTES = 320 << 20, 32 << 20
 _BYTES_FOR_A_CORE = 20 << 20  # of a chunk without a GPU, where a larger one is no quicker
 _SECONDS_BETWEEN_LOOKS = 1.0
@@ -67,6 +69,7 @@ class Run:
         self._bytes_each = _CHUNK_BYTES  # of a prepared record; the first chunk is one batch
         self._mean_prepared, self._mean_stored = _MeanSize(), _MeanSize()
         self._ready: collections.deque[Batch] = collections.deque()
+        self._error: Exception | None = None  # what comes after those
         waiting = plan.prefetch if plan.prefetch >= 0 else 2
         self._pool = batches.program.executor.host_pool()
         self._given_up = threading.Event()
@@ -80,7 +83,7 @@ class Run:
         )
         self._delivered = Prefetcher(
             functools.partial(batches.program.deliver, size=batches.size),
-            self._deliveries(),
+            self._regrouped() if batches.program.delivers_together else self._calls(),
             threads=min(batches.program.deliver_threads, self._cores),
             waiting=1 if batches.program.delivers_together else waiting,
             most_bytes=lambda: _DELIVERED_CHUNKS * self._chunk_bytes,
@@ -88,8 +91,11 @@ class Run:
         )
 
     def next(self) -> Batch:
-        if not self._ready:
-            self._ready += next(self._delivered).batches
+        while not self._ready:
+            if self._error:
+                raise self._error
+            batches, _, self._error = next(self._delivered)
+            self._ready += batches
         return self._ready.popleft()
 
     def stop(self) -> None:
@@ -99,7 +105,7 @@ class Run:
         for prefetcher in (self._delivered, self._prepared):
             prefetcher.join()
         self._helpers.shutdown(wait=not prefetch.is_own_thread(), cancel_futures=True)
-        del self._pool, self._ready
+        del self._pool, self._ready, self._error
         self._batches.source.release()
 
     def _fit_chunks(self) -> None:
@@ -160,13 +166,22 @@ class Run:
             start += len(chunk)
             yield ahead.of(chunk)
 
-    def _deliveries(self) -> Iterator[Chunk]:
-        size, together = self._batches.size, self._batches.program.delivers_together
-        for chunk in self._regrouped():
-            if together or len(chunk) <= size:
-                yield chunk
-            else:
-                yield from (chunk.take(range(at, at + size)) for at in range(0, len(chunk), size))
+    def _calls(self) -> Iterator[Chunk]:
+        """Chunks of as many batches as kernel steps should take at once. That changes no value."""
+        size, written, held = self._batches.size, self._batches.program.written_bytes, list[Chunk]()
+        try:
+            for chunk in self._regrouped():
+                fitting = self._wanted_bytes / max(written / _CHUNKS_IN_A_CALL, self._bytes_each)
+                count = size * max(min(int(fitting) // size, _BATCHES_IN_A_CALL), 1)
+                held.append(chunk)
+                if sum(map(len, held)) >= count:
+                    pieces = list(concatenate(held).pieces(count))
+                    held = [pieces.pop()] if len(pieces[-1]) < count else []
+                    yield from pieces
+        except Exception:
+            yield from held  # The batches before an error are good.
+            raise
+        yield from held
 
     def _regrouped(self) -> Iterator[Chunk]:
         """Chunks of whole batches, whatever has been dropped or split, as they become ready."""

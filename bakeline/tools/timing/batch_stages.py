@@ -30,8 +30,8 @@ def costs(batches: Batches, seconds: float) -> list[tuple[str, Work, Cost]]:
                 start + size,
             )
             delivering -= time.perf_counter()
-            for first in range(0, len(chunk), size):
-                program.deliver(chunk.take(range(first, min(first + size, len(chunk)))), size)
+            for batch in chunk.pieces(size):
+                program.deliver(batch, size)
             delivering += time.perf_counter()
     pinned.host_pool.reset(pool)
 

@@ -75,6 +75,64 @@ def test_threads_batch_size_and_cache_change_no_value(path, device, monkeypatch)
         np.testing.assert_array_equal(got, [example[key] for example in wanted])
 
 
+@pytest.fixture
+def calls(monkeypatch):
+    """The number of examples in each call of kernel steps."""
+    real, sizes = kernel_steps.KernelSteps.run, []
+
+    def counted(self, chunk, stream):
+        sizes.append(len(chunk))
+        return real(self, chunk, stream)
+
+    monkeypatch.setattr(kernel_steps.KernelSteps, "run", counted)
+    return sizes
+
+
+@pytest.mark.parametrize("device", KERNEL_DEVICES)
+@pytest.mark.parametrize("size", [None, 2, 3])
+def test_a_call_for_several_batches_gives_each_its_own_values_and_padding(
+    path, device, size, calls, monkeypatch
+):
+    more = """step { random_gamma_volume { probability: 0.3 } } step { normalize_volume {} }
+        step { random_blur_volume { probability: 0.3 } } step { affinities {} }"""
+    text = f"{CHAIN} {more} kernel_device: {device} num_epochs: 5"
+    got, whole = listed(build(path, text, size)), 4 * (size or 1)
+    assert sorted(calls) == [1] + [whole] * (24 // whole)
+    assert len({batch["skeleton_points"].shape for batch in got}) > 1
+    monkeypatch.setattr(run, "_BATCHES_IN_A_CALL", 1)
+    np.testing.assert_equal(got, listed(build(path, text, size)))
+
+
+@pytest.mark.parametrize(
+    ("steps", "chunk_bytes", "most"),
+    [
+        ("step { foreground_mask {} }", 1 << 20, 1),  # whose size is not known
+        ("step { random_crop_volume { shape: [8, 8, 4] } }", 1 << 20, 4),
+        ("step { random_crop_volume { shape: [8, 8, 4] } }", 1 << 15, 1),  # large records
+        ("step { random_crop_volume { shape: [64, 64, 64] } }", 1 << 20, 1),  # large results
+    ],
+)
+def test_a_call_takes_only_what_is_known_to_fit(path, steps, chunk_bytes, most, calls, monkeypatch):
+    monkeypatch.setattr(run, "_CHUNK_BYTES", chunk_bytes)
+    assert len(listed(build(path, steps))) == 10
+    assert max(calls) == most
+
+
+@pytest.mark.parametrize("device", KERNEL_DEVICES)
+@pytest.mark.parametrize("place", [0, 3, 7, 8, 13])
+@pytest.mark.parametrize("bad", [b"\xff", volume_record(np.full((2, 2, 1), 2), {1: [[0, 0, 0]]})])
+def test_every_batch_before_a_fault_is_given(tmp_path, device, place, bad):
+    good = [volume_record(np.ones((2, 2, 1), int), {1: [[0, 0, n]]}) for n in range(15)]
+    path = write_records(tmp_path / "a", [*good[:place], bad, *good[place:]])
+    text = f"""layout: VOLUME engine: BATCH shuffle: false kernel_device: {device}
+        step {{ random_crop_volume {{ shape: [2, 2, 1] }} }} step {{ bake_skeleton {{}} }}"""
+    seen = []
+    with pytest.raises(DataError, match=f"a, record {place}"):
+        for batch in dataset_builder.build_on_device(reader(path, text=text), 2, framework="array"):
+            seen += batch["skeleton_points"][:, 0, 2].tolist()
+    assert seen == list(range(place - place % 2))
+
+
 @pytest.mark.gpu
 def test_a_loop_ties_up_one_batch_when_the_next_is_started(path, monkeypatch):
     take, lent = run.Run.next, []
@@ -300,6 +358,14 @@ def test_a_dataset_on_a_device_has_every_key_and_resumes(path, on_device):
     del one, other, read
     gc.collect()
     assert not [each for each in threading.enumerate() if each.name == "bakeline-batch"]
+
+
+def test_a_dataset_on_a_device_without_strings_has_its_dtypes(path, on_device):
+    text = CHAIN + 'output { x: "image" y: "instance_labels" }' + on_device
+    wanted = listed(build(path, text.removesuffix("output_device: GPU"), 3))
+    got = listed(build(path, text, 3))
+    assert [labels.dtype for _, labels in got] == [np.int32] * 4
+    np.testing.assert_equal(got, wanted)
 
 
 def test_a_dataset_on_a_device_names_a_bad_record(tmp_path, on_device):

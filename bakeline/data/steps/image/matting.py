@@ -22,6 +22,7 @@ from bakeline.data.steps.image.backgrounds import Backgrounds
 from bakeline.data.steps.image_step import changed
 from bakeline.data.storage.framing import MAX_RECORD_BYTES
 from bakeline.errors import ConfigError, DataError
+from bakeline.kernels.matting.fractions import to_fractions
 from bakeline.kernels.runtime.arrays import Array, module_of
 
 _WHITES = {np.dtype(np.uint8): 255.0, np.dtype(np.uint16): 65535.0}
@@ -229,10 +230,10 @@ def _fractions(work: Workspace, key: str, white: float, *, is_guess: bool = Fals
     values = work.on_device(key)
     if _WHITES.get(values.dtype) == white:
         return _scaled(values, 1 / white)
-    low, high = float(values.min()), float(values.max())
+    fractions, low, high = to_fractions(values, white)
     if not (low >= -_OVERSHOOT * white and high <= (1 + _OVERSHOOT) * white):  # or NaN
         cure = "Store it as uint8, or scale it." if key == ALPHA else _IMAGE_CURE
         raise DataError(f"{key} is from {low:g} to {high:g}, not from 0 to {white:g}. {cure}")
     if is_guess and (0 < high <= 1 or low < -_OVERSHOOT * high):
         raise DataError(f"{key} looks normalised: it is from {low:g} to {high:g}. {_IMAGE_CURE}")
-    return _scaled(values, 1 / white).clip(0, 1)
+    return fractions
