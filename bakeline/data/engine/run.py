@@ -70,7 +70,12 @@ class Run:
         self._mean_prepared, self._mean_stored = _MeanSize(), _MeanSize()
         self._ready: collections.deque[Batch] = collections.deque()
         self._error: Exception | None = None  # what comes after those
-        waiting = plan.prefetch if plan.prefetch >= 0 else 2
+        program, waiting = batches.program, plan.prefetch if plan.prefetch >= 0 else 2
+        callers = program.deliver_threads
+        if program.delivers_together:
+            waiting = 1
+        elif self._batches_in_a_call(0) > 1:  # Fewer such calls do as much, and hold less memory.
+            callers, waiting = program.executor.parallelism, 1
         self._pool = batches.program.executor.host_pool()
         self._given_up = threading.Event()
         self._prepared = Prefetcher(
@@ -82,10 +87,10 @@ class Run:
             context=self._thread,
         )
         self._delivered = Prefetcher(
-            functools.partial(batches.program.deliver, size=batches.size),
-            self._regrouped() if batches.program.delivers_together else self._calls(),
-            threads=min(batches.program.deliver_threads, self._cores),
-            waiting=1 if batches.program.delivers_together else waiting,
+            functools.partial(program.deliver, size=batches.size),
+            self._regrouped() if program.delivers_together else self._calls(),
+            threads=min(callers, self._cores),
+            waiting=waiting,
             most_bytes=lambda: _DELIVERED_CHUNKS * self._chunk_bytes,
             context=self._thread,
         )
@@ -166,13 +171,17 @@ class Run:
             start += len(chunk)
             yield ahead.of(chunk)
 
+    def _batches_in_a_call(self, prepared_bytes: int) -> int:
+        """prepared_bytes are an example's."""
+        each = max(self._batches.program.written_bytes / _CHUNKS_IN_A_CALL, prepared_bytes, 1)
+        return max(min(int(self._wanted_bytes / each) // self._batches.size, _BATCHES_IN_A_CALL), 1)
+
     def _calls(self) -> Iterator[Chunk]:
         """Chunks of as many batches as kernel steps should take at once. That changes no value."""
-        size, written, held = self._batches.size, self._batches.program.written_bytes, list[Chunk]()
+        held: list[Chunk] = []
         try:
             for chunk in self._regrouped():
-                fitting = self._wanted_bytes / max(written / _CHUNKS_IN_A_CALL, self._bytes_each)
-                count = size * max(min(int(fitting) // size, _BATCHES_IN_A_CALL), 1)
+                count = self._batches.size * self._batches_in_a_call(self._bytes_each)
                 held.append(chunk)
                 if sum(map(len, held)) >= count:
                     pieces = list(concatenate(held).pieces(count))

@@ -1,8 +1,6 @@
 """The batch engine as a tf.data.Dataset on a GPU. TensorFlow cannot checkpoint it.
 
-    generator (the iterator's number) -> map (numbers, as bits) -> map (strings) -> map (dtypes)
-
-Without strings the maps are one, since each costs time for every tensor that it passes on.
+    generator (the iterator's number) -> map (numbers, as bits) [-> map (strings)] -> map (dtypes)
 
 TensorFlow copies nothing between the host and the GPU, since each such copy would wait for the
 model's queued work. So a number travels as the length of a tensor that has no elements.
@@ -95,15 +93,13 @@ def dataset(loader: Loader, device: str, options: tf.data.Options) -> tf.data.Da
                 tensors[key] = tf.bitcast(tensors[key], spec.dtype)
         return tf.nest.flatten(batches.arrange(tensors))
 
-    take, structure = call(source.next_numbers, given), batches.arrange(source.specs)
     with tf.device(device):
         chain = _Chain(call(source.open, [_NUMBER]), call(source.close, [_NUMBER]))
+        chain.map(call(source.next_numbers, given), given)
         if strings:
-            chain.map(take, given)
             chain.map(add_strings, given + strings, on_one_device=False)
-            chain.map(arrange, tf.nest.flatten(structure))
-        else:
-            chain.map(lambda number: arrange(*take(number)), tf.nest.flatten(structure))
+        structure = batches.arrange(source.specs)
+        chain.map(arrange, tf.nest.flatten(structure))
         result = tf.data.experimental.from_variant(chain.variant, structure)
         result = result.with_options(options)
     result.state_dict, result.set_epoch = source.states.state_dict, loader.set_epoch
