@@ -70,12 +70,12 @@ class Run:
         self._mean_prepared, self._mean_stored = _MeanSize(), _MeanSize()
         self._ready: collections.deque[Batch] = collections.deque()
         self._error: Exception | None = None  # what comes after those
-        program, waiting = batches.program, plan.prefetch if plan.prefetch >= 0 else 2
-        callers = program.deliver_threads
+        program = batches.program
+        callers, in_a_call = program.deliver_threads, self._batches_in_a_call(0)
         if program.delivers_together:
-            waiting = 1
-        elif self._batches_in_a_call(0) > 1:  # Fewer such calls do as much, and hold less memory.
-            callers, waiting = program.executor.parallelism, 1
+            in_a_call = max((program.group or _CHUNK_RECORDS) // batches.size, 1)
+        elif in_a_call > 1:  # Fewer such calls do as much, and hold less memory.
+            callers = program.executor.parallelism
         self._pool = batches.program.executor.host_pool()
         self._given_up = threading.Event()
         self._prepared = Prefetcher(
@@ -90,7 +90,7 @@ class Run:
             functools.partial(program.deliver, size=batches.size),
             self._regrouped() if program.delivers_together else self._calls(),
             threads=min(callers, self._cores),
-            waiting=waiting,
+            waiting=max((plan.prefetch - 1) // in_a_call, 1),  # Each thread holds a result too.
             most_bytes=lambda: _DELIVERED_CHUNKS * self._chunk_bytes,
             context=self._thread,
         )

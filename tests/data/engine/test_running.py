@@ -118,6 +118,17 @@ def test_a_call_takes_only_what_is_known_to_fit(path, steps, chunk_bytes, most, 
     assert max(calls) == most
 
 
+@pytest.mark.parametrize("steps", ["", CHAIN, "step { foreground_mask {} }"])
+def test_as_many_batches_are_kept_ready_as_are_asked_for(path, steps, calls):
+    iterator = iter(build(path, f"{steps} num_epochs: 0 num_threads: 1 num_prefetch_batches: 50"))
+    for _ in range(50):  # The number in work rises with each result.
+        next(iterator)
+    deadline = time.monotonic() + 20
+    while sum(calls) < 100 and time.monotonic() < deadline:
+        time.sleep(0.01)
+    assert 100 <= sum(calls) <= 150
+
+
 @pytest.mark.parametrize("device", KERNEL_DEVICES)
 @pytest.mark.parametrize("place", [0, 3, 7, 8, 13])
 @pytest.mark.parametrize("bad", [b"\xff", volume_record(np.full((2, 2, 1), 2), {1: [[0, 0, 0]]})])
