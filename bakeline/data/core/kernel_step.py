@@ -13,7 +13,7 @@ from bakeline.data.core.random_source import Random
 from bakeline.data.core.records import Origin
 from bakeline.data.core.specs import Specs
 from bakeline.data.core.step import Step, require_keys
-from bakeline.data.core.warning_log import Finding, WarningLog
+from bakeline.data.core.warning_log import Finding, Findings
 from bakeline.errors import BakelineError, ConfigError, DataError, DeviceError
 from bakeline.kernels.runtime import devices, streams
 from bakeline.kernels.runtime.arrays import Array
@@ -65,17 +65,14 @@ class Workspace:
     """
 
     batch_shape: tuple[int, ...] = ()
+    specs: Specs  # of an example, as the running step is given it
     jpeg_decoder: Any = None  # the reader's nvjpeg.Decoder, for a step that decodes_jpegs
 
     def __init__(
-        self,
-        arrays: Mapping[str, Array],
-        stream: StreamContext,
-        log: WarningLog | None = None,
-        origins: Any = (),
+        self, arrays: Mapping[str, Array], stream: StreamContext, findings: Findings, origins: Any
     ) -> None:
-        """origins has a row for each example."""
-        self.device, self._log, self._origins = stream.device, log, origins
+        """origins has a row for each example. The caller logs findings if all ends well."""
+        self.device, self.findings, self._origins = stream.device, findings, origins
         self.stream = stream
         self._arrays = dict(arrays)
         self._moved: dict[str, Array] = {}
@@ -96,8 +93,7 @@ class Workspace:
         return self._draws
 
     def warn(self, example: int, finding: Finding) -> None:
-        if self._log and len(self._origins):
-            self._log.add(finding, Origin(*map(int, self._origins[example])))
+        self.findings.append((finding, Origin(*map(int, self._origins[example]))))
 
     def on_device(self, key: str) -> Array:
         """CuPy on the GPU, NumPy on the CPU."""
@@ -154,8 +150,8 @@ class DeclaredResults:
     A wrong static shape would go unnoticed by TensorFlow until it corrupts a later op.
     """
 
-    def __init__(self, specs: Specs) -> None:
-        self.specs = specs
+    def __init__(self, specs: Specs, given: Specs) -> None:
+        self.specs, self.given = specs, given
         self._plain = {
             key: (
                 spec.dtype,
@@ -234,12 +230,13 @@ def signature(steps: Sequence[KernelStep], specs: Specs) -> tuple[list[str], lis
     for step in steps:
         before, specs = specs, step.specs(specs)
         reads += [key for key in step.reads(before) if all(key not in d.specs for d in declared)]
-        declared.append(DeclaredResults(step.writes(before)))
+        declared.append(DeclaredResults(step.writes(before), before))
     return list(dict.fromkeys(reads)), declared
 
 
 def run_step(step: KernelStep, declared: DeclaredResults, work: Workspace, record: str) -> None:
     """Updates work. An error names the step and, unless it is "", the record."""
+    work.specs = declared.given
     try:
         results = step.run(work)
         declared.check(results, work.batch_shape)

@@ -50,6 +50,9 @@ class Finding(NamedTuple):
         return f"{found}{self.hint}{self.costly_hint()} {self.kind.cure}"
 
 
+Findings = list[tuple[Finding, Origin]]
+
+
 @dataclass
 class _Tally:
     count: int = 0
@@ -103,6 +106,10 @@ class WarningLog:
                 outcome = finding.kind.outcome if self.mends else ""
                 outcome = outcome and f" They are {outcome}."
                 _LOG.warning("%s%s%s", self.describe(finding, origin), outcome, so_far)
+
+    def add_all(self, findings: Findings) -> None:
+        for finding, origin in findings:
+            self.add(finding, origin)
 
     def report(self, finding: Finding, origin: Origin | None = None) -> None:
         """Warns, or raises DataError if the reader refuses its kind."""

@@ -10,7 +10,7 @@ from bakeline.data.core import kernel_step
 from bakeline.data.core.column import Column, Shape
 from bakeline.data.core.kernel_step import DeclaredResults, KernelStep, Workspace
 from bakeline.data.core.specs import Specs
-from bakeline.data.core.warning_log import WarningLog
+from bakeline.data.core.warning_log import Findings, WarningLog
 from bakeline.data.engine.chunk import Chunk, concatenate
 from bakeline.data.order import draws
 from bakeline.errors import DataError
@@ -29,8 +29,8 @@ class _DrawingWorkspace(Workspace):
 class BatchWorkspace(_DrawingWorkspace):
     """A Workspace whose arrays are stacks. Those of unequal examples are padded with zeros."""
 
-    def __init__(self, chunk: Chunk, stream: StreamContext, log: WarningLog) -> None:
-        super().__init__({}, stream, log, chunk.origins)
+    def __init__(self, chunk: Chunk, stream: StreamContext, findings: Findings) -> None:
+        super().__init__({}, stream, findings, chunk.origins)
         self.columns, self.batch_shape = dict(chunk.columns), (len(chunk),)
         self._stacked: set[str] = set()  # the keys that the running step has read as stacks
 
@@ -100,14 +100,14 @@ class KernelSteps:
         _, declared = kernel_step.signature([step for _, step in steps], specs)
         self._steps, self._log, self.specs = [], log, dict(specs)
         self.parts = [step for _, step in steps]
-        self.written = {key: spec for each in declared for key, spec in each.specs.items()}
+        self.written = [each.specs for each in declared]
         for (draw_id, step), outputs in zip(steps, declared, strict=True):
             self._steps.append((draw_id, step, outputs, step.same_shape_keys(self.specs)))
             self.specs.update(outputs.specs)
 
     def run(self, chunk: Chunk, stream: StreamContext) -> BatchWorkspace:
         """An error names its record only if the chunk has no other."""
-        work = BatchWorkspace(chunk, stream, self._log)
+        work = BatchWorkspace(chunk, stream, [])
         for draw_id, step, outputs, keys in self._steps:
             stream.defer(step.deferrable)
             sorts: list[Any] = [work.columns[key].shapes for key in keys]
@@ -118,11 +118,11 @@ class KernelSteps:
                 continue
             current = Chunk(chunk.origins, chunk.progress, work.columns)
             if step.takes_batches:
-                columns = self._run_in_groups(draw_id, step, outputs, sorts, current, stream)
+                columns = self._run_in_groups(draw_id, step, outputs, sorts, current, work)
             else:
-                columns = self._run_singly(draw_id, step, outputs, current, stream)
+                columns = self._run_singly(draw_id, step, outputs, current, work)
             work = BatchWorkspace(
-                Chunk(chunk.origins, chunk.progress, work.columns | columns), stream, self._log
+                Chunk(chunk.origins, chunk.progress, work.columns | columns), stream, work.findings
             )
         return work
 
@@ -145,7 +145,7 @@ class KernelSteps:
         outputs: DeclaredResults,
         sorts: Sequence[Sequence[Any]],
         chunk: Chunk,
-        stream: StreamContext,
+        whole: Workspace,
     ) -> dict[str, Column]:
         groups = collections.defaultdict(list)
         for i, sort in enumerate(zip(*sorts, strict=True)):
@@ -153,7 +153,7 @@ class KernelSteps:
         done = []
         for members in groups.values():
             part = chunk.take(members)
-            work = BatchWorkspace(part, stream, self._log)
+            work = BatchWorkspace(part, whole.stream, whole.findings)
             self._run_together(draw_id, step, outputs, work, part)
             part.columns = {key: work.columns[key] for key in outputs.specs}
             done.append(part)
@@ -166,13 +166,14 @@ class KernelSteps:
         step: KernelStep,
         outputs: DeclaredResults,
         chunk: Chunk,
-        stream: StreamContext,
+        whole: Workspace,
     ) -> dict[str, Column]:
         done = []
         for i, origin in enumerate(chunk.origins):
-            done.append(_DrawingWorkspace(chunk.example(i), stream, self._log, origin[None]))
-            done[-1].draw_id = draw_id
-            kernel_step.run_step(step, outputs, done[-1], self._log.name_of(chunk.origin(i)))
+            work = _DrawingWorkspace(chunk.example(i), whole.stream, whole.findings, origin[None])
+            work.draw_id = draw_id
+            kernel_step.run_step(step, outputs, work, self._log.name_of(chunk.origin(i)))
+            done.append(work)
         return {key: Column([_as_array(work[key]) for work in done]) for key in outputs.specs}
 
     def find_fault(self, chunk: Chunk, run: Any, error: DataError) -> tuple[int, DataError]:

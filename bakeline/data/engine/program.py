@@ -17,7 +17,7 @@ from bakeline.data.core.column import Column
 from bakeline.data.core.kernel_step import KernelStep
 from bakeline.data.core.specs import Specs
 from bakeline.data.core.step import FilterStep, Numbered, SplitStep
-from bakeline.data.core.warning_log import Finding
+from bakeline.data.core.warning_log import Finding, Findings
 from bakeline.data.engine import graph_steps, handover, image_run, parts
 from bakeline.data.engine.chunk import Chunk, Progress
 from bakeline.data.engine.delivery import Delivery, StaysOnDevice
@@ -147,7 +147,8 @@ class Program:
         """What `deliver`'s steps make of an example. Infinite if a call must take one batch."""
         specs = [
             spec
-            for key, spec in volume_pass.visible(self.last.written).items()
+            for written in self.last.written
+            for key, spec in volume_pass.visible(written).items()
             if key != "skeleton_points"  # a short list
         ]
         is_sized = all(spec.rank is not None and None not in spec.shape for spec in specs)
@@ -198,37 +199,39 @@ class Program:
         return self._resources.bad.for_each(self._resources.on_host(chunk), parts, may_skip=True)
 
     def _run_kernels(self, kernels: KernelSteps, chunk: Chunk) -> Chunk:
-        def job(stream: StreamContext) -> dict[str, Column]:
-            return kernels.run(chunk, stream).columns
-
         try:
-            chunk.columns = self.executor.run(job)
+            work = self.executor.run(functools.partial(kernels.run, chunk))
         except DataError as failure:
             count, error = kernels.find_fault(chunk, self.executor.run, failure)
             chunk = chunk.take(range(count))
             chunk.error = error
             return self._run_kernels(kernels, chunk) if count else chunk
+        self._resources.log.add_all(work.findings)
+        chunk.columns = work.columns
         return chunk
 
     def deliver(self, chunk: Chunk, size: int) -> Delivered:
         """Makes batches of that size. Several need finite `written_bytes`."""
 
-        def job(stream: StreamContext) -> list[Parts]:
+        def job(stream: StreamContext) -> tuple[list[Parts], Findings]:
             if self._stays:
                 handover.reclaim()  # first, so that this batch can reuse their memory
-            columns = self.last.run(chunk, stream).columns
+            work = self.last.run(chunk, stream)
+            columns, findings = work.columns, work.findings
+            del work  # and its copies of the inputs
             stream.defer(False)
             if self._adds_true_shape:
                 shapes = packed.shapes_of(columns[F.image].pixels).astype(np.int32)
                 columns[F.true_image_shape] = Column(None, shapes)
-            return self.delivery.stack(columns, size, stream)
+            return self.delivery.stack(columns, size, stream), findings
 
         try:
-            stacked = self.executor.run(job)
+            stacked, findings = self.executor.run(job)
         except DataError as failure:
             if len(chunk) > size:
                 return self._deliver_until_fault(chunk, size)
             raise self.last.find_fault(chunk, self.executor.run, failure)[1] from None
+        self._resources.log.add_all(findings)
         firsts = range(0, len(chunk), size)
         ends = chunk.progress[[min(at + size, len(chunk)) - 1 for at in firsts]].tolist()
         batches = [

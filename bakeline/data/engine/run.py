@@ -70,12 +70,9 @@ class Run:
         self._mean_prepared, self._mean_stored = _MeanSize(), _MeanSize()
         self._ready: collections.deque[Batch] = collections.deque()
         self._error: Exception | None = None  # what comes after those
-        program = batches.program
-        callers, in_a_call = program.deliver_threads, self._batches_in_a_call(0)
-        if program.delivers_together:
-            in_a_call = max((program.group or _CHUNK_RECORDS) // batches.size, 1)
-        elif in_a_call > 1:  # Fewer such calls do as much, and hold less memory.
-            callers = program.executor.parallelism
+        program, callers = batches.program, batches.program.deliver_threads
+        if program.last.parts and self._batches_in_a_call(0) > 1:
+            callers = program.executor.parallelism  # More would only hold more memory.
         self._pool = batches.program.executor.host_pool()
         self._given_up = threading.Event()
         self._prepared = Prefetcher(
@@ -90,7 +87,7 @@ class Run:
             functools.partial(program.deliver, size=batches.size),
             self._regrouped() if program.delivers_together else self._calls(),
             threads=min(callers, self._cores),
-            waiting=max((plan.prefetch - 1) // in_a_call, 1),  # Each thread holds a result too.
+            waiting=max(plan.prefetch - 1, 1),  # Each thread holds a result too.
             most_bytes=lambda: _DELIVERED_CHUNKS * self._chunk_bytes,
             context=self._thread,
         )

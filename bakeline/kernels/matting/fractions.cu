@@ -6,14 +6,15 @@ constexpr int BLOCK = 512;  // as in fractions.py
 __device__ inline float lower(float a, float b) { return a < b || a != a ? a : b; }
 __device__ inline float higher(float a, float b) { return a > b || a != a ? a : b; }
 
-// Each block writes the lowest and the highest of its values.
+// So many blocks share each row of count values. Each writes the lowest and the highest of its own.
 extern "C" __global__ void __launch_bounds__(BLOCK)
-    to_fractions(const float* __restrict__ values, long long count, float factor,
+    to_fractions(const float* __restrict__ values, long long count, long long blocks, float factor,
                  float* __restrict__ fractions, float2* __restrict__ extremes) {
   __shared__ float lows[BLOCK], highs[BLOCK];
   const int own = threadIdx.x;
-  float low = values[0], high = low;
-  for (long long i = blockIdx.x * BLOCK + own; i < count; i += gridDim.x * BLOCK) {
+  const long long first = blockIdx.x / blocks * count, end = first + count;
+  float low = values[first], high = low;
+  for (long long i = first + blockIdx.x % blocks * BLOCK + own; i < end; i += blocks * BLOCK) {
     const float value = values[i];
     low = lower(low, value), high = higher(high, value);
     fractions[i] = __saturatef(value * factor);

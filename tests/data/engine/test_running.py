@@ -11,6 +11,7 @@ import tensorflow as tf
 
 import bakeline
 from bakeline.builders import dataset_builder
+from bakeline.data.core import warning_log
 from bakeline.data.core.kernel_step import Workspace
 from bakeline.data.engine import handover, kernel_steps, prefetch, run
 from bakeline.data.order import draws
@@ -110,6 +111,12 @@ def test_a_call_for_several_batches_gives_each_its_own_values_and_padding(
         ("step { random_crop_volume { shape: [8, 8, 4] } }", 1 << 20, 4),
         ("step { random_crop_volume { shape: [8, 8, 4] } }", 1 << 15, 1),  # large records
         ("step { random_crop_volume { shape: [64, 64, 64] } }", 1 << 20, 1),  # large results
+        (
+            """step { random_crop_volume { shape: [64, 64, 64] } } step { normalize_volume {} }
+            step { random_crop_volume { shape: [8, 8, 4] } }""",
+            1 << 20,
+            1,
+        ),
     ],
 )
 def test_a_call_takes_only_what_is_known_to_fit(path, steps, chunk_bytes, most, calls, monkeypatch):
@@ -119,14 +126,14 @@ def test_a_call_takes_only_what_is_known_to_fit(path, steps, chunk_bytes, most, 
 
 
 @pytest.mark.parametrize("steps", ["", CHAIN, "step { foreground_mask {} }"])
-def test_as_many_batches_are_kept_ready_as_are_asked_for(path, steps, calls):
+def test_at_least_the_batches_asked_for_are_kept_ready(path, steps, calls):
     iterator = iter(build(path, f"{steps} num_epochs: 0 num_threads: 1 num_prefetch_batches: 50"))
     for _ in range(50):  # The number in work rises with each result.
         next(iterator)
     deadline = time.monotonic() + 20
     while sum(calls) < 100 and time.monotonic() < deadline:
         time.sleep(0.01)
-    assert 100 <= sum(calls) <= 150
+    assert sum(calls) >= 100
 
 
 @pytest.mark.parametrize("device", KERNEL_DEVICES)
@@ -142,6 +149,18 @@ def test_every_batch_before_a_fault_is_given(tmp_path, device, place, bad):
         for batch in dataset_builder.build_on_device(reader(path, text=text), 2, framework="array"):
             seen += batch["skeleton_points"][:, 0, 2].tolist()
     assert seen == list(range(place - place % 2))
+
+
+@pytest.mark.parametrize("device", KERNEL_DEVICES)
+@pytest.mark.parametrize("last", ["", "step { filter_by_entropy { minimum: -1 } }"])
+def test_work_that_is_repeated_after_a_fault_is_counted_once(tmp_path, device, last, caplog):
+    good, bad = (volume_record(np.full((2, 2, 1), n), {1: [[0, 0, 0]]}) for n in (1, 2))
+    text = f"""shuffle: false num_epochs: 1 kernel_device: {device}
+        step {{ random_crop_volume {{ shape: [4, 4, 1] }} }} step {{ bake_skeleton {{}} }} {last}"""
+    config = reader(write_records(tmp_path / "a", [*[good] * 6, bad, good]), text=text)
+    with warning_log.totals_afterwards(), pytest.raises(DataError, match="record 6"):
+        list(dataset_builder.build_on_device(config, 2))
+    assert "In all: 6 crop(s) larger" in caplog.text
 
 
 @pytest.mark.gpu

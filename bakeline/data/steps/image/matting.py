@@ -86,9 +86,10 @@ class EstimateForeground(MattingStep):
         return dict.fromkeys(written, self._colors(specs))
 
     def run(self, work: Workspace) -> Mapping[str, Array]:
-        white = _white(work, self.white_level)
+        white, known = _white(work, self.white_level), work.specs[F.image].range
+        is_sure = self.white_level or (known and not known.loose and known.fits(white))
         layers = kernels.estimate_foreground(
-            _fractions(work, F.image, white, is_guess=not self.white_level),
+            _fractions(work, F.image, white, is_guess=not is_sure),
             _alpha(work),
             self.regularization,
             self.n_small_iterations,
@@ -228,12 +229,13 @@ def _scaled(values: Array, factor: float) -> Array:
 def _fractions(work: Workspace, key: str, white: float, *, is_guess: bool = False) -> Array:
     """A key's values over white, as float32 on the device. Those far out of range are an error."""
     values = work.on_device(key)
-    if _WHITES.get(values.dtype) == white:
+    if _WHITES.get(values.dtype) == white or not values.size:
         return _scaled(values, 1 / white)
-    fractions, low, high = to_fractions(values, white)
-    if not (low >= -_OVERSHOOT * white and high <= (1 + _OVERSHOOT) * white):  # or NaN
-        cure = "Store it as uint8, or scale it." if key == ALPHA else _IMAGE_CURE
-        raise DataError(f"{key} is from {low:g} to {high:g}, not from 0 to {white:g}. {cure}")
-    if is_guess and (0 < high <= 1 or low < -_OVERSHOOT * high):
-        raise DataError(f"{key} looks normalised: it is from {low:g} to {high:g}. {_IMAGE_CURE}")
-    return fractions
+    fractions, ranges = to_fractions(values.reshape(*work.batch_shape or [1], -1), white)
+    for low, high in ranges:
+        if not (low >= -_OVERSHOOT * white and high <= (1 + _OVERSHOOT) * white):  # or NaN
+            cure = "Store it as uint8, or scale it." if key == ALPHA else _IMAGE_CURE
+            raise DataError(f"{key} is from {low:g} to {high:g}, not from 0 to {white:g}. {cure}")
+        if is_guess and (0 < high <= 1 or low < -_OVERSHOOT * high):
+            raise DataError(f"{key} looks normalised, from {low:g} to {high:g}. {_IMAGE_CURE}")
+    return fractions.reshape(values.shape)

@@ -15,7 +15,8 @@ import tensorflow as tf
 from bakeline.data.core import kernel_step
 from bakeline.data.core.kernel_step import DeclaredResults, KernelDevice, Workspace
 from bakeline.data.core.records import Origin
-from bakeline.data.core.warning_log import WarningLog
+from bakeline.data.core.specs import Specs
+from bakeline.data.core.warning_log import Findings, WarningLog
 from bakeline.data.steps.volume.volume_pass import visible
 from bakeline.data.tf import callbacks, dlpack, specs
 from bakeline.data.tf.example import Example
@@ -34,8 +35,10 @@ class KernelGroup:
         steps: Sequence[tuple[int, Any]],
         device: KernelDevice,
         log: WarningLog,
+        planned: Specs | None = None,
     ) -> None:
-        self._steps = steps
+        """planned gives the examples' ranges, which tensors do not tell."""
+        self._steps, self._ranges = steps, {k: spec.range for k, spec in (planned or {}).items()}
         self.executor = device.executor()
         self._log = log
         self.parallelism = self.executor.parallelism
@@ -43,7 +46,8 @@ class KernelGroup:
     @tf.autograph.experimental.do_not_convert
     def __call__(self, example: Example, origin: tf.Tensor) -> Example:
         steps = [step for _, step in self._steps]
-        reads, output_specs = kernel_step.signature(steps, specs.of_tensors(example))
+        given = {k: s.but(range=self._ranges.get(k)) for k, s in specs.of_tensors(example).items()}
+        reads, output_specs = kernel_step.signature(steps, given)
         results = specs.to_tf(
             visible({k: s for declared in output_specs for k, s in declared.specs.items()})
         )
@@ -52,11 +56,13 @@ class KernelGroup:
             arrays = {key: dlpack.to_numpy(t) for key, t in zip(reads, tensors, strict=False)}
             source = Origin(*dlpack.to_numpy(tensors[-1]).tolist())
 
-            def job(stream: StreamContext) -> list[np.ndarray]:
+            def job(stream: StreamContext) -> tuple[list[np.ndarray], Findings]:
                 work = self._work(arrays, source, output_specs, stream)
-                return stream.download([work[key] for key in results])
+                return stream.download([work[key] for key in results]), work.findings
 
-            return [dlpack.to_tensor(array) for array in self.executor.run(job)]
+            made, findings = self.executor.run(job)
+            self._log.add_all(findings)
+            return list(map(dlpack.to_tensor, made))
 
         inputs = [example[key] for key in reads] + [origin]
         outputs = callbacks.pure_call(call, inputs, [spec.dtype for spec in results.values()])
@@ -72,7 +78,7 @@ class KernelGroup:
         stream: StreamContext,
     ) -> Workspace:
         """Runs the steps on one example. output_specs is from signature."""
-        work = Workspace(arrays, stream, self._log, [origin])
+        work = Workspace(arrays, stream, [], [origin])
         for (draw_id, step), declared in zip(self._steps, output_specs, strict=True):
             stream.defer(step.deferrable)
             work.begin_step((*origin, draw_id))

@@ -10,7 +10,7 @@ from bakeline import parallel
 from bakeline.data.core.drops import MOST_FILTERED_IN_A_ROW, all_dropped, dropped_kind
 from bakeline.data.core.kernel_step import KernelStep
 from bakeline.data.core.plan import Plan
-from bakeline.data.core.step import FilterStep, SplitStep
+from bakeline.data.core.step import FilterStep, SplitStep, specs_after
 from bakeline.data.core.warning_log import WarningLog
 from bakeline.data.storage import framing
 from bakeline.data.tf import data_warnings
@@ -136,7 +136,10 @@ class Stages:
         return dataset
 
     def _kernel_steps(self, dataset: Dataset, steps: Steps) -> Dataset:
-        kernel_group = KernelGroup(steps, self._plan.kernel_device, self.warning_log)
+        plan, (first_id, _) = self._plan, steps[0]
+        earlier = itertools.takewhile(lambda each: each.draw_id != first_id, plan.numbered)
+        planned = specs_after((step for _, step in earlier), plan.source.specs())
+        kernel_group = KernelGroup(steps, plan.kernel_device, self.warning_log, planned)
 
         @tf.autograph.experimental.do_not_convert
         def apply(example: Example, origin: tf.Tensor) -> tuple[Example, tf.Tensor]:

@@ -68,6 +68,26 @@ def test_the_old_background_leaves_no_fringe(tmp_path, device):
     assert example["image"][..., 1].max() < 6
 
 
+@pytest.mark.parametrize("device", support.KERNEL_DEVICES)
+@pytest.mark.parametrize("size", [None, 4])
+def test_one_normalised_image_among_others_is_refused(tmp_path, device, size, engine):
+    images = [np.float32(IMAGE) / (255 if n == 5 else 1) for n in range(16)]
+    records = [tensor.encode({"image": image, "alpha": ALPHA}) for image in images]
+    text = f"""shuffle: false num_epochs: 1 kernel_device: {device} {engine}
+        step {{ resize_image {{ new_height: 8 new_width: 8 }} }}
+        step {{ estimate_foreground {{}} }}"""
+    config = support.reader(support.write_records(tmp_path / "a", records), text=text)
+    with pytest.raises(tf.errors.OpError, match=r"record 5.*looks normalised"):
+        list(dataset_builder.build(config, size))
+
+
+@pytest.mark.parametrize("device", support.KERNEL_DEVICES)
+def test_a_nearly_black_image_of_8_bits_is_not_taken_for_normalised(tmp_path, device, engine):
+    steps = "resize_image { new_height: 8 new_width: 8 }", "estimate_foreground {}"
+    example = one(tmp_path, *steps, device=device, engine=engine, image=np.ones_like(IMAGE))
+    np.testing.assert_allclose(example["foreground"], 1, atol=0.05)
+
+
 def test_layers_follow_crops_flips_pads_and_resizes(tmp_path, engine):
     steps = [
         "random_crop_image { min_area: 0.3 max_area: 0.7 }",
