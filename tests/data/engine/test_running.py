@@ -125,8 +125,19 @@ def test_a_call_takes_only_what_is_known_to_fit(path, steps, chunk_bytes, most, 
     assert max(calls) == most
 
 
-@pytest.mark.parametrize("steps", ["", CHAIN, "step { foreground_mask {} }"])
-def test_at_least_the_batches_asked_for_are_kept_ready(path, steps, calls):
+@pytest.mark.parametrize(
+    ("steps", "chunk_bytes"),
+    [
+        ("", run._CHUNK_BYTES),
+        (CHAIN, run._CHUNK_BYTES),
+        ("step { foreground_mask {} }", run._CHUNK_BYTES),
+        ("step { random_crop_volume { shape: [8, 8, 4] } }", 1 << 16),  # one record in a call
+    ],
+)
+def test_at_least_the_batches_asked_for_are_kept_ready(
+    path, steps, chunk_bytes, calls, monkeypatch
+):
+    monkeypatch.setattr(run, "_CHUNK_BYTES", chunk_bytes)
     iterator = iter(build(path, f"{steps} num_epochs: 0 num_threads: 1 num_prefetch_batches: 50"))
     for _ in range(50):  # The number in work rises with each result.
         next(iterator)
